@@ -3,46 +3,46 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from vbem._compare import Comparison as Comparison
-    from vbem._compare import compare as compare
-    from vbem._diarize import diarize as diarize
-    from vbem._estimators import GMM as GMM
-    from vbem._estimators import HMM as HMM
-    from vbem._estimators import IHMM as IHMM
-    from vbem._model_file import load as load
-    from vbem._prior import GaussianPrior as GaussianPrior
-    from vbem._programs import ProgramFit as ProgramFit
-    from vbem._programs import fit_program as fit_program
-    from vbem._programs import select_size as select_size
-    from vbem.inference.bounds import Estimate as Estimate
-    from vbem.inference.methods import NUTS as NUTS
-    from vbem.inference.methods import SVI as SVI
-    from vbem.models.distributions import HiddenBlocks as HiddenBlocks
-    from vbem.models.distributions import HiddenChain as HiddenChain
-    from vbem.models.emission import Layout as Layout
+from vbem.interface.version import __version__ as __version__
 
-__version__ = "0.1.0"
+if TYPE_CHECKING:
+    from vbem.inference.generic.bounds import Estimate as Estimate
+    from vbem.inference.generic.methods import NUTS as NUTS
+    from vbem.inference.generic.methods import SVI as SVI
+    from vbem.interface.diarize import diarize as diarize
+    from vbem.interface.estimators.compare import Comparison as Comparison
+    from vbem.interface.estimators.compare import compare as compare
+    from vbem.interface.estimators.estimators import GMM as GMM
+    from vbem.interface.estimators.estimators import HMM as HMM
+    from vbem.interface.estimators.estimators import IHMM as IHMM
+    from vbem.interface.estimators.prior import GaussianPrior as GaussianPrior
+    from vbem.interface.estimators.programs import ProgramFit as ProgramFit
+    from vbem.interface.estimators.programs import fit_program as fit_program
+    from vbem.interface.estimators.programs import select_size as select_size
+    from vbem.interface.files.model_file import load as load
+    from vbem.models.distributions.hidden import HiddenBlocks as HiddenBlocks
+    from vbem.models.distributions.hidden import HiddenChain as HiddenChain
+    from vbem.models.emissions.base import Layout as Layout
 
 # Names load on first use, so that `vbem --help` does not wait for JAX.
 _HOMES = {
-    "GMM": "vbem._estimators",
-    "HMM": "vbem._estimators",
-    "IHMM": "vbem._estimators",
-    "GaussianPrior": "vbem._prior",
-    "SVI": "vbem.inference.methods",
-    "NUTS": "vbem.inference.methods",
-    "diarize": "vbem._diarize",
-    "load": "vbem._model_file",
-    "compare": "vbem._compare",
-    "Comparison": "vbem._compare",
-    "fit_program": "vbem._programs",
-    "select_size": "vbem._programs",
-    "ProgramFit": "vbem._programs",
-    "Estimate": "vbem.inference.bounds",
-    "HiddenBlocks": "vbem.models.distributions",
-    "HiddenChain": "vbem.models.distributions",
-    "Layout": "vbem.models.emission",
+    "GMM": "vbem.interface.estimators.estimators",
+    "HMM": "vbem.interface.estimators.estimators",
+    "IHMM": "vbem.interface.estimators.estimators",
+    "GaussianPrior": "vbem.interface.estimators.prior",
+    "SVI": "vbem.inference.generic.methods",
+    "NUTS": "vbem.inference.generic.methods",
+    "diarize": "vbem.interface.diarize",
+    "load": "vbem.interface.files.model_file",
+    "compare": "vbem.interface.estimators.compare",
+    "Comparison": "vbem.interface.estimators.compare",
+    "fit_program": "vbem.interface.estimators.programs",
+    "select_size": "vbem.interface.estimators.programs",
+    "ProgramFit": "vbem.interface.estimators.programs",
+    "Estimate": "vbem.inference.generic.bounds",
+    "HiddenBlocks": "vbem.models.distributions.hidden",
+    "HiddenChain": "vbem.models.distributions.hidden",
+    "Layout": "vbem.models.emissions.base",
 }
 
 __all__ = list(_HOMES)

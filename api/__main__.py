@@ -1,6 +1,6 @@
 """`python -m vbem` is the `vbem` command."""
 
-from vbem.cli import main
+from vbem.interface.cli import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -10,14 +10,14 @@ import numpy as np
 from jaxtyping import Float
 from scipy.linalg import block_diag
 
-from vbem.inference.data import Scaling
-from vbem.inference.rows import Rows
-from vbem.models.autoregressive import Autoregressive
-from vbem.models.diagonal import DiagonalGaussian
-from vbem.models.emission import RowEmission
-from vbem.models.gaussian import FullGaussian
-from vbem.models.precision import Wishart
-from vbem.models.tree import Array
+from ..models.emissions.autoregressive import Autoregressive
+from ..models.emissions.base import RowEmission
+from ..models.emissions.diagonal import DiagonalGaussian
+from ..models.emissions.gaussian import FullGaussian
+from ..models.emissions.precision import Wishart
+from ..models.tree import Array
+from .data.rows import Rows
+from .data.shards import Scaling
 
 PROFILE_ROWS = 20_000
 

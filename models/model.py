@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from vbem.models.emission import Emission
-from vbem.models.tree import NEVER, Array, pytree, static
-from vbem.models.weights import Weights
+from .emissions.base import Emission
+from .tree import NEVER, Array, pytree, static
+from .weights.beta import Weights
 
 Structure = Literal["blocks", "chain", "factorized"]
 

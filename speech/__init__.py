@@ -3,22 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from vbem.speech.rttm import format_rttm, read_rttm, read_uem
-from vbem.speech.turns import Turn
+from .evaluation.rttm import format_rttm, read_rttm, read_uem
+from .turns import Turn
 
 if TYPE_CHECKING:
-    from vbem.speech.audio import read_audio
-    from vbem.speech.classic import ward_start
-    from vbem.speech.linear_prediction import lpcc
-    from vbem.speech.scoring import Score, score
+    from .evaluation.scoring import Score, score
+    from .recipes.classic import ward_start
+    from .signal.audio import read_audio
+    from .signal.linear_prediction import lpcc
 
 # These load on first use, so that diarizing does not wait for the scorer, nor scoring for the decoder.
 _HOMES = {
-    "read_audio": "audio",
-    "lpcc": "linear_prediction",
-    "Score": "scoring",
-    "score": "scoring",
-    "ward_start": "classic",
+    "read_audio": "signal.audio",
+    "lpcc": "signal.linear_prediction",
+    "Score": "evaluation.scoring",
+    "score": "evaluation.scoring",
+    "ward_start": "recipes.classic",
 }
 
 __all__ = [

@@ -1,13 +1,12 @@
 """From windows that may overlap, nest or leave gaps to turns."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from vbem.speech.turns import Turn, speaker_name
+from .turns import Turn, turns_from_labels
 
 Spans = Float[np.ndarray, "n 2"]
 
@@ -62,15 +61,4 @@ class Timeline:
     def turns(self, labels: Int[np.ndarray, " n"], confidences: Float[np.ndarray, " n"]) -> tuple[Turn, ...]:
         """A turn for each run of pieces with one label, with the mean confidence over its time."""
         label = np.where(self.owner < 0, -1, labels[self.owner])
-        confidence, lengths = confidences[self.owner], np.diff(self.edges)
-        names: dict[int, str] = {}
-        return tuple(
-            Turn(
-                float(self.edges[first]),
-                float(self.edges[last]),
-                names.setdefault(label[first], speaker_name(len(names))),
-                min(float(np.average(confidence[first:last], weights=lengths[first:last])), 1.0),
-            )
-            for first, last in pairwise(np.r_[0, np.flatnonzero(np.diff(label)) + 1, len(label)])
-            if label[first] >= 0
-        )
+        return turns_from_labels(label, confidences[self.owner], self.edges)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -90,21 +89,36 @@ def covered(
     return inside
 
 
-def turns_from_labels(
-    labels: Int[np.ndarray, " frames"], confidences: Float[np.ndarray, " frames"], period: float
+def turns_of(
+    active: Bool[np.ndarray, "K pieces"],
+    confidences: Float[np.ndarray, "#K pieces"],
+    edges: Float[np.ndarray, " pieces+1"],
+    pause: int = 0,
 ) -> tuple[Turn, ...]:
-    """A turn for each run of one label (-1 is nobody), with the mean confidence of its frames."""
-    if not len(labels):
-        return ()
-    edges = np.r_[0, np.flatnonzero(np.diff(labels)) + 1, len(labels)].tolist()
+    """A turn for each run of pieces in which a speaker is active, with the mean confidence over its time.
+
+    A turn goes on over a gap of `pause` pieces. Speakers are named in order of first appearance.
+    """
+    spans, seconds = [], np.diff(edges)
+    for speaker, (flags, confidence) in enumerate(
+        zip(*np.broadcast_arrays(active, confidences), strict=True)
+    ):
+        pieces = np.flatnonzero(flags)
+        for run in np.split(pieces, np.flatnonzero(np.diff(pieces) > pause + 1) + 1) if len(pieces) else ():
+            mean = min(float(np.average(confidence[run], weights=seconds[run])), 1.0)
+            spans.append((round(float(edges[run[0]]), 6), round(float(edges[run[-1] + 1]), 6), speaker, mean))
     names: dict[int, str] = {}
     return tuple(
-        Turn(
-            round(first * period, 6),
-            round(last * period, 6),
-            names.setdefault(int(labels[first]), speaker_name(len(names))),
-            float(np.mean(confidences[first:last])),
-        )
-        for first, last in pairwise(edges)
-        if labels[first] >= 0
+        Turn(start, end, names.setdefault(speaker, speaker_name(len(names))), confidence)
+        for start, end, speaker, confidence in sorted(spans)
     )
+
+
+def turns_from_labels(
+    labels: Int[np.ndarray, " pieces"],
+    confidences: Float[np.ndarray, " pieces"],
+    edges: Float[np.ndarray, " pieces+1"] | float,
+) -> tuple[Turn, ...]:
+    """`turns_of` for one speaker at a time, where -1 is nobody. A number for `edges` is a frame's period."""
+    edges = edges if isinstance(edges, np.ndarray) else edges * np.arange(len(labels) + 1)
+    return turns_of(labels == np.unique(labels[labels >= 0])[:, None], confidences[None], edges)

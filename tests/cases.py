@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
-from vbem.inference.data import Data
-from vbem.inference.loop import Settings, iterate
-from vbem.inference.rows import Rows
-from vbem.inference.starts import statistics_of
-from vbem.models.autoregressive import Autoregressive
-from vbem.models.diagonal import DiagonalGaussian
-from vbem.models.gaussian import FullGaussian
+from vbem.inference.data.rows import Rows
+from vbem.inference.data.shards import Data
+from vbem.inference.vbem.loop import Settings, iterate
+from vbem.inference.vbem.starts import statistics_of
+from vbem.models.emissions.autoregressive import Autoregressive
+from vbem.models.emissions.diagonal import DiagonalGaussian
+from vbem.models.emissions.gaussian import FullGaussian
+from vbem.models.emissions.precision import Wishart
 from vbem.models.model import Model
-from vbem.models.precision import Wishart
 
 MEAN, MEAN_PRECISION, DOF = np.array([0.3, -0.2]), 0.7, 4.5
 SCALE = np.array([[1.3, 0.4], [0.4, 0.9]])

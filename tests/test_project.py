@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -20,32 +21,40 @@ PUBLIC = {
 }
 
 
-def imports(folder):
-    """The dotted names from vbem that the folder's files import."""
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                assert not getattr(node, "level", 0), f"{path} has a relative import"
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from (
-                    prefix + alias.name for alias in node.names if (prefix or alias.name).startswith("vbem")
-                )
+LAYERS = ["models", "inference", "speech", "interface"]
 
 
-@pytest.mark.parametrize(
-    ("folder", "allowed"),
-    [
-        ("models", {"models"}),
-        ("inference", {"models", "inference"}),
-        ("speech", {"models", "inference", "speech"}),
-    ],
-)
-def test_a_folder_imports_only_those_below_it(folder, allowed):
-    assert {name.partition(".")[2].partition(".")[0] for name in imports(folder)} == allowed
+def imports(path):
+    """The dotted names from vbem that a file imports, wherever in it, and whether each is relative."""
+    package = ("vbem", *path.relative_to(ROOT).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, False) for alias in node.names if alias.name.startswith("vbem"))
+        elif isinstance(node, ast.ImportFrom) and (node.level or node.module.startswith("vbem")):
+            base = package[: len(package) + 1 - node.level] if node.level else ()
+            for alias in node.names:
+                yield ".".join(filter(None, [*base, node.module, alias.name])), bool(node.level)
+
+
+def imports_below(folder):
+    return [each for path in (ROOT / folder).rglob("*.py") for each in imports(path)]
+
+
+@pytest.mark.parametrize("folder", LAYERS)
+def test_a_folder_imports_only_those_below_it_and_by_paths_that_an_editor_can_follow(folder):
+    names, are_relative = zip(*imports_below(folder), strict=True)
+    assert {name.split(".")[1] for name in names} == set(LAYERS[: LAYERS.index(folder) + 1])
+    assert all(are_relative)
+
+
+def test_the_wheel_lists_every_folder():
+    found = {path.parent.relative_to(ROOT) for layer in LAYERS for path in (ROOT / layer).rglob("*.py")}
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert {"vbem", *(".".join(["vbem", *folder.parts]) for folder in found)} == set(listed)
 
 
 def test_experiments_use_public_names_only():
-    assert set(imports("experiments")) - PUBLIC - {"vbem.speech"} == set()
+    assert {name for name, _ in imports_below("experiments")} - PUBLIC - {"vbem.speech"} == set()
 
 
 def test_numpyro_is_whole_if_arviz_is_imported_before_vbem():

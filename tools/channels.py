@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float32
 from scipy.signal import lfilter
 
-from vbem.speech.bands import BANDS, Energies
+from vbem.speech.signal.bands import BANDS, Energies
 
 _RIPPLES = np.cos(np.pi * np.arange(1, 13)[:, None] * (np.arange(BANDS) + 0.5) / BANDS)
 

@@ -10,8 +10,8 @@ from scipy.ndimage import binary_closing, binary_opening
 
 from tools.channels import colour, excerpt, gain, in_room, level, line
 from vbem.models.tree import Array
-from vbem.speech import detection
-from vbem.speech.bands import BANDS, Energies
+from vbem.speech.signal import detection
+from vbem.speech.signal.bands import BANDS, Energies
 
 FRAMES = 1000
 WIDTH = 48

@@ -16,8 +16,8 @@ from tools import sounds
 from tools.detector import Material, train_detector
 from tools.speakers import learn_speakers
 from vbem.speech import read_rttm, shipped
-from vbem.speech.audio import RATE, Samples, read_audio
-from vbem.speech.bands import Energies, band_energies
+from vbem.speech.signal.audio import RATE, Samples, read_audio
+from vbem.speech.signal.bands import Energies, band_energies
 
 STRETCHES = (17, 18, 20, 22, 24)
 """Twentieths of its length at which a recording is played. Each makes a new speaker of a reader."""

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.signal import fftconvolve, iirpeak, lfilter
 
-from vbem.speech.audio import RATE
+from vbem.speech.signal.audio import RATE
 
 Wave = Float[np.ndarray, " samples"]
 

@@ -6,9 +6,9 @@ from tools.channels import colour, excerpt, gain, in_room, level, line
 from tools.detector import Material
 from vbem import GMM
 from vbem.models.tree import Array
-from vbem.speech.background import Background, cepstra
-from vbem.speech.bands import Energies
-from vbem.speech.eigenvoices import BLOCK, cut, discriminants
+from vbem.speech.signal.bands import Energies
+from vbem.speech.speakers.background import Background, cepstra
+from vbem.speech.speakers.eigenvoices import BLOCK, cut, discriminants
 
 COMPONENTS = 24
 """Twice as many told the speakers of the shows apart no better."""

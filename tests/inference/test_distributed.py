@@ -8,7 +8,7 @@ import pytest
 
 import vbem
 from helpers import hamming, simulate
-from vbem.inference import distributed as ours
+from vbem.inference.data import distributed as ours
 
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")

@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from vbem.inference import alignment, bounds, nuts
-from vbem.inference.ascent import chosen, climb
-from vbem.inference.matching import matched
-from vbem.inference.predictive import draw_sites
-from vbem.models.autoregressive import Autoregressive
-from vbem.models.diagonal import DiagonalGaussian
-from vbem.models.gaussian import FullGaussian
+from vbem.inference.generic import alignment, bounds, nuts
+from vbem.inference.generic.matching import matched
+from vbem.inference.posterior.predictive import draw_sites
+from vbem.inference.selection.ascent import chosen, climb
+from vbem.models.emissions.autoregressive import Autoregressive
+from vbem.models.emissions.diagonal import DiagonalGaussian
+from vbem.models.emissions.gaussian import FullGaussian
+from vbem.models.emissions.precision import Gammas, Wishart
 from vbem.models.model import Factors, Model
-from vbem.models.precision import Gammas, Wishart
-from vbem.models.weights import Weights
+from vbem.models.weights.beta import Weights
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 

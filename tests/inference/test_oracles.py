@@ -13,11 +13,11 @@ from scipy.special import entr, logsumexp
 
 import cases
 from cases import CASES, FAMILIES, LENGTHS, Enumeration, some_rows
-from vbem.inference import decode, predictive
 from vbem.inference.compiled import compiled
-from vbem.inference.estep import expect
-from vbem.inference.loop import Outcome, Settings, iterate
-from vbem.inference.rows import Rows
+from vbem.inference.data.rows import Rows
+from vbem.inference.posterior import decode, predictive
+from vbem.inference.vbem.estep import expect
+from vbem.inference.vbem.loop import Outcome, Settings, iterate
 from vbem.models import programs
 from vbem.models.model import Model
 
@@ -245,7 +245,7 @@ def test_missing_cells_of_a_diagonal_covariance_drop_out_of_the_exact_evidence()
 
 
 def test_the_wide_kernel_equals_the_packed_one(monkeypatch):
-    from vbem.models import quadratic
+    from vbem.models.emissions import quadratic
 
     rng = np.random.default_rng(0)
     coefficients, z, weight = (

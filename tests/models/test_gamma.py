@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special, stats
 
 from vbem.inference.compiled import compiled
-from vbem.models import gamma
+from vbem.models.distributions import gamma
 
 SHAPES = np.array([0.001, 0.3, 1.0, 4.0, 1e5])
 N = 40_000

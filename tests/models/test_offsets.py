@@ -12,14 +12,14 @@ from scipy.stats import multivariate_normal, norm
 
 from helpers import hamming, markov_labels
 from vbem.inference.compiled import exact
-from vbem.inference.data import Data
-from vbem.inference.decode import best_path, memberships
-from vbem.inference.loop import Settings, iterate
-from vbem.inference.rows import Rows
-from vbem.inference.search import Plan, Search
-from vbem.inference.starts import statistics_of
+from vbem.inference.data.rows import Rows
+from vbem.inference.data.shards import Data
+from vbem.inference.posterior.decode import best_path, memberships
+from vbem.inference.selection.search import Plan, Search
+from vbem.inference.vbem.loop import Settings, iterate
+from vbem.inference.vbem.starts import statistics_of
+from vbem.models.emissions.offsets import Offsets, measurement_rows
 from vbem.models.model import Model
-from vbem.models.offsets import Offsets, measurement_rows
 from vbem.models.programs import guide, program_of
 
 pytestmark = pytest.mark.usefixtures("unoptimised")

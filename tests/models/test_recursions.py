@@ -7,8 +7,9 @@ from scipy.special import logsumexp
 
 from cases import Enumeration
 from vbem.inference.compiled import exact
-from vbem.models import chain, durations, lanes
-from vbem.models.distributions import chain_marginals
+from vbem.models.distributions.hidden import chain_marginals
+from vbem.models.structures import durations, lanes
+from vbem.models.structures import plain as chain
 
 marginals_of = jax.jit(chain_marginals, static_argnums=1)
 

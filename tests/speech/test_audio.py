@@ -4,8 +4,9 @@ import pytest
 import soundfile
 from scipy.linalg import solve_toeplitz
 
-from vbem.speech import audio, lpcc, read_audio
-from vbem.speech.frames import map_frames
+from vbem.speech import lpcc, read_audio
+from vbem.speech.signal import audio
+from vbem.speech.signal.frames import map_frames
 
 
 def tone(rate, seconds=1.0):

@@ -5,11 +5,12 @@ import pytest
 from scipy.special import logsumexp
 
 from helpers import hamming
-from vbem.inference.data import Data
-from vbem.inference.estep import expect
-from vbem.inference.rows import Rows
+from vbem.inference.data.rows import Rows
+from vbem.inference.data.shards import Data
+from vbem.inference.vbem.estep import expect
 from vbem.models.model import Potentials
-from vbem.speech import classic, read_audio, score, ward_start
+from vbem.speech import read_audio, score, ward_start
+from vbem.speech.recipes import classic
 from vbem.speech.turns import Request
 
 RECORDING = Path(__file__).parents[2] / "examples" / "conversation.opus"

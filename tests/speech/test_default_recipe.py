@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from vbem.inference import estep
+from vbem.inference.vbem import estep
 from vbem.speech import read_rttm, read_uem, score
-from vbem.speech.audio import RATE, read_audio
-from vbem.speech.bands import band_energies
-from vbem.speech.boundaries import SHORTEST, best_speakers, confidences
-from vbem.speech.default import diarize
-from vbem.speech.detection import detect, speech_regions
-from vbem.speech.eigenvoices import Measured
-from vbem.speech.spectra import mel_filters, power_spectra
+from vbem.speech.recipes.default import diarize
+from vbem.speech.signal.audio import RATE, read_audio
+from vbem.speech.signal.bands import band_energies
+from vbem.speech.signal.detection import detect, speech_regions
+from vbem.speech.signal.spectra import mel_filters, power_spectra
+from vbem.speech.speakers.boundaries import SHORTEST, best_speakers, confidences
+from vbem.speech.speakers.eigenvoices import Measured
 from vbem.speech.turns import Request
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "conversation"

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from helpers import hamming
-from vbem.speech import embeddings, score
-from vbem.speech.plda import Space
+from vbem.speech import score
+from vbem.speech.recipes import embeddings
+from vbem.speech.speakers.plda import Space
 from vbem.speech.timeline import Timeline, own_seconds, seconds_within
 from vbem.speech.turns import Request
 

@@ -10,11 +10,13 @@ import onnx
 import pytest
 from onnx.numpy_helper import from_array
 
-from vbem.speech import networks, neural, read_rttm, score
-from vbem.speech.audio import RATE, read_audio
-from vbem.speech.detection import speech_regions
-from vbem.speech.embedder import Embedder, filterbanks, windows
-from vbem.speech.segmenter import Segmenter
+from vbem.speech import read_rttm, score
+from vbem.speech.recipes import neural
+from vbem.speech.signal import networks
+from vbem.speech.signal.audio import RATE, read_audio
+from vbem.speech.signal.detection import speech_regions
+from vbem.speech.signal.embedder import Embedder, filterbanks, windows
+from vbem.speech.signal.segmenter import Segmenter
 from vbem.speech.turns import Diarization, Request, Turn, covered
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "conversation.opus"

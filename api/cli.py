@@ -1,0 +1,3 @@
+"""The entry point of the `vbem` command."""
+
+from vbem.interface.cli import main as main

@@ -1,0 +1,1 @@
+"""Rows, and the shards over which kernels are mapped."""

@@ -1,0 +1,166 @@
+"""Rows on the host, and their padded form for the kernels."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from ...models.emissions.base import Layout
+from ...models.tree import Array, pytree
+
+FEWEST_ROWS = 256
+"""Smaller shapes would save no time that can be measured, and each costs a compilation."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Sequences laid end to end. NaN marks a missing cell, and −1 a label that is not known.
+
+    `values` only needs to be sliceable, so it may be memory-mapped or a Dask array.
+    """
+
+    values: Float[Array, "n d"]
+    lengths: Int[Array, " S"]
+    weight: Float[Array, " n"] | None = None
+    known: Int[Array, " n"] | None = None
+
+    @classmethod
+    def single(cls, values: Float[Array, "n d"]) -> Self:
+        return cls(values, np.array([len(values)]))
+
+    def __len__(self) -> int:
+        return int(self.lengths.sum())
+
+    @cached_property
+    def bounds(self) -> Int[Array, " S+1"]:
+        return np.append(0, np.cumsum(self.lengths))
+
+    @cached_property
+    def steps(self) -> Int[Array, " n"]:
+        """Each row's index within its sequence."""
+        return np.arange(len(self)) - np.repeat(self.bounds[:-1], self.lengths)
+
+    @property
+    def weights(self) -> Float[Array, " n"]:
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    @property
+    def total_weight(self) -> float:
+        return float(len(self) if self.weight is None else self.weight.sum())
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any cell is missing. A sum finds that out without an array the size of the data."""
+        return bool(np.isnan(self.values.sum(dtype=float)))
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(tuple(self.lengths.tolist()), self.has_gaps)
+
+    def blocks(self, duration: int) -> Int[Array, " n"]:
+        """The block of `duration` rows that each row lies in. No block spans two sequences."""
+        return np.cumsum(self.steps % duration == 0) - 1
+
+    def between(self, start: int, stop: int) -> Self:
+        """A view of these rows. A sequence that is cut begins anew."""
+        lengths = np.diff(np.clip(self.bounds, start, stop))
+        return self._pick(slice(start, stop), lengths[lengths > 0])
+
+    def take(self, index: Int[Array, " m"]) -> Self:
+        """A copy of these rows, in which each run of consecutive ones is a sequence."""
+        sequence = np.searchsorted(self.bounds, index, side="right")
+        opens = np.flatnonzero(np.append(True, (np.diff(index) != 1) | (np.diff(sequence) != 0)))
+        picked = self._pick(index, np.diff(np.append(opens, len(index))))
+        return type(self)(np.asarray(picked.values), picked.lengths, picked.weight, picked.known)
+
+    def _pick(self, index: slice | Array, lengths: Int[Array, " S"]) -> Self:
+        weight, known = (None if column is None else column[index] for column in (self.weight, self.known))
+        return type(self)(self.values[index], lengths, weight, known)
+
+    def thinned(self, limit: int, run: int = 1) -> Self:
+        """At most about `limit` rows in memory, as runs of `run` rows from all over the data."""
+        if len(self) <= limit:
+            return type(self)(np.asarray(self.values), self.lengths, self.weight, self.known)
+        # Random places, since even ones could fall in step with a period of the data.
+        starts = np.random.default_rng(0).choice(len(self) // run, max(limit // run, 1), replace=False)
+        return self.take((np.sort(starts)[:, None] * run + np.arange(run)).ravel())
+
+    def cuts(self, target: int, block: int | None) -> list[tuple[int, int]]:
+        """Ranges of about `target` rows that end between blocks, or with `None` between sequences."""
+        cuts = [0]
+        while cuts[-1] + target < len(self):
+            sequence = np.searchsorted(self.bounds, cuts[-1] + target, side="right") - 1
+            start, stop = self.bounds[sequence : sequence + 2]
+            cut = start if block is None else start + (cuts[-1] + target - start) // block * block
+            cuts.append(int(cut if cut > cuts[-1] else stop if block is None else min(stop, cut + block)))
+        return list(pairwise(cuts if cuts[-1] == len(self) else [*cuts, len(self)]))
+
+
+@pytree
+class Shard:
+    """Rows along the last axis, padded to one of a few shapes. Only the first `length` hold anything.
+
+    For blocks, each sequence is padded to a whole number of them. A row of padding has no weight.
+    With a `center` and a `unit`, the values are still in the data's units: read them through `scaled`.
+    """
+
+    values: Float[Array, "w n"]
+    weight: Float[Array, " n"]
+    first: Bool[Array, " n"]
+    real: Bool[Array, " n"]
+    known: Int[Array, " n"] | None
+    pattern: Int[Array, " n"] | None
+    patterns: Bool[Array, "P w"] | None
+    length: Int[Array, ""]
+    center: Float[Array, "w 1"] | None = None
+    unit: Float[Array, "w 1"] | None = None
+
+    def scaled(self, values: Float[Array, "w m"]) -> Float[Array, "w m"]:
+        return values if self.center is None else (values - self.center) / self.unit
+
+    def unpadded(self, result: Array) -> Array:
+        return result[np.asarray(self.real)]
+
+
+def bucket(count: int, least: int) -> int:
+    """The next power of two, or above 4,096, where padding takes time, of four steps a doubling."""
+    power = 1 << (max(count, least, 1) - 1).bit_length()
+    step = power if power <= 4096 else power // 8
+    return -(-max(count, least) // step) * step
+
+
+def pack(rows: Rows, block: int = 1, least: int = FEWEST_ROWS) -> Shard:
+    """Pad rows to at least `least`."""
+    padded_lengths = -(-rows.lengths // block) * block
+    length = int(padded_lengths.sum())
+    capacity = bucket(length // block, max(least // block, 1)) * block
+    place: Array = slice(0, length)
+    if length > len(rows):
+        place = np.repeat(np.cumsum(padded_lengths) - padded_lengths, rows.lengths) + rows.steps
+
+    def spread(column: Array, padding: float) -> Array:
+        if len(rows) == capacity:
+            return column
+        result = np.full((*column.shape[:-1], capacity), padding, column.dtype)
+        result[..., place] = column
+        return result
+
+    pattern = patterns = None
+    if rows.has_gaps:
+        missing = np.isnan(rows.values)
+        patterns, which = np.unique(np.vstack([missing[:1] & False, missing]), return_inverse=True, axis=0)
+        patterns = np.pad(patterns, ((0, bucket(len(patterns), 16) - len(patterns)), (0, 0)))
+        pattern = spread(which[1:], 0)
+    return Shard(
+        values=spread(np.asarray(rows.values, float).T, 0),
+        weight=spread(rows.weights, 0),
+        first=spread(rows.steps == 0, True),
+        real=spread(np.ones(len(rows), bool), False),
+        known=None if rows.known is None else spread(rows.known, -1),
+        pattern=pattern,
+        patterns=patterns,
+        length=np.asarray(length),
+    )

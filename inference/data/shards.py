@@ -1,0 +1,178 @@
+"""A data set as shards over which the kernels are mapped. Statistics add, so shards are independent."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any, Self, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from ...models.emissions.base import RowEmission
+from ...models.model import Model
+from ...models.tree import Array
+from ..compiled import exact
+from .rows import FEWEST_ROWS, Rows, Shard, pack
+
+R = TypeVar("R")
+
+SHARD_ROWS = 2**15
+"""Long enough to hide the cost of a call, short enough to spread mid-sized data over the cores."""
+
+RESIDENT_BYTES = 2**28
+"""Larger data are not copied: each shard is prepared from the caller's array as it is needed."""
+
+SAMPLE_ROWS = 2**18
+"""Starts and proposals look at the rows themselves, but at no more than these."""
+
+GLIMPSE_ROWS = 2**14
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Models are fitted to (x − center) / unit, since the kernels subtract raw moments."""
+
+    center: Float[Array, " d"]
+    unit: Float[Array, " d"]
+
+    @classmethod
+    def identity(cls, d: int) -> Self:
+        return cls(np.zeros(d), np.ones(d))
+
+    def apply(self, values: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        # Column by column, which is both quicker and how the kernels read them.
+        scaled = np.subtract(values, self.center, dtype=float, order="F")
+        scaled /= self.unit
+        # The square of anything larger could overflow a sum.
+        if (
+            np.fmax.reduce(scaled, None, initial=0) > 1e100
+            or np.fmin.reduce(scaled, None, initial=0) < -1e100
+        ):
+            raise ValueError(
+                "The data hold infinite or absurdly large values. Remove them, or mark them as NaN."
+            )
+        return scaled
+
+    def undo(self, values: Float[Array, "... d"]) -> Float[Array, "... d"]:
+        return self.center + self.unit * values
+
+    def log_jacobian(self, values: Float[Array, "n d"]) -> Float[Array, " n"]:
+        """What takes a row's log density from the scaled to the data's units."""
+        return np.isnan(np.asarray(values)) @ np.log(self.unit) - np.log(self.unit).sum()
+
+
+def encode(rows: Rows, model: Model, scaling: Scaling) -> Rows:
+    """The rows as the model's kernel reads them."""
+    return replace(rows, values=model.emission.design(scaling.apply(rows.values), rows.steps))
+
+
+def make_shard(rows: Rows, model: Model, scaling: Scaling, least: int) -> Shard:
+    return pack(encode(rows, model, scaling), model.block, least)
+
+
+def total_log_jacobian(rows: Rows, scaling: Scaling) -> float:
+    if rows.has_gaps:
+        return float(rows.weights @ scaling.log_jacobian(rows.values))
+    return -rows.total_weight * float(np.log(scaling.unit).sum())
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """One pool for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+
+
+class Data:
+    """Rows on this machine, prepared for the structure and the emission of `model`."""
+
+    def __init__(self, rows: Rows, model: Model, scaling: Scaling | None = None) -> None:
+        self.rows, self.model = rows, model
+        self.scaling = scaling or Scaling.identity(rows.values.shape[1])
+        self.n_rows = rows.total_weight
+        cuttable = not model.is_chain and model.emission.order == 0
+        # A factorised q keeps its labels between iterations, which only a single shard allows.
+        target = len(rows) if model.structure == "factorized" else self.shard_rows
+        self.cuts = rows.cuts(target, model.duration if cuttable else None)
+        self.least = FEWEST_ROWS if len(self.cuts) == 1 else target
+        self._plain: set[tuple[int, int]] = set()
+        """The cuts that turned out to need nothing but scaling."""
+
+    @property
+    def shard_rows(self) -> int:
+        return SHARD_ROWS
+
+    def _shard(self, cut: tuple[int, int]) -> Shard:
+        return make_shard(self.rows.between(*cut), self.model, self.scaling, self.least)
+
+    def _streamed(self, cut: tuple[int, int]) -> Shard:
+        """A shard for one use. Preparing it costs more than an E-step, unless the kernel scales it."""
+        rows, emission = self.rows.between(*cut), self.model.emission
+        if cut in self._plain:
+            frame = pack(replace(rows, values=rows.values[:, :0]), self.model.block, self.least)
+            center, unit = self.scaling.center[:, None], self.scaling.unit[:, None]
+            return replace(frame, values=np.asarray(rows.values, float).T, center=center, unit=unit)
+        shard = self._shard(cut)
+        is_full = shard.pattern is None and len(shard.weight) == len(rows)
+        if is_full and isinstance(emission, RowEmission) and emission.order == 0:
+            self._plain.add(cut)
+        return shard
+
+    @cached_property
+    def _resident(self) -> list[Shard] | None:
+        if len(self.cuts) > 1 and 8 * np.prod(self.rows.values.shape) > RESIDENT_BYTES:
+            return None
+        with exact():
+            return jax.device_put(self._each(self._shard, self.cuts))
+
+    @staticmethod
+    def _each(function: Callable[[Any], R], items: list[Any]) -> list[R]:
+        return list((map if len(items) == 1 else _threads(os.getpid()).map)(function, items))
+
+    def map(self, function: Callable[..., R], *args: Any, **options: Any) -> list[R]:
+        """`function(shard, *args, **options)` for each shard, in order."""
+        if self._resident is None:
+            return self._each(lambda cut: function(self._streamed(cut), *args, **options), self.cuts)
+        return self._each(lambda shard: function(shard, *args, **options), self._resident)
+
+    @cached_property
+    def log_jacobian(self) -> float:
+        """What takes a bound from the scaled to the data's units."""
+        return sum(total_log_jacobian(self.rows.between(*cut), self.scaling) for cut in self.cuts)
+
+    @property
+    def is_sampled_whole(self) -> bool:
+        return len(self.rows) <= SAMPLE_ROWS
+
+    @property
+    def sample(self) -> "Data":
+        """These data, or as many of them as starts and proposals look at."""
+        return self if type(self) is Data and self.is_sampled_whole else self._thinned
+
+    @cached_property
+    def _thinned(self) -> "Data":
+        return Data(self.rows.thinned(SAMPLE_ROWS, self._run), self.model, self.scaling)
+
+    @cached_property
+    def glimpse(self) -> "Data":
+        """Few enough rows to label at every step of a sweep."""
+        rows = self.sample.rows
+        if len(rows) <= 2 * GLIMPSE_ROWS:
+            return self.sample
+        return Data(rows.thinned(GLIMPSE_ROWS, self._run), self.model, self.scaling)
+
+    @property
+    def _run(self) -> int:
+        ordered = self.model.is_chain or self.model.emission.order > 0
+        return self.model.duration * (max(1024 // self.model.duration, 8) if ordered else 1)
+
+    def sample_of(self, column: Array) -> Array:
+        """The entries of a column over all the rows that belong to the sample."""
+        return Rows(column, self.rows.lengths).thinned(SAMPLE_ROWS, self._run).values
+
+    @cached_property
+    def design(self) -> Rows:
+        """All the rows, encoded. Ask only the `sample` for it."""
+        return encode(self.rows, self.model, self.scaling)

@@ -1,0 +1,1 @@
+"""SVI and NUTS, for any NumPyro program."""

@@ -1,0 +1,83 @@
+"""The relabelling of draws, so that a state means the same in each of them."""
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.optimize import linear_sum_assignment
+from scipy.special import log_expit
+
+from ...models.model import Model
+from ...models.tree import Array
+
+Sites = dict[str, Array]
+
+_EMISSION = ("means", "regression", "covariances", "precision_factor", "precisions")
+
+
+def _picked(values: Array, order: Int[Array, "... K"], axis: int) -> Array:
+    """`values` along `axis` in each draw's own order, whose leading axes are the first of `values`."""
+    shape = [*order.shape[:-1], *[1] * (values.ndim - order.ndim + 1)]
+    shape[axis] = order.shape[-1]
+    return np.take_along_axis(values, order.reshape(shape), axis)
+
+
+def _log_weights(sticks: Float[Array, "... K-1"], position: Int[Array, " K"]) -> Float[Array, "... K"]:
+    nothing = np.zeros((*sticks.shape[:-1], 1))
+    left = np.append(nothing, np.cumsum(log_expit(-sticks), axis=-1), axis=-1)
+    return (np.append(log_expit(sticks), nothing, axis=-1) + left)[..., position]
+
+
+def _sticks(log_weights: Float[Array, "... K"], position: Int[Array, " K"]) -> Float[Array, "... K-1"]:
+    in_turn = log_weights[..., np.argsort(position)]
+    return in_turn[..., :-1] - np.logaddexp.accumulate(in_turn[..., :0:-1], axis=-1)[..., ::-1]
+
+
+def _with_columns(sites: Sites, name: str, order: Array, before: Array, after: Array) -> Sites:
+    """The probability vectors `name` in another order, and the sticks at positions `after` that give them."""
+    if name not in sites or order.shape[-1] == 1:
+        return sites
+    logs = _picked(_log_weights(sites[f"{name}_sticks"], before), order, -1)
+    return sites | {name: np.exp(logs), f"{name}_sticks": _sticks(logs, after)}
+
+
+def _with_states(sites: Sites, order: Int[Array, "chain draw K"], before: Array, after: Array) -> Sites:
+    by_state = [name for name in sites if name in _EMISSION or name.startswith(("transmat", "mixing"))]
+    sites = sites | {name: _picked(sites[name], order, 2) for name in by_state}
+    for name in ("weights", "startprob", "transmat"):
+        sites = _with_columns(sites, name, order, before, after)
+    return sites
+
+
+def reordered(draws: Sites, position: Int[Array, " K"], order: Int[Array, " K"]) -> Sites:
+    """The same draws, in which state k is the former `order[k]` and keeps its place along the stick."""
+    return _with_states(draws, order[None, None], position, position[order])
+
+
+def features(draws: Sites, model: Model) -> Float[Array, "chain draw K M F"]:
+    """What tells components apart: their place or dynamics, and their log variances."""
+    place, variances = draws["means" if "means" in draws else "regression"], draws["covariances"]
+    if "precision_factor" in draws:
+        variances = np.diagonal(variances, axis1=-2, axis2=-1)
+    both = np.append(place, np.log(variances), axis=-1)
+    return both.reshape(*both.shape[:3], model.n_mix, -1)
+
+
+def aligned(draws: Sites, reference: Sites, model: Model) -> Sites:
+    """Relabel each draw's states, and the components within them, to lie nearest to the reference's.
+
+    Distance is in the reference's own spreads, and grows as a logarithm: a state that holds no rows
+    wanders far, and must not decide where the others go.
+    """
+    cloud = np.concatenate(features(reference, model))
+    low, center, high = np.quantile(cloud, [0.16, 0.5, 0.84], axis=0)
+    points, spread = features(draws, model), np.maximum(high - low, 1e-12)
+    states = np.zeros(points.shape[:3], int)
+    within = np.zeros(points.shape[:4], int)
+    for draw in np.ndindex(points.shape[:2]):
+        offset = (points[draw][None, :, None] - center[:, None, :, None]) / spread[:, None, :, None]
+        cost = np.log1p(offset**2).sum(-1)
+        states[draw] = linear_sum_assignment(cost.min(3).sum(2))[1]
+        within[draw] = [linear_sum_assignment(cost[k, state])[1] for k, state in enumerate(states[draw])]
+    draws = _with_states(draws, states, model.position, model.position)
+    if model.n_mix > 1:
+        draws |= {name: _picked(draws[name], within, 3) for name in _EMISSION if name in draws}
+    return _with_columns(draws, "mixing", within, np.arange(model.n_mix), np.arange(model.n_mix))

@@ -1,0 +1,1 @@
+"""What a fit answers: labels, densities and draws."""

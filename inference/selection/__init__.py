@@ -1,0 +1,1 @@
+"""The search over sizes, and the rule that picks one."""

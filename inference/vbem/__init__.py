@@ -1,0 +1,1 @@
+"""The closed-form loop, its starts and its hyperparameters."""

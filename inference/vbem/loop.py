@@ -1,0 +1,128 @@
+"""The VBEM loop. With point estimates it is MAP, and under a vanishing prior maximum likelihood.
+
+Its whole state is the statistics. The M-step and the E-step are compiled apart: the first does not
+depend on the data's shape, and the second can run wherever a shard lies.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from ...models.model import Factors, Model, Potentials, Statistics
+from ...models.tree import Array
+from ..compiled import compiled
+from ..data.shards import Data
+from .estep import expect
+
+FLOAT32_ERROR = 1e-3
+"""Float32 is used only while its rounding, in nats a row, stays below this for every component."""
+
+
+class Outcome(StrEnum):
+    """How a fit ended."""
+
+    CONVERGED = "converged"
+    OUT_OF_ITERATIONS = "out of iterations"
+    BOUND_FELL = "the bound fell"
+    CHAINS_DISAGREE = "the chains disagree"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to iterate. `tol` is the least gain per row that counts; zero never stops early."""
+
+    max_iter: int = 1000
+    tol: float = 1e-6
+    point: bool = False
+    float32: bool = False
+
+
+class Maximum(NamedTuple):
+    """The best q(θ) for given statistics. `evidence` is each state's emission term in the bound."""
+
+    posterior: Factors
+    potentials: Potentials
+    penalty: Float[Array, ""]
+    evidence: Float[Array, " K"]
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """q(θ), and the statistics and bounds of the E-steps that led up to and followed it.
+
+    The trace is in the data's units. Its last value belongs to this posterior.
+    """
+
+    model: Model
+    posterior: Factors
+    potentials: Potentials
+    statistics: Statistics
+    trace: tuple[float, ...]
+    penalty: float
+    outcome: Outcome
+    labels: Float[Array, "n K"] | None = None
+
+    @property
+    def bound(self) -> float:
+        return self.trace[-1]
+
+
+@compiled("point")
+def maximize(model: Model, statistics: Statistics, *, point: bool) -> Maximum:
+    prior = model.prior()
+    posterior = prior.update(statistics)
+    potentials = posterior.potentials(point)
+    evidence = (potentials.coefficients * statistics.emission).sum(-1)
+    evidence -= posterior.emission.penalty(prior.emission, point)
+    return Maximum(
+        posterior, potentials, posterior.penalty(prior, point), evidence.reshape(model.capacity, -1).sum(1)
+    )
+
+
+def _rounding(potentials: Potentials, statistics: Statistics, dtype: str) -> Float[Array, "K *M"]:
+    """Roughly, the most that each component's share of the bound can lose to cancellation."""
+    return np.finfo(dtype).eps * np.abs(potentials.coefficients * statistics.emission).sum(-1)
+
+
+def iterate(
+    data: Data,
+    model: Model,
+    statistics: Statistics,
+    settings: Settings,
+    labels: Float[Array, "n K"] | None = None,
+    stop: Callable[[list[float]], bool] = lambda trace: False,
+) -> Fit:
+    """Alternate M- and E-steps from these statistics. `stop` sees the trace, and may end the run."""
+    trace: list[float] = []
+    dtype = "float32" if settings.float32 else "float64"
+    outcome, slack = Outcome.OUT_OF_ITERATIONS, 0.0
+    while len(trace) < settings.max_iter:
+        posterior, potentials, penalty, _ = maximize(model, statistics, point=settings.point)
+        if (_rounding(potentials, statistics, dtype) > FLOAT32_ERROR * (statistics.occupancy + 1)).any():
+            dtype = "float64"
+        parts = data.map(expect, model, potentials, labels, dtype=dtype)
+        statistics, labels = (
+            functools.reduce(operator.add, (part.statistics for part in parts)),
+            parts[0].labels,
+        )
+        trace.append(float(sum(part.log_normalizer for part in parts) - penalty + data.log_jacobian))
+        if not np.isfinite(trace[-1]):
+            raise ValueError(
+                "The prior is too far from the data's scale for float64. Rescale it, or use the default."
+            )
+        earlier, slack = slack, 8 * _rounding(potentials, statistics, dtype).sum() + 1e-11 * abs(trace[-1])
+        gain = trace[-1] - trace[-2] if len(trace) > 1 else np.inf
+        if gain < -(slack + earlier + 1e-9):
+            outcome = Outcome.BOUND_FELL
+        if settings.tol > 0 and gain < settings.tol * data.n_rows:
+            outcome = Outcome.BOUND_FELL if outcome is Outcome.BOUND_FELL else Outcome.CONVERGED
+            break
+        if stop(trace):
+            break
+    return Fit(model, posterior, potentials, statistics, tuple(trace), float(penalty), outcome, labels)

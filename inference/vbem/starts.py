@@ -1,0 +1,176 @@
+"""Starting points: hard labels for the sample's rows, and the statistics that such labels imply."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.optimize import linear_sum_assignment
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+
+from ...models.emissions.base import Emission
+from ...models.model import Model, Potentials, Statistics
+from ...models.tree import Array
+from ..compiled import compiled
+from ..data.rows import Rows, pack
+from ..data.shards import Data
+from .estep import assign
+from .loop import maximize
+
+BATCH = 2048
+"""Rows per call of the kernel that sums assigned rows: one shape for all data."""
+
+KMEANS_ROWS = 8192
+"""A start need only be near: k-means sees at most these rows."""
+
+ROWS_PER_COMPONENT = 512
+"""Enough to place a component. The statistics of more rows are scaled up from these."""
+
+
+STRETCHES = 64
+"""Enough that most stretches of a short series lie within one stay."""
+
+
+def some(index: Int[Array, " n"], limit: int, rng: np.random.Generator) -> Int[Array, " m"]:
+    return index if len(index) <= limit else np.sort(rng.choice(index, limit, replace=False))
+
+
+def kmeans(
+    points: Float[Array, "n m"], weight: Float[Array, " n"], k: int, rng: np.random.Generator
+) -> Array:
+    """Labels below `k`. Some stay unused if there are too few distinct points."""
+    seen = some(np.flatnonzero(weight > 0), KMEANS_ROWS, rng)
+    if min(k, len(seen)) < 2:
+        return np.zeros(len(points), int)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        clusterer = KMeans(min(k, len(seen)), n_init=1, max_iter=30, random_state=int(rng.integers(2**31)))
+        return clusterer.fit(points[seen], sample_weight=weight[seen]).predict(points).astype(int)
+
+
+def cluster_groups(
+    points: Float[Array, "n m"],
+    weight: Float[Array, " n"],
+    group: Int[Array, " n"],
+    k: int,
+    rng: np.random.Generator,
+) -> Int[Array, " n"]:
+    """k-means on the means of runs of rows, so that the rows of a run share a label."""
+    opens = np.append(True, np.diff(group) != 0)
+    if opens.all():
+        return kmeans(points, weight, k, rng)
+    starts = np.flatnonzero(opens)
+    sizes = np.add.reduceat(weight, starts)
+    return kmeans(np.add.reduceat(points, starts) / sizes[:, None], sizes, k, rng)[np.cumsum(opens) - 1]
+
+
+@compiled()
+def _evidence(prior: Emission, statistics: Float[Array, "K F"]) -> Float[Array, " K"]:
+    posterior = prior.update(statistics)
+    return (posterior.coefficients(False) * statistics).sum(-1) - posterior.penalty(prior, False)
+
+
+def _pooled_stretches(rows: Rows, model: Model, size: int, rng: np.random.Generator) -> Int[Array, " n"]:
+    """Cut time into stretches, and pool the pair that gains most evidence until `size` are left."""
+    count = max(min(STRETCHES, len(rows) // 12), size)
+    cuts = np.cumsum(rng.dirichlet(np.full(count, 20.0)))[:-1] * len(rows)
+    labels = np.searchsorted(cuts, np.arange(len(rows)))
+    wide = replace(model, position=np.arange(max(STRETCHES, size)), size=count)
+    if count == size or model.n_mix > 1:
+        return labels * size // count
+    seen = some(np.arange(len(rows)), KMEANS_ROWS, rng)
+    unused = Potentials(np.zeros(wide.capacity), None, None, wide.no_statistics().emission)
+    pooled = sum_assigned(rows, seen, wide, unused, labels[seen])[2]
+    alone = _evidence(model.emission, pooled).copy()
+    gains = np.full((count, count), -np.inf)
+
+    def compare(one: int, others: Int[Array, " m"]) -> None:
+        together = _evidence(model.emission, pooled + pooled[one])
+        gains[one, others] = gains[others, one] = (together - alone - alone[one])[others]
+
+    for stretch in range(1, count):
+        compare(stretch, np.arange(stretch))
+    owner = np.arange(count)
+    for _ in range(count - size):
+        keep, drop = np.unravel_index(gains.argmax(), gains.shape)
+        alone[keep] += alone[drop] + gains[keep, drop]
+        pooled[keep] += pooled[drop]
+        owner[owner == drop], gains[drop], gains[:, drop] = keep, -np.inf, -np.inf
+        compare(int(keep), np.setdiff1d(owner, keep))
+    return np.unique(owner, return_inverse=True)[1][labels]
+
+
+def first_labels(data: Data, size: int, attempt: int, rng: np.random.Generator) -> Int[Array, " n"]:
+    """A start for the sample. Chains alternate between k-means and stretches of time.
+
+    Stretches find the states that differ in their spread or dynamics rather than in their place.
+    """
+    model, rows = data.model, data.sample.design
+    if model.is_chain and attempt % 2:
+        labels = _pooled_stretches(rows, model, size, rng)
+    else:
+        points = model.emission.locate(rows.values)
+        labels = cluster_groups(points, rows.weights, rows.blocks(model.duration), size, rng)
+    if rows.known is None:
+        return labels
+    given = rows.known >= 0
+    agreement = np.zeros((size, size))
+    np.add.at(agreement, (labels[given], rows.known[given]), 1)
+    return np.where(given, rows.known, linear_sum_assignment(agreement, maximize=True)[1][labels])
+
+
+def sum_assigned(
+    rows: Rows,
+    index: Int[Array, " m"],
+    model: Model,
+    potentials: Potentials,
+    state: Array,
+    component: Array = -1,
+) -> list[Array]:
+    """`estep.assign` over the rows at `index`."""
+    state, component = np.broadcast_to(state, index.shape), np.broadcast_to(component, index.shape)
+    parts = []
+    for start in range(0, len(index), BATCH):
+        batch = slice(start, start + BATCH)
+        shard = pack(replace(rows.take(index[batch]), known=None), least=BATCH)
+        given = (np.resize(column[batch], BATCH) for column in (state, component))
+        parts.append(assign(shard, model, potentials, *given))
+    return [np.sum(terms, axis=0) for terms in zip(*parts, strict=True)]
+
+
+def transition_counts(rows: Rows, labels: Int[Array, " n"], capacity: int) -> Float[Array, "K K"]:
+    pairs = (labels[:-1] * capacity + labels[1:])[rows.steps[1:] > 0]
+    return np.bincount(pairs, minlength=capacity**2).reshape(capacity, capacity).astype(float)
+
+
+def statistics_of(
+    data: Data, model: Model, labels: Int[Array, " n"], rng: np.random.Generator, point: bool = False
+) -> Statistics:
+    """The statistics of all the data, if the sample has these labels.
+
+    A state's mixture starts from k-means, unless the prior tells its components apart.
+    """
+    rows, capacity = data.sample.design, model.capacity
+    prior = maximize(model, model.no_statistics(), point=point).potentials
+    is_symmetric = model.n_mix > 1 and np.ptp(prior.coefficients[0], axis=0).max() < 1e-9
+    limit = len(rows) if len(rows) <= KMEANS_ROWS else ROWS_PER_COMPONENT * model.n_mix
+    groups = [some(np.flatnonzero(labels == state), limit, rng) for state in np.unique(labels)]
+    index = np.concatenate(groups)
+    component = np.full(len(index), -1)
+    if is_symmetric:
+        points = (model.emission.locate(rows.values[group]) for group in groups)
+        parts = [kmeans(p, rows.weights[g], model.n_mix, rng) for p, g in zip(points, groups, strict=True)]
+        component = np.concatenate(parts)
+    _, occupancy, emission = sum_assigned(rows, index, model, prior, labels[index], component)
+
+    totals = np.bincount(labels, rows.weights, capacity)
+    growth = np.diag(totals / np.maximum(occupancy.reshape(capacity, -1).sum(1), 1e-300))
+    opens = rows.steps == 0 if model.is_chain else rows.steps % model.duration == 0
+    statistics = Statistics(
+        np.bincount(labels[opens], rows.weights[opens], capacity),
+        transition_counts(rows, labels, capacity) if model.is_chain else None,
+        np.tensordot(growth, occupancy, 1),
+        np.tensordot(growth, emission, 1),
+    )
+    return statistics * (data.n_rows / rows.total_weight)

@@ -1,0 +1,1 @@
+"""What users touch: estimators, files, reports and commands."""

@@ -1,0 +1,169 @@
+"""Many recordings, here or on a Dask cluster. One that fails is reported, and the others finish."""
+
+import json
+import sys
+import warnings
+from collections.abc import Generator
+from concurrent.futures import CancelledError
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...speech.evaluation import rttm
+from ...speech.turns import Request, Turn
+from ..diarize import check_route, diarize, speech_of
+from . import messages
+from .outputs import write_all
+
+CONNECT_SECONDS = 10
+
+
+class Job(NamedTuple):
+    """One recording. `turns` holds the speech regions that may be its own, if any were given."""
+
+    path: Path
+    stem: str
+    turns: dict[str, list[Turn]] | None
+    is_alone: bool
+
+
+@dataclass(frozen=True)
+class Done:
+    """What came of a job, as text, so that a worker sends back no audio and writes no file."""
+
+    texts: dict[str, str] = field(default_factory=dict)
+    summary: str = ""
+    warnings: tuple[str, ...] = ()
+    error: str | None = None
+
+
+def _work(job: Job, settings: dict[str, Any], suffixes: list[str], verbose: bool) -> Done:
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            name = rttm.field(job.path.stem)
+            speech = None if job.turns is None else speech_of(job.turns, name, job.is_alone)
+            result = diarize(job.path, name=job.stem, speech=speech, verbose=verbose, **settings)
+            texts = {suffix: result._text(suffix) for suffix in suffixes}
+        except messages.FAILURES as error:
+            return Done(error=messages.explain(error))
+    return Done(texts, repr(result), tuple(str(each.message) for each in caught))
+
+
+def stems(paths: list[Path]) -> list[str]:
+    """Each file's stem, numbered where an earlier one has it in RTTM or in a folder that ignores case."""
+
+    def key(stem: str) -> str:
+        return rttm.field(stem).casefold()
+
+    taken, seen, names = {key(path.stem) for path in paths}, set(), []
+    for path in paths:
+        numbered = (name for n in count(2) if key(name := f"{path.stem}-{n}") not in taken)
+        names.append(next(numbered) if key(path.stem) in seen else path.stem)
+        seen.add(key(path.stem))
+        taken.add(key(names[-1]))
+    return names
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`settings` are arguments of `vbem.diarize`; the rest say what to write and print."""
+
+    settings: dict[str, Any]
+    folder: Path | None
+    report: bool
+    as_json: bool
+    quiet: bool
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [".rttm"] + [".json"] * self.as_json + [".html"] * self.report
+
+    def run(self, paths: list[Path], speech: Path | None, scheduler: str | None) -> bool:
+        """Diarize each recording, and say whether all went well."""
+        jobs = self._jobs(list(dict.fromkeys(paths)), speech)
+        work = partial(_work, settings=self.settings, suffixes=self.suffixes)
+        outcomes = (
+            ((job, work(job, verbose=not self.quiet)) for job in jobs)
+            if scheduler is None
+            else self._on_cluster(jobs, partial(work, verbose=False), scheduler)
+        )
+        results, failures = [], []
+        with closing(outcomes):
+            for job, done in outcomes:
+                error = done.error or self._deliver(job, done)
+                if error:
+                    messages.report("error", error if job.path.name in error else f"{job.path}: {error}")
+                    failures.append({"path": str(job.path), "error": error})
+                elif self.as_json:
+                    results.append({"path": str(job.path), **json.loads(done.texts[".json"])})
+        if self.as_json and results:
+            print(json.dumps({"recordings": results, "failed": failures}, indent=2))
+        if failures and len(jobs) > 1:
+            messages.report("error", f"{len(failures)} of {len(jobs)} recordings failed.")
+        return not failures
+
+    def _jobs(self, paths: list[Path], speech: Path | None) -> list[Job]:
+        """Whatever would fail for every recording, or harm an input, fails here, once."""
+        check_route(*(self.settings[name] for name in ("recipe", "segmenter", "embedder")))
+        Request(*(self.settings[name] for name in ("speakers", "min_speakers", "max_speakers")))
+        turns = None if speech is None else rttm.read_rttm(speech)
+        is_alone, jobs = len(paths) == 1, []
+        for path, stem in zip(paths, stems(paths), strict=True):
+            name = rttm.field(path.stem)
+            own = turns if turns is None or is_alone else {name: turns[name]} if name in turns else {}
+            jobs.append(Job(path, stem, own, is_alone))
+            if stem != path.stem:
+                messages.report(
+                    "warning", f"{path} shares its name with another input, so it becomes {stem}."
+                )
+        if self.folder is not None:
+            regions = [] if speech is None else speech.iterdir() if speech.is_dir() else [speech]
+            inputs = {path.resolve() for path in (*paths, *regions)}
+            for target in (self.folder / (job.stem + suffix) for job in jobs for suffix in self.suffixes):
+                if target.resolve() in inputs:
+                    raise ValueError(f"{target} is an input, and would be overwritten. Give another -o.")
+            if self.folder.exists() and not self.folder.is_dir():
+                raise ValueError(f"-o {self.folder} is a file, but must be a folder.")
+            self.folder.mkdir(parents=True, exist_ok=True)
+        return jobs
+
+    def _deliver(self, job: Job, done: Done) -> str | None:
+        """Write and print a result, or say why that failed."""
+        for warning in done.warnings:
+            messages.report("warning", warning)
+        if self.folder is not None:
+            files = {self.folder / (job.stem + suffix): text.encode() for suffix, text in done.texts.items()}
+            try:
+                write_all({path: partial(Path.write_bytes, data=data) for path, data in files.items()})
+            except OSError as error:
+                return f"Its results cannot be written in {self.folder}: {error.strerror}."
+        elif not self.as_json:
+            print(done.texts[".rttm"], end="", flush=True)
+        if not self.quiet:
+            is_taken = self.as_json or self.folder is None
+            print(done.summary, file=sys.stderr if is_taken else sys.stdout, flush=True)
+        return None
+
+    def _on_cluster(self, jobs: list[Job], work: partial[Done], address: str) -> Generator[tuple[Job, Done]]:
+        from distributed import Client, KilledWorker, as_completed
+
+        with Client(address, timeout=CONNECT_SECONDS) as client:
+            if not client.nthreads():
+                messages.report("warning", f"The cluster at {address} has no workers yet. Waiting for one.")
+            # Workers have a working folder of their own.
+            futures = {
+                client.submit(work, job._replace(path=job.path.absolute()), pure=False): job for job in jobs
+            }
+            for future in as_completed(futures):
+                try:
+                    yield futures[future], future.result()
+                except CancelledError:
+                    yield futures[future], Done(error=f"The scheduler at {address} went away.")
+                except KilledWorker:
+                    yield (
+                        futures[future],
+                        Done(error="Every worker that took it died, perhaps out of memory."),
+                    )

@@ -1,0 +1,246 @@
+"""A table with a label for each row, as `cluster`, `segment` and `predict` hand it back."""
+
+import json
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import typer
+from jaxtyping import Int
+
+from ..estimators.predictor import Predictor
+from ..files import csv
+from ..files.features import Features, select
+from ..files.table import Table, listed, unused_name
+from ..reporting import summaries
+from . import outputs
+
+NEGLIGIBLE = 1e-9
+"""A state that is not in use gets no column of memberships unless some row gives it more than this."""
+
+SHOWN_COLUMNS = 6
+SHOWN_SEGMENTS = 8
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the user asked to get back."""
+
+    output: Path | None
+    proba: bool
+    plot: Path | None
+    as_json: bool
+    quiet: bool
+    save: Path | None = None
+    segments: Path | None = None
+
+    def check(self, *sources: Path) -> None:
+        targets = {"-o": self.output, "--plot": self.plot, "--save": self.save, "--segments": self.segments}
+        outputs.check(targets, sources)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Labelling:
+    """`labels` belong to the rows of `features`. `is_fit` says that the model was fitted to them."""
+
+    table: Table
+    features: Features
+    model: Predictor
+    labels: Int[np.ndarray, " n"]
+    is_fit: bool
+
+    @property
+    def noun(self) -> str:
+        return "state" if self.model._is_series else "cluster"
+
+    def _in_table_order(self, values: np.ndarray) -> pa.ChunkedArray:
+        """Values for the modelled rows as a column of the table, blank in the other rows."""
+        origin = np.full(len(self.table), -1)
+        origin[self.features.rows] = np.arange(len(values))
+        return pa.chunked_array([values]).take(pa.array(origin, mask=origin < 0))
+
+    def columns(self, proba: bool) -> csv.Output:
+        name = unused_name(self.noun, [name.lower() for name in self.table.names])
+        if name != self.noun:
+            warnings.warn(f"The table has a column {self.noun!r}, so the new one is {name!r}.", stacklevel=1)
+        added = {name: self.labels}
+        if proba:
+            memberships = self.model.predict_proba(*_arguments(self.model, self.features))
+            for k in np.flatnonzero(~self.model.pruned_ | (memberships.max(0) > NEGLIGIBLE)):
+                added[unused_name(f"p_{name}_{k}", self.table.names)] = memberships[:, k].round(12)
+        return csv.passed_through(self.table, self.features.values.columns) + [
+            (heading, self._in_table_order(values).cast(pa.string()).fill_null(""))
+            for heading, values in added.items()
+        ]
+
+    @cached_property
+    def segments(self) -> pd.DataFrame:
+        stays = summaries.segments(self.labels, self.features.lengths)
+        if self.features.sequences:
+            stays["sequence"] = np.array(self.features.sequences, object)[stays["sequence"]]
+        return stays
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        """For each label that some row has: its rows, their share, and the mean length of its stays."""
+        rows = pd.Series(self.labels).value_counts().sort_index()
+        groups = pd.DataFrame({self.noun: rows.index, "rows": rows, "share": rows / rows.sum()})
+        if self.model._is_series:
+            groups["mean_stay"] = self.segments.groupby("state")["length"].mean()
+        return groups
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        model, values = self.model, self.features.values
+        means = values.groupby(self.labels).mean()
+        empty = np.setdiff1d(np.arange(len(self.table)), self.features.rows[values.notna().any(axis=1)])
+        facts = {
+            "model": type(model).__name__,
+            "rows": len(self.table),
+            "columns": list(values),
+            "left_out": self.features.left_out,
+            "empty_rows": (empty + 1).tolist(),
+            f"n_{self.noun}s": len(self.groups),
+            f"{self.noun}s": [
+                group | {"mean": {name: None if np.isnan(value) else value for name, value in mean.items()}}
+                for group, mean in zip(self.groups.to_dict("records"), means.to_dict("records"), strict=True)
+            ],
+        }
+        if model._is_series:
+            facts |= {
+                "n_sequences": len(self.features.lengths),
+                "n_segments": len(self.segments),
+                "ar_order": model._fitted.emission.order,
+            }
+        if self.is_fit:
+            facts |= {
+                name: float(vars(model)[f"{name}_"]) for name in ("elbo", "bic") if f"{name}_" in vars(model)
+            }
+            facts |= {"outcome": str(model.outcome_), "selection": model.selection_.to_dict("records")}
+        return facts
+
+    def summary(self) -> str:
+        facts, values = self.facts, self.features.values
+        found = f"{_counted(len(self.groups), self.noun)} in {_counted(len(self.table), 'row')}"
+        if self.model._is_series:
+            found += (
+                f" ({_counted(facts['n_sequences'], 'sequence')}, {_counted(facts['n_segments'], 'segment')})"
+            )
+        lines = [f"{self.table.source}: {found}"]
+        lines.append(
+            f"Columns used: {listed(list(values))}" + " (there is no header)" * (not self.table.has_header)
+        )
+        if facts["left_out"]:
+            lines.append(
+                f"Left out: {listed([f'{name} ({why})' for name, why in facts['left_out'].items()])}"
+            )
+        if empty := facts["empty_rows"]:
+            fate = "labelled from the rows around" if self.model._is_series else "left blank"
+            lines.append(
+                f"{_counted(len(empty), 'row')} with no value, {fate}: {listed(list(map(str, empty)), 8)}"
+            )
+        if self.is_fit:
+            score = f"bound {facts['elbo']:,.1f} nats" if "elbo" in facts else f"BIC {facts['bic']:,.1f}"
+            lines.append(f"Model: {facts['model']}; {score}; {facts['outcome']}")
+            if order := facts.get("ar_order"):
+                lines.append(f"States differ in how rows move (order {order}); --ar-order 0 finds levels")
+            if len(sizes := self.model.selection_) > 1:
+                likely = sizes.nlargest(3, "q").query("q >= 0.005")
+                odds = ", ".join(
+                    f"{size}: {q:.0%}" for size, q in zip(likely["in_use"], likely["q"], strict=True)
+                )
+                lines.append(f"Probability of the number of {self.noun}s: {odds}")
+        means = values.iloc[:, :SHOWN_COLUMNS].groupby(self.labels).mean().add_prefix("mean ")
+        groups = self.groups.assign(share=self.groups["share"].map("{:.1%}".format))
+        shown = pd.concat([groups.round(1).rename(columns={"mean_stay": "mean stay"}), means], axis=1)
+        lines += ["", shown.to_string(index=False, float_format="{:.6g}".format)]
+        if self.model._is_series:
+            lines += ["", self.segments.head(SHOWN_SEGMENTS).to_string(index=False)]
+            if len(self.segments) > SHOWN_SEGMENTS:
+                lines.append(
+                    f"and {len(self.segments) - SHOWN_SEGMENTS:,} more; --segments FILE writes them all"
+                )
+        return "\n".join(lines)
+
+    def deliver(self, wanted: Wanted) -> None:
+        """Write the files, then print the JSON, or the table if no file has it and the summary."""
+        columns = self.columns(wanted.proba)
+        outputs.write_all(
+            {
+                wanted.output: lambda path: outputs.write_csv(columns, path),
+                wanted.segments: lambda path: outputs.write_csv(
+                    [(name, csv.text_column(values)) for name, values in self.segments.items()], path
+                ),
+                wanted.save: self.model.save,
+                wanted.plot: lambda path: self.model.plot(*_arguments(self.model, self.features)).savefig(
+                    path
+                ),
+            }
+        )
+        if wanted.as_json:
+            labels = {} if wanted.output else {"labels": self._in_table_order(self.labels).to_pylist()}
+            typer.echo(json.dumps(self.facts | labels))
+            return
+        if wanted.output is None:
+            outputs.print_csv(columns)
+        if not wanted.quiet:
+            typer.echo(self.summary(), err=wanted.output is None)
+
+
+def _arguments(model: Predictor, features: Features) -> tuple[Any, Int[np.ndarray, " S"] | None]:
+    """X and lengths, with the columns named as the model knows them."""
+    names = getattr(model, "feature_names_in_", None)
+    values = features.values.to_numpy() if names is None else features.values.set_axis(names, axis=1)
+    return values, features.lengths if model._is_series else None
+
+
+def _suited(model: Predictor, table: Table, features: Features) -> Features:
+    if not model._is_series:
+        return features.without_empty_rows()
+    column = table.find("sequence")
+    if features.sequences is None and column and 1 < len(column.cells.unique()) < len(table):
+        message = f"All rows are taken as one sequence. --sequence {column.name} would keep them apart."
+        warnings.warn(message, stacklevel=1)
+    return features
+
+
+def fit(model: Predictor, table: Table, features: Features) -> Labelling:
+    features = _suited(model, table, features)
+    model.fit(features.values, **({"lengths": features.lengths} if model._is_series else {}))
+    return Labelling(table, features, model, model.labels_, is_fit=True)
+
+
+def _columns_for(model: Predictor, table: Table, sequence: str | None) -> list[str]:
+    """The model's columns by name. Where either side has no names, the numeric ones in their order."""
+    names = model._columns
+    absent = [name for name in names if table.find(name) is None]
+    if hasattr(model, "feature_names_in_") and (table.has_header or not absent):
+        if absent:
+            raise ValueError(
+                f"{table.source} lacks the model's {listed(absent)}. It has: {listed(table.names)}. "
+                "If they go by other names, list all the model's columns in order with --columns."
+            )
+        return names
+    numeric = [c.name for c in table.columns if c.is_numeric and not (sequence and c is table[sequence])]
+    return numeric if len(numeric) == len(names) else list(select(table, sequence=sequence).values)
+
+
+def predict(model: Predictor, table: Table, columns: list[str] | None, sequence: str | None) -> Labelling:
+    features = select(table, columns or _columns_for(model, table, sequence), sequence=sequence)
+    if features.values.shape[1] != model.n_features_in_:
+        raise ValueError(
+            f"The model has {listed(model._columns)}, but "
+            f"{table.source} gives {listed(list(features.values))}. List as many, in order, with --columns."
+        )
+    features = _suited(model, table, features)
+    return Labelling(table, features, model, model.predict(*_arguments(model, features)), is_fit=False)

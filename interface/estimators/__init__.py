@@ -1,0 +1,1 @@
+"""The estimators, and the fits of users' own programs."""

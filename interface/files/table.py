@@ -1,0 +1,217 @@
+"""A user's table as columns of text, which can be read as numbers and written back as they came."""
+
+import io
+import re
+import sys
+import unicodedata
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from jaxtyping import Int
+
+from . import formats, numbers
+from .layout import Head, Record
+
+HEAD_RECORDS = 200
+"""The layout is judged on these, of which up to half may lie above the header."""
+
+BATCH_CELLS = 2**18
+"""Cells move between Python and Arrow in batches, since a Python string is several times the size."""
+
+_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the user says about a file. What is left as None is worked out."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    header: int | None = None
+    missing: Sequence[str] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    @property
+    def missing_words(self) -> frozenset[str]:
+        return numbers.MISSING | {word.strip().lower() for word in self.missing or ()}
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """`name` is unique in its table; `heading` is what the file has. `mark` is None if it is in doubt."""
+
+    name: str
+    heading: str
+    cells: pa.ChunkedArray
+    mark: str | None
+    missing: frozenset[str]
+
+    @cached_property
+    def numbers(self) -> numbers.Numbers:
+        return numbers.parse(self.cells, self.mark or ".", self.missing)
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether at least half of what it holds are numbers, so that any words are strays."""
+        return self.numbers.count >= max(self.numbers.is_word.sum(), 1)
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`lines` are those of the rows in the file, where it has lines."""
+
+    source: str
+    columns: list[Column]
+    lines: Int[np.ndarray, " n"] | None
+    has_header: bool
+
+    def __len__(self) -> int:
+        return len(self.columns[0].cells)
+
+    def find(self, name: str) -> Column | None:
+        """The column of this name, or else the only one that differs in letter case or spacing."""
+        found = [column for column in self.columns if column.name == name]
+        found = found or [column for column in self.columns if _folded(column.name) == _folded(name)]
+        return found[0] if len(found) == 1 else None
+
+    def __getitem__(self, name: str) -> Column:
+        if (column := self.find(name)) is None:
+            raise ValueError(f"{self.source} has no column {name!r}. It has: {listed(self.names)}.")
+        return column
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def place(self, row: int) -> str:
+        return f"row {row + 1}" + ("" if self.lines is None else f" (line {self.lines[row]})")
+
+
+def listed(names: Sequence[str], most: int = 16) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def unused_name(name: str, taken: Iterable[str]) -> str:
+    """The name itself, or name_2, name_3, … if that is taken."""
+    taken = set(taken)
+    return next(new for new in chain([name], (f"{name}_{n}" for n in range(2, 2**31))) if new not in taken)
+
+
+def _data_rows(records: Iterator[Record], width: int, separator: str | None) -> Iterator[Record]:
+    """Rows of the table's width. Bare separators below the last row are a spreadsheet's leftovers."""
+    held: list[Record] = []
+    short: list[str] = []
+    for record in records:
+        line, cells = record
+        if len(cells) != width:
+            if "".join(cells[width:]).strip() or separator == " ":
+                raise ValueError(f"line {line} has {len(cells)} fields, but the table has {width} columns.")
+            short += [str(line)] * (len(cells) < width)
+            record = Record(line, (cells + [""] * width)[:width])
+        held.append(record)
+        if not record.is_empty or (separator and width == 1):
+            yield from held
+            held = []
+    if held and separator:
+        warnings.warn(f"The empty rows at the end, from line {held[0].line}, are skipped.", stacklevel=1)
+    if short:
+        warnings.warn(
+            f"The last cells count as missing where lines are short: {listed(short, 5)}.", stacklevel=1
+        )
+
+
+def _ends_in_totals(columns: list[pa.ChunkedArray]) -> bool:
+    """Whether the last row's only word is such as "Total", and is no category that other rows have too."""
+    words = [c for c in columns if (cell := c[-1].as_py()).strip() and not numbers.is_number(cell)]
+    if len(words) != 1 or not _TOTAL.fullmatch(words[0][-1].as_py().strip()):
+        return False
+    return words[0].index(words[0][-1]).as_py() == len(words[0]) - 1
+
+
+Parts = tuple[list[str] | None, list[pa.ChunkedArray], Int[np.ndarray, " n"] | None]
+"""The headings, the columns and each row's line."""
+
+
+def _gather(records: Iterator[Record], separator: str | None, dialect: Dialect) -> Parts:
+    head = Head(list(islice(records, HEAD_RECORDS + (dialect.header or 0))), separator, dialect.missing_words)
+    if not head.width:
+        raise ValueError("it is empty.")
+    formats.check_width(head.width)
+    headings, start = head.layout(dialect.header)
+    width = len(headings) if headings else head.width
+    rows = _data_rows(chain(head.records[start:], records), width, separator)
+    lines, batches = [], []
+    while batch := list(islice(rows, BATCH_CELLS // width + 1)):
+        lines += [record.line for record in batch]
+        batches.append([pa.array(column) for column in zip(*(record.cells for record in batch), strict=True)])
+    columns = [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
+    if _ends_in_totals(columns):
+        warnings.warn(f"Line {lines.pop()} is taken for totals, and skipped.", stacklevel=1)
+    return headings, [column[: len(lines)] for column in columns], np.array(lines)
+
+
+def _separator(lines: list[str], dialect: Dialect) -> str:
+    def plausibility(separator: str) -> tuple[int, ...]:
+        records = list(formats.text_records(lines[: HEAD_RECORDS + (dialect.header or 0)], separator, False))
+        return Head(records, separator, dialect.missing_words).plausibility()
+
+    if dialect.separator is None:
+        return max(formats.SEPARATORS, key=plausibility)
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(dialect.separator.lower(), dialect.separator)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise ValueError(f"--separator takes one character, 'tab' or 'space', not {separator!r}.")
+    return separator
+
+
+def _parts(raw: bytes, dialect: Dialect) -> tuple[Parts, str | None]:
+    """The format is told from the first bytes, so that standard input and misnamed files work."""
+    if raw.startswith(b"\x93NUMPY"):
+        return (*formats.npy_columns(raw), None), None
+    if raw.startswith(b"PAR1\x15"):
+        return (*formats.parquet_columns(raw), None), None
+    if raw.startswith(b"PK\x03\x04"):
+        return _gather(iter(formats.sheet_records(raw, dialect.sheet)), None, dialect), None
+    if raw.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise ValueError("it is an old .xls workbook or is compressed. Save it as xlsx or plain CSV.")
+    lines = io.StringIO(formats.decode(raw, dialect.encoding), newline=None).readlines()
+    separator = _separator(lines, dialect)
+    return _gather(formats.text_records(lines, separator, True), separator, dialect), separator
+
+
+def read_table(path: Path, dialect: Dialect) -> Table:
+    """Read a file, or standard input if the path is "-"."""
+    is_piped = str(path) == "-"
+    source = "standard input" if is_piped else str(path)
+    if not is_piped:
+        formats.check_size(path.stat().st_size * formats.MEMORY_PER_BYTE)
+    raw = sys.stdin.buffer.read() if is_piped else path.read_bytes()
+    formats.check_size(len(raw) * formats.MEMORY_PER_BYTE)
+    try:
+        (headings, cells, lines), separator = _parts(raw, dialect)
+        if not cells or not len(cells[0]):
+            raise ValueError("it has no rows.")
+        formats.check_width(len(cells))
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from error
+    given = headings or [""] * len(cells)
+    # A column with neither a name nor a value is a separator at the end of each line.
+    kept = [i for i, column in enumerate(cells) if given[i] or column.unique().to_pylist() != [""]] or [0]
+    marks = numbers.decimal_marks([cells[i] for i in kept], separator, dialect.missing_words)
+    columns: dict[str, Column] = {}
+    for position, (index, mark) in enumerate(zip(kept, marks, strict=True)):
+        name = given[index] or f"x{position}"
+        name = unused_name(name, [*columns, *given]) if name in columns else name
+        heading = given[index] if headings else name
+        columns[name] = Column(name, heading, cells[index], dialect.decimal or mark, dialect.missing_words)
+    return Table(source, list(columns.values()), lines, headings is not None)

@@ -1,0 +1,1 @@
+"""Summaries, plots, pages and ArviZ."""

@@ -1,0 +1,193 @@
+"""Panels that show the rows themselves, in the colours of their labels."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from scipy.stats import norm
+
+from ...inference.data.rows import Rows
+from ...inference.posterior import decode
+from ...models.tree import Array
+from .palette import colour, ink
+
+if TYPE_CHECKING:
+    from ..estimators.predictor import Predictor
+
+POINTS = 20_000
+"""More would only cover each other."""
+
+BINS = 1500
+"""About the width of a panel in pixels."""
+
+MARKERS = "osv^DPX"
+"""Seven shares no factor with the twenty colours, so that no two of 140 labels look alike."""
+
+ELLIPSE = np.sqrt(-2 * np.log(1 - 0.9))
+"""The radius, in deviations, that holds 90% of a Gaussian in the plane."""
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Rows with their best labels and memberships. `starts` are those of the sequences."""
+
+    values: Float[Array, "n d"]
+    labels: Int[Array, " n"]
+    memberships: Float[Array, "n K"]
+    starts: Int[Array, " S"]
+    names: list[str]
+
+    @classmethod
+    def of(cls, estimator: "Predictor", rows: Rows) -> Self:
+        if not estimator._is_series:
+            rows = rows.thinned(POINTS)
+        fitted = estimator._fitted
+        arguments = fitted.data(rows), fitted.model, fitted.potentials
+        # Between dollar signs Matplotlib would read mathematics.
+        names = [name[:40].replace("$", r"\$") for name in estimator._columns]
+        labels, memberships = decode.best_path(*arguments), decode.memberships(*arguments)
+        return cls(np.asarray(rows.values), labels, memberships, rows.bounds[:-1], names)
+
+    @cached_property
+    def states(self) -> Int[Array, " used"]:
+        return np.unique(self.labels)
+
+    @property
+    def font_size(self) -> int:
+        return 9 if len(self.states) <= 12 else 7 if len(self.states) <= 24 else 5
+
+    def sample(self, stop: int) -> Int[Array, " m"]:
+        """Rows before `stop`, at random, since every nth could keep step with a cycle."""
+        return np.sort(np.random.default_rng(0).choice(stop, min(stop, POINTS), replace=False))
+
+    @cached_property
+    def telling_columns(self) -> list[int]:
+        """The columns, by the share of their variance that the labels explain. Two keep their own order."""
+        shown = self.sample(len(self.labels))
+        frame = pd.DataFrame(self.values[shown])
+        explained = frame.groupby(self.labels[shown]).transform("mean").var() / frame.var()
+        order = explained.sort_values(ascending=False, kind="stable").index.tolist()
+        return sorted(order[:2]) + order[2:]
+
+
+def _gaussians(estimator: "Predictor", state: int, columns: list[int]) -> list[tuple[float, Array, Array]]:
+    """The weight, mean and covariance of each of a state's Gaussians, over these columns."""
+    means, covariances = estimator.means_[state], estimator.covariances_[state]
+    if covariances.ndim == means.ndim:
+        covariances = covariances[..., None] * np.eye(means.shape[-1])
+    means, covariances = means[..., columns], covariances[..., columns, :][..., columns]
+    if means.ndim == 1:
+        return [(1.0, means, covariances)]
+    parts = zip(estimator._mean_weights("log_mixing")[state], means, covariances, strict=True)
+    return [part for part in parts if part[0] > 0.1 / len(means)]
+
+
+def _badge(axes: Axes, state: int, x: float, y: float, size: int) -> None:
+    box = {"boxstyle": "circle,pad=0.25", "facecolor": colour(state), "edgecolor": "white"}
+    axes.text(x, y, str(state), color=ink(state), size=size, ha="center", va="center", bbox=box, zorder=5)
+
+
+def _draw_histogram(axes: Axes, estimator: "Predictor", data: Labelled, column: int) -> None:
+    values = data.values[:, column]
+    seen = ~np.isnan(values)
+    edges = np.histogram_bin_edges(values[seen], int(np.clip(2 * np.sqrt(seen.sum()), 10, 200)))
+    grid = np.linspace(edges[0], edges[-1], 1000)
+    for state in data.states:
+        counts = np.histogram(values[seen & (data.labels == state)], edges)[0]
+        axes.stairs(counts, edges, fill=True, color=colour(state), alpha=0.55)
+        for weight, mean, variance in _gaussians(estimator, state, [column]):
+            mass = norm.cdf(
+                grid + np.diff(edges)[0] * np.array([[-0.5], [0.5]]), mean[0], np.sqrt(variance[0, 0])
+            )
+            expected = weight * counts.sum() * (mass[1] - mass[0])
+            axes.plot(grid, np.where(expected > 0.01 * expected.max(), expected, np.nan), color=colour(state))
+        if counts.any():
+            _badge(axes, state, edges[counts.argmax() :][:2].mean(), counts.max(), data.font_size)
+    axes.margins(y=0.1)
+    axes.set(xlabel=data.names[column], ylabel="rows", title="Values by label")
+
+
+def draw_rows(axes: Axes, estimator: "Predictor", data: Labelled, columns: list[int]) -> None:
+    """Two columns against each other with each Gaussian's ellipse, or a histogram of one."""
+    if len(columns) == 1:
+        return _draw_histogram(axes, estimator, data, columns[0])
+    shown = data.sample(len(data.labels))
+    points, labels = data.values[shown][:, columns], data.labels[shown]
+    complete, sureness = ~np.isnan(points).any(1), data.memberships[shown, labels]
+    area = np.clip(12_000 / len(shown), 2, 18) * (0.6 if estimator._is_series else 1.5)
+    angles = np.linspace(0, 2 * np.pi, 100)
+    for state in data.states:
+        own = complete & (labels == state)
+        if own.any():
+            axes.scatter(
+                points[own, 0], points[own, 1], area, colour(state), marker=MARKERS[state % len(MARKERS)],
+                alpha=np.clip(0.8 * sureness[own] ** 2, 0.1, 1), linewidths=0, rasterized=True,
+            )  # fmt: skip
+            x, y = np.median(points[own], axis=0)
+            _badge(axes, state, x, y, data.font_size)
+    # The rows set the limits: a wide ellipse would shrink them to a dot.
+    axes.margins(0.08)
+    axes.set(
+        xlim=axes.get_xlim(),
+        ylim=axes.get_ylim(),
+        xlabel=data.names[columns[0]],
+        ylabel=data.names[columns[1]],
+    )
+    for state in data.states:
+        for _, mean, covariance in _gaussians(estimator, state, columns):
+            deviation = np.sqrt(np.diagonal(covariance))
+            phase = np.arccos(np.clip(covariance[0, 1] / deviation.prod(), -1, 1))
+            outline = mean + ELLIPSE * deviation * np.cos(angles[:, None] + [0, phase])
+            axes.plot(*outline.T, color=colour(state), linewidth=1.2)
+    gaps = f"\n{1 - complete.mean():.1%} of rows lack a value and are not shown" * (not complete.all())
+    axes.set_title(f"90% ellipses; pale rows are in doubt{gaps}")
+
+
+def _mark_sequences(axes: Axes, data: Labelled, stop: int) -> None:
+    starts = data.starts[(data.starts > 0) & (data.starts < stop)]
+    if len(starts) <= 50:
+        axes.vlines(
+            starts - 0.5, 0, 1, transform=axes.get_xaxis_transform(), colors="k", linestyles=":", lw=0.8
+        )
+    axes.set_xlim(-0.5, stop - 0.5)
+
+
+def draw_series(axes: Axes, data: Labelled, column: int, stop: int) -> None:
+    """A column's first `stop` rows against time."""
+    values, shown = data.values[:stop, column], data.sample(stop)
+    if stop > POINTS:
+        # The range of each bin keeps the spikes that the sample misses.
+        edges = np.linspace(0, stop, BINS, endpoint=False).astype(int)
+        axes.fill_between(
+            edges, np.fmin.reduceat(values, edges), np.fmax.reduceat(values, edges), color="0.88", lw=0
+        )
+    else:
+        breaks = data.starts[data.starts < stop]
+        axes.plot(
+            np.insert(shown, breaks, breaks), np.insert(values, breaks, np.nan), color="0.8", lw=0.6, zorder=0
+        )
+    colours = np.array([to_rgb(colour(state)) for state in range(data.labels.max() + 1)])
+    area = np.clip(6000 / len(shown), 1.5, 12)
+    axes.scatter(shown, values[shown], area, colours[data.labels[shown]], linewidths=0, rasterized=True)
+    axes.set_ylabel(data.names[column])
+    _mark_sequences(axes, data, stop)
+
+
+def draw_lanes(axes: Axes, data: Labelled, stop: int) -> None:
+    """A lane for each state, filled as far up as the state is probable."""
+    edges = np.linspace(0, stop, min(stop, BINS) + 1).astype(int)
+    shares = np.add.reduceat(data.memberships[:stop], edges[:-1]) / np.diff(edges)[:, None]
+    for lane, state in enumerate(data.states):
+        floor = lane + 0.43
+        axes.axhspan(floor - 0.86, floor, color="0.95", lw=0, zorder=0)
+        axes.stairs(
+            floor - 0.86 * shares[:, state], edges - 0.5, baseline=floor, fill=True, color=colour(state)
+        )
+    axes.set_yticks(range(len(data.states)), map(str, data.states), fontsize=data.font_size)
+    axes.set(ylim=(len(data.states) - 0.5, -0.5), ylabel="P(state)", xlabel="row")
+    _mark_sequences(axes, data, stop)

@@ -1,0 +1,1 @@
+"""NumPyro distributions that the programs are written in."""

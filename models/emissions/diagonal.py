@@ -1,0 +1,122 @@
+"""Gaussian emissions with independent dimensions, each under a Normal-Inverse-Gamma prior."""
+
+from dataclasses import replace
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jaxtyping import Bool, Float, Int
+
+from ..tree import Array, pytree
+from .base import Collect, Kernel, Layout, RowEmission, linear_kernel
+from .gaussian import FullGaussian
+from .precision import LOG_2PI, ROUNDING_GUARD, Gammas
+from .quadratic import with_ones
+
+
+class _ObservedNormal(dist.Normal):
+    """A normal distribution under which a NaN has density one."""
+
+    def log_prob(self, value: Float[Array, "..."], intermediates: object = None) -> Float[Array, "..."]:
+        return jnp.where(jnp.isnan(value), 0.0, super().log_prob(jnp.nan_to_num(value)))
+
+
+def _gap_features(rows: Float[Array, "d n"]) -> Float[Array, "3*d n"]:
+    known = jnp.nan_to_num(rows)
+    return jnp.concatenate([(~jnp.isnan(rows)).astype(rows.dtype), known, known**2])
+
+
+@pytree
+class DiagonalGaussian(RowEmission):
+    """`FullGaussian` in one dimension, d times over.
+
+    Each dimension keeps its own count, so that a missing cell drops out exactly.
+    """
+
+    mean: Float[Array, "*batch d"]
+    mean_precision: Float[Array, "*batch d"]
+    precision: Gammas
+    noise: Float[Array, " d"]
+
+    @classmethod
+    def marginals_of(cls, full: FullGaussian) -> Self:
+        """*Host.* The prior whose dimensions are those of a Normal-Wishart, taken one at a time."""
+        mean_precision = np.broadcast_to(full.mean_precision[..., None], full.mean.shape).copy()
+        return cls(full.mean, mean_precision, full.precision.marginals(), np.diagonal(full.noise).copy())
+
+    @property
+    def n_statistics(self) -> int:
+        return 3 * len(self.noise)
+
+    @property
+    def n_parameters(self) -> int:
+        return 2 * len(self.noise)
+
+    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
+        count, total, squares = jnp.split(statistics, 3, axis=-1)
+        mean_precision = self.mean_precision + count
+        mean = (self.mean_precision * self.mean + total) / mean_precision
+        scatter = (
+            squares * (1 + ROUNDING_GUARD) + self.mean_precision * self.mean**2 - mean_precision * mean**2
+        )
+        precision = Gammas(self.precision.dof + count, self.precision.scale + scatter + count * self.noise)
+        return type(self)(mean, mean_precision, precision, self.noise)
+
+    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
+        precision = self.precision.expected()
+        blur = precision * (self.mean**2 + self.noise) + (0.0 if point else 1 / self.mean_precision)
+        constant = (self.precision.expected_log(point) - LOG_2PI - blur) / 2
+        return jnp.concatenate([constant, precision * self.mean, -precision / 2], axis=-1)
+
+    def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"] | None) -> Kernel:
+        if patterns is not None:
+            return linear_kernel(coefficients, _gap_features)
+        # Without gaps the d counts are equal, and one feature stands for them all.
+        d = len(self.noise)
+        folded = jnp.concatenate([coefficients[:, :d].sum(1, keepdims=True), coefficients[:, d:]], axis=1)
+        # [1, x, x²] as products of entries of [1, x], which XLA forms far faster than a concatenation.
+        first, second = np.r_[np.zeros(d + 1, int), 1 : d + 1], np.r_[: d + 1, 1 : d + 1]
+        inner = linear_kernel(folded, lambda z: z[first] * z[second])
+        unfold = np.maximum(np.arange(3 * d) - d + 1, 0)
+
+        def kernel(rows: Float[Array, "d n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
+            log_density, collect = inner(with_ones(rows), pattern)
+            return log_density, lambda responsibility: collect(responsibility)[:, unfold]
+
+        return kernel
+
+    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        distance = prior.mean_precision * self.precision.expected() * (self.mean - prior.mean) ** 2
+        ratio = prior.mean_precision / self.mean_precision
+        spread = 0.0 if point else ratio - 1 - jnp.log(ratio)
+        return self.precision.penalty(prior.precision, point) + (distance + spread).sum(-1) / 2
+
+    def sample(self, layout: Layout) -> dist.Distribution:
+        deviations = self.precision.sample_deviations()
+        spread = deviations / jnp.sqrt(self.mean_precision)
+        means = numpyro.sample("means", dist.Normal(self.mean, spread, validate_args=False).to_event())
+        normal = _ObservedNormal if layout.gaps else dist.Normal
+        return dist.Independent(normal(means, deviations, validate_args=False), 1, validate_args=False)
+
+    def log_predictive(self, design: Float[Array, "n d"], point: bool) -> Float[Array, "*batch n"]:
+        inflation = 1 + 1 / self.mean_precision[..., None, :]
+        return self.precision.log_predictive(design - self.mean[..., None, :], inflation, point)
+
+    def covariance(self) -> Float[Array, "*batch d"]:
+        return self.precision.covariance()
+
+    def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
+        precision = self.precision.rescaled(unit)
+        return type(self)(center + unit * self.mean, self.mean_precision, precision, self.noise * unit**2)
+
+    def rescaled_draws(self, sites: dict[str, Array], center: Array, unit: Array) -> dict[str, Array]:
+        return {"means": center + unit * sites["means"], "covariances": sites["covariances"] * unit**2}
+
+    def strengthened(self, mean_precision: float, dof: float, scale: float) -> Self:
+        precision = self.precision.strengthened(dof, scale)
+        return replace(self, mean_precision=self.mean_precision * mean_precision, precision=precision)
+
+    def vanishing(self, share: float) -> Self:
+        return self.strengthened(share, share, share)

@@ -1,0 +1,198 @@
+"""Conjugate distributions of a Gaussian's precision: the Wishart, and one Gamma per dimension.
+
+The point estimate of either is the mode in the log basis, dof · scale⁻¹, which exists for any dof.
+"""
+
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax.scipy.linalg import solve_triangular
+from jax.scipy.special import digamma, gammaln
+from jaxtyping import Float
+from scipy import special
+
+from ..distributions import gamma
+from ..tree import Array, pytree
+
+LOG_2PI = float(np.log(2 * np.pi))
+
+ROUNDING_GUARD = 1e-14
+"""A scatter is a difference of raw moments. This share of them keeps it positive through rounding."""
+
+
+def inverse_factor(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch d d"]:
+    """R = L⁻¹ for the Cholesky factor L, so that matrix⁻¹ = Rᵀ R."""
+    identity = jnp.broadcast_to(jnp.eye(matrix.shape[-1]), matrix.shape)
+    return solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)
+
+
+def log_det(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch"]:
+    return 2 * jnp.log(jnp.diagonal(jnp.linalg.cholesky(matrix), axis1=-2, axis2=-1)).sum(-1)
+
+
+def _log_student_t(distance: Array, log_det_scale: Array, dof: Array, dims: int, point: bool) -> Array:
+    """The log Student-t density, or its Gaussian limit, at a squared Mahalanobis distance."""
+    if point:
+        return -(dims * LOG_2PI + log_det_scale + distance) / 2
+    constant = special.gammaln((dof + dims) / 2) - special.gammaln(dof / 2) - dims / 2 * np.log(np.pi * dof)
+    return constant - log_det_scale / 2 - (dof + dims) / 2 * np.log1p(distance / dof)
+
+
+@pytree
+class Wishart:
+    """Λ ~ Wishart(dof, scale⁻¹): ν and Φ."""
+
+    dof: Float[Array, "*batch"]
+    scale: Float[Array, "*batch d d"]
+
+    @property
+    def n_parameters(self) -> int:
+        d = self.scale.shape[-1]
+        return d * (d + 1) // 2
+
+    @property
+    def _half_dofs(self) -> Float[Array, "*batch d"]:
+        return (self.dof[..., None] - jnp.arange(self.scale.shape[-1])) / 2
+
+    def absorb(self, count: Float[Array, "*batch"], scatter: Float[Array, "*batch d d"]) -> Self:
+        return type(self)(self.dof + count, self.scale + (scatter + scatter.mT) / 2)
+
+    def expected_matrix(self) -> Float[Array, "*batch d d"]:
+        factor = inverse_factor(self.scale)
+        return self.dof[..., None, None] * factor.mT @ factor
+
+    def expected_log_det(self, point: bool) -> Float[Array, "*batch"]:
+        halves = jnp.log(self.dof[..., None] / 2) if point else digamma(self._half_dofs)
+        return self.scale.shape[-1] * (halves.mean(-1) + np.log(2)) - log_det(self.scale)
+
+    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        d = self.scale.shape[-1]
+        trace = (prior.scale * self.expected_matrix()).sum((-2, -1))
+        if point:
+            log_ratio = prior.expected_log_det(point) - self.expected_log_det(point)
+            return (prior.dof * (log_ratio - d) + trace) / 2
+        return (
+            (self.dof - prior.dof) * digamma(self._half_dofs).sum(-1)
+            + prior.dof * (log_det(self.scale) - log_det(prior.scale))
+            + (trace - self.dof * d)
+        ) / 2 + (gammaln(prior._half_dofs) - gammaln(self._half_dofs)).sum(-1)
+
+    def sample_root(self) -> Float[Array, "*batch d d"]:
+        """A triangular U with U Uᵀ = Λ⁻¹, from the NumPyro site `precision_factor`."""
+        wishart = gamma.WishartCholesky(self.dof, rate_matrix=self.scale, validate_args=False)
+        factor = numpyro.sample("precision_factor", wishart.to_event())
+        identity = jnp.broadcast_to(jnp.eye(factor.shape[-1]), factor.shape)
+        upper = solve_triangular(factor, identity, lower=True).mT
+        numpyro.deterministic("covariances", upper @ upper.mT)
+        return upper
+
+    def log_predictive(
+        self, residual: Float[Array, "*batch n d"], inflation: Float[Array, "*batch n"], point: bool
+    ) -> Float[Array, "*batch n"]:
+        """Student-t with dof + 1 − d degrees of freedom, marginalised over the residual's NaN cells."""
+        n, d = residual.shape[-2:]
+        dof = (self.dof if point else self.dof + 1 - d)[..., None]
+        inflation = np.broadcast_to(1.0 if point else inflation, residual.shape[:-1])
+        seen = ~np.isnan(residual.reshape(-1, n, d)[0])
+        patterns, which = (seen[:1], np.zeros(n)) if seen.all() else np.unique(seen, False, True, axis=0)
+        result = np.zeros(residual.shape[:-1])
+        for index, cells in enumerate(patterns):
+            rows = np.flatnonzero(which == index)
+            factor = np.linalg.cholesky(self.scale[..., cells, :][..., cells] / dof[..., None])
+            white = residual[..., rows, :][..., cells] @ np.linalg.inv(factor).mT
+            log_det_scale = 2 * np.log(np.diagonal(factor, axis1=-2, axis2=-1)).sum(-1, keepdims=True)
+            spread, dims = inflation[..., rows], int(cells.sum())
+            result[..., rows] = _log_student_t(
+                (white**2).sum(-1) / spread, log_det_scale + dims * np.log(spread), dof, dims, point
+            )
+        return result
+
+    def covariance(self) -> Float[Array, "*batch d d"]:
+        """(E Λ)⁻¹, as scikit-learn reports it: unlike E Λ⁻¹, it exists under a flat prior."""
+        return self.scale / self.dof[..., None, None]
+
+    def rescaled(self, unit: Float[Array, " d"]) -> Self:
+        return type(self)(self.dof, self.scale * np.outer(unit, unit))
+
+    def strengthened(self, dof: float, scale: float) -> Self:
+        """Multiply the scale, and the degrees of freedom beyond the d − 1 that properness needs."""
+        least = self.scale.shape[-1] - 1
+        return type(self)(np.asarray(least + (self.dof - least) * dof), self.scale * scale)
+
+    def vanishing(self, share: float) -> Self:
+        return type(self)(np.asarray(self.dof * share), self.scale * share)
+
+    def marginals(self) -> "Gammas":
+        """The distributions of the variances, as independent ones."""
+        scale = np.diagonal(self.scale, axis1=-2, axis2=-1).copy()
+        return Gammas(np.broadcast_to(self.dof[..., None] + 1 - scale.shape[-1], scale.shape).copy(), scale)
+
+
+@pytree
+class Gammas:
+    """Independent precisions λ_i ~ Gamma(dof_i / 2, scale_i / 2), each a Wishart of one dimension."""
+
+    dof: Float[Array, "*batch d"]
+    scale: Float[Array, "*batch d"]
+
+    @property
+    def n_parameters(self) -> int:
+        return self.scale.shape[-1]
+
+    def absorb(self, count: Float[Array, "*batch"], scatter: Float[Array, "*batch d d"]) -> Self:
+        return type(self)(self.dof + count[..., None], self.scale + jnp.diagonal(scatter, 0, -2, -1))
+
+    def expected(self) -> Float[Array, "*batch d"]:
+        return self.dof / self.scale
+
+    def expected_log(self, point: bool) -> Float[Array, "*batch d"]:
+        return (jnp.log if point else digamma)(self.dof / 2) - jnp.log(self.scale / 2)
+
+    def expected_matrix(self) -> Float[Array, "*batch d d"]:
+        return self.expected()[..., None] * jnp.eye(self.scale.shape[-1])
+
+    def expected_log_det(self, point: bool) -> Float[Array, "*batch"]:
+        return self.expected_log(point).sum(-1)
+
+    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        trace = prior.scale * self.expected()
+        if point:
+            return (prior.dof * (jnp.log(prior.expected() / self.expected()) - 1) + trace).sum(-1) / 2
+        terms = (self.dof - prior.dof) * digamma(self.dof / 2) + prior.dof * jnp.log(self.scale / prior.scale)
+        return ((terms + trace - self.dof) / 2 + gammaln(prior.dof / 2) - gammaln(self.dof / 2)).sum(-1)
+
+    def sample_deviations(self) -> Float[Array, "*batch d"]:
+        """Standard deviations, from the NumPyro site `precisions`."""
+        precisions = gamma.Gamma(self.dof / 2, self.scale / 2, validate_args=False)
+        return jnp.sqrt(
+            numpyro.deterministic("covariances", 1 / numpyro.sample("precisions", precisions.to_event()))
+        )
+
+    def sample_root(self) -> Float[Array, "*batch d d"]:
+        return self.sample_deviations()[..., None] * jnp.eye(self.scale.shape[-1])
+
+    def log_predictive(
+        self, residual: Float[Array, "*batch n d"], inflation: Float[Array, "..."], point: bool
+    ) -> Float[Array, "*batch n"]:
+        """A product of Student-t densities over the cells that are not NaN.
+
+        The inflation of the scale is per row, or per row and dimension.
+        """
+        inflation = inflation if inflation.ndim == residual.ndim else inflation[..., None]
+        variance = self.covariance()[..., None, :] * (1.0 if point else inflation)
+        cells = _log_student_t(residual**2 / variance, np.log(variance), self.dof[..., None, :], 1, point)
+        return np.nansum(cells, axis=-1)
+
+    def covariance(self) -> Float[Array, "*batch d"]:
+        return self.scale / self.dof
+
+    def rescaled(self, unit: Float[Array, " d"]) -> Self:
+        return type(self)(self.dof, self.scale * unit**2)
+
+    def strengthened(self, dof: float, scale: float) -> Self:
+        return type(self)(self.dof * dof, self.scale * scale)
+
+    def vanishing(self, share: float) -> Self:
+        return self.strengthened(share, share)

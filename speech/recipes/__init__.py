@@ -1,0 +1,1 @@
+"""Whole routes from a recording, or its embeddings, to turns."""

@@ -1,0 +1,1 @@
+"""From a recording to samples, features, speech regions and networks' outputs."""

@@ -1,0 +1,93 @@
+"""The background mixture, and how far a stretch of speech lies off it."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+from jaxtyping import Bool, Float, Float32, Int
+from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
+
+from ..signal.bands import BANDS, Energies
+
+CEPSTRA = 40
+"""Twice the number usual for recognising words: the finer ones hold the pitch."""
+
+ALIGNED = 16
+"""Only these choose a frame's component, so that components follow the sounds more than the speakers."""
+
+FLOOR = 1e-4
+"""Bands more than 40 dB below the nearby peak are levelled, since they hold the noise and the codec."""
+
+LOUD = 10**-2.5
+"""Frames more than 25 dB below the nearby peak tell of the room, and are left out."""
+
+ABOVE_NOISE = 4.0
+"""So are frames within 6 dB of the quietest moment nearby."""
+
+LOUD_FRAMES = 70
+"""The loud frames in a typical second of speech."""
+
+Loud = Bool[np.ndarray, " frames"]
+Supervectors = Float32[np.ndarray, "n D"]
+Cepstra = Float32[np.ndarray, "frames cepstra"]
+Blocks = Int[np.ndarray, "blocks 2"]
+
+_COSINES = scipy.fft.dct(np.eye(BANDS, dtype=np.float32), norm="ortho")[:, :CEPSTRA]
+_TELEPHONE_BANDS = 48
+_CHUNK = 8192
+
+
+def cepstra(energies: Energies) -> tuple[Cepstra, Loud]:
+    """Mel cepstra relative to the peak of the 1.5 s around, and which frames are loud enough to use."""
+    chunks = [slice(start, start + _CHUNK) for start in range(0, len(energies), _CHUNK)]
+    # Averaging amplitudes keeps one strong harmonic, or a hiss, from setting the level.
+    loudness = np.concatenate([np.sqrt(energies[chunk, :_TELEPHONE_BANDS]).mean(1) ** 2 for chunk in chunks])
+    smooth = uniform_filter1d(loudness, 5).clip(1e-3)
+    peak, noise = maximum_filter1d(smooth, 151), minimum_filter1d(smooth, 201)
+    result = np.empty((len(energies), CEPSTRA), np.float32)
+    for chunk in chunks:
+        result[chunk] = np.log(energies[chunk] / peak[chunk, None] + np.float32(FLOOR)) @ _COSINES
+    return result, loudness > np.maximum(LOUD * peak, ABOVE_NOISE * noise)
+
+
+class Background(NamedTuple):
+    """A mixture of diagonal Gaussians over the cepstra of speech in general."""
+
+    weights: Float32[np.ndarray, " G"]
+    means: Float32[np.ndarray, "G cepstra"]
+    deviations: Float32[np.ndarray, "G cepstra"]
+
+    def shares(self, frames: Cepstra) -> Float32[np.ndarray, "frames G"]:
+        """Each component's responsibility for each frame."""
+        x, means, deviations = (array[:, :ALIGNED] for array in (frames, self.means, self.deviations))
+        slope = means / deviations**2
+        odds = x @ slope.T - x**2 @ (0.5 / deviations**2).T
+        odds += np.log(self.weights / deviations.prod(1)) - (slope * means).sum(1) / 2
+        # The floor keeps denormal numbers, which are slow, out of the products to come.
+        shares = np.exp(np.maximum(odds - odds.max(1, keepdims=True), -30))
+        return shares / shares.sum(1, keepdims=True)
+
+    def measure(
+        self, frames: Cepstra, loud: Loud, blocks: Blocks
+    ) -> tuple[Supervectors, Float[np.ndarray, " n"]]:
+        """The mean offset of each block's loud frames, and its precision, which is 1 for a typical second.
+
+        A frame's offset is, for each component, its share times 1 and its standardised distance.
+        """
+        sums = np.zeros((len(blocks), len(self.weights), 1 + CEPSTRA), np.float32)
+        for total, (start, stop) in zip(sums, blocks, strict=True):
+            heard = frames[start:stop][loud[start:stop]]
+            shares = self.shares(heard)
+            total[:, 0] = shares.sum(0)
+            total[:, 1:] = (shares.T @ heard - total[:, :1] * self.means) / self.deviations
+        counts = sums[..., 0].sum(1)
+        return sums.reshape(len(blocks), -1) / np.maximum(counts, 1)[:, None], counts / LOUD_FRAMES
+
+    def project(
+        self, frames: Cepstra, directions: Float32[np.ndarray, "D K"]
+    ) -> Float32[np.ndarray, "frames K"]:
+        """Each frame's own offset along these directions."""
+        terms = np.ones((len(frames), len(self.weights), 1 + CEPSTRA), np.float32)
+        terms[..., 1:] = (frames[:, None] - self.means) / self.deviations
+        terms *= self.shares(frames)[..., None]
+        return terms.reshape(len(frames), len(directions)) @ directions

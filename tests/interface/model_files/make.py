@@ -1,0 +1,43 @@
+"""Writes a model file of each kind in the current format, with its predictions on synthetic rows.
+
+Run it once for each new format version, from the checkout. Files of earlier versions are never rewritten:
+they are the proof that old models still open.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import vbem
+from vbem.interface.files.model_file import VERSION
+
+MODELS = {
+    "gmm": vbem.GMM(3, prior=vbem.GaussianPrior([100.0, 0.0], 0.01, 3.0, [100.0, 0.01])),
+    "gmm-nuts": vbem.GMM(3, method=vbem.NUTS(n_chains=2, n_warmup=100, n_draws=20)),
+    "hmm": vbem.HMM(3, min_duration=2, n_mix=2, covariance_type="diag", method="map"),
+    "ihmm": vbem.IHMM(5, ar_order=1),
+}
+
+
+def main():
+    folder = Path(__file__).parent / f"version-{VERSION}"
+    folder.mkdir()
+    rng = np.random.default_rng(0)
+    means = np.array([[0, 0], [4, 0], [0, 4]])[np.tile(np.repeat([0, 1, 2, 0], 15), 3)]
+    rows = pd.DataFrame(
+        (means + rng.normal(size=means.shape)) * [10, 0.1] + [100, 0], columns=["a", "b"]
+    ).round(4)
+    training, held_out = rows[:150], rows[120:]
+    for name, model in MODELS.items():
+        model.fit(training).save(folder / f"{name}.npz")
+        expected = held_out.assign(
+            label=model.predict(held_out),
+            first_membership=model.predict_proba(held_out)[:, 0],
+            log_density=model.score_samples(held_out),
+        )
+        expected.to_csv(folder / f"{name}.csv", index=False, float_format="%.12g")
+
+
+if __name__ == "__main__":
+    main()

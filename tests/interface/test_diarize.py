@@ -1,0 +1,168 @@
+import base64
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+import soundfile
+
+import vbem
+from vbem.interface.cli import main
+from vbem.speech import read_audio, read_rttm, score
+
+RECORDING = Path(__file__).parents[2] / "examples" / "conversation.opus"
+REFERENCE = RECORDING.with_suffix(".rttm")
+
+
+@pytest.fixture(scope="module")
+def result():
+    return vbem.diarize(RECORDING)
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        return main([str(each) for each in arguments]), *capsys.readouterr()
+
+    return run
+
+
+def silence(path):
+    Path(path).parent.mkdir(exist_ok=True)
+    soundfile.write(path, np.zeros(16_000), 16_000, format="WAV")
+    return path
+
+
+def test_a_path_and_its_samples_give_the_same_turns(result):
+    assert len(result.speakers) == 3
+    assert score(REFERENCE, {result.name: result.turns}, collar=0.25).der < 0.1
+    assert vbem.diarize(read_audio(RECORDING) / 2**15, rate=16_000).turns == result.turns
+
+
+def test_embeddings_from_an_array_or_a_file(tmp_path):
+    rng = np.random.default_rng(0)
+    embeddings = rng.normal(0, 3, (2, 8))[np.repeat([0, 1], 30)] + rng.normal(size=(60, 8))
+    known = {"times": np.arange(60)[:, None] + [0.0, 1.0], "between_variance": np.full(8, 9.0)}
+    np.savez(tmp_path / "a.npz", embeddings=embeddings, **known)
+    for found in (vbem.diarize(embeddings, **known), vbem.diarize(tmp_path / "a.npz")):
+        assert [turn[:2] for turn in found.turns] == [(0, 30), (30, 60)]
+
+
+@pytest.mark.parametrize(
+    ("recording", "options", "cause"),
+    [
+        (np.zeros(99), {}, "samples with rate="),
+        (RECORDING, {"rate": 8000}, "a path alone"),
+        (RECORDING, {"recipe": "best"}, "recipe must be"),
+        (RECORDING, {"speakers": 2.5}, "whole number"),
+        (RECORDING, {"speech": [[3, 1]]}, "end after it starts"),
+        (RECORDING, {"speech": [1, 2, 3]}, "a row for each region"),
+        ("a.npz", {"recipe": "classic"}, "needs audio"),
+    ],
+)
+def test_a_wrong_call_names_its_cause(recording, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        vbem.diarize(recording, **options)
+
+
+def test_the_report_holds_its_audio_and_keeps_names_as_text(result, tmp_path):
+    vbem.diarize(RECORDING, name="<b>&").save(tmp_path / "a.html")
+    page = (tmp_path / "a.html").read_text(encoding="utf-8")
+    assert "<h1>&lt;b&gt;&amp;</h1>" in page
+    assert "<b>" not in page
+    assert not re.search(r"https?:|src=", re.sub(r'text/plain">[^<]*', "", page))
+    starts = sorted(map(float, re.findall(r'data-start="(.*?)"', page)))
+    assert starts == pytest.approx([turn.start for turn in result.turns], abs=1e-3)
+    (tmp_path / "a.mp3").write_bytes(base64.b64decode(re.search(r'text/plain">([^<]*)', page)[1]))
+    heard, original = read_audio(tmp_path / "a.mp3"), read_audio(RECORDING)
+    # FFmpeg 9.1 writes an encoder delay into the header that is 529 samples too small.
+    delay = 529 if av.ffmpeg_version_info.startswith("9.1") else 0
+    assert np.corrcoef(heard[delay:], original)[0, 1] > 0.9
+
+
+def test_the_command_writes_all_three_files(run, result):
+    shutil.copy(RECORDING, "un café.opus")
+    status, out, _ = run("diarize", "un café.opus", "-o", "new/out", "--json", "--report")
+    assert status == 0
+    assert {path.name for path in Path("new/out").iterdir()} == {
+        f"un café.{x}" for x in ("rttm", "json", "html")
+    }
+    saved = json.loads(Path("new/out/un café.json").read_bytes())
+    assert saved == result.to_dict() | {"recording": "un_café"}
+    assert json.loads(out) == {"recordings": [{"path": "un café.opus", **saved}], "failed": []}
+    assert len(read_rttm("new/out")["un_café"]) == len(result.turns)
+
+
+def test_what_is_known_is_used_and_rttm_goes_to_standard_output(run):
+    Path("speech.rttm").write_text("SPEAKER renamed 1 0.5 19 <NA> <NA> speech <NA> <NA>\n")
+    status, out, err = run("diarize", RECORDING, "--speech", "speech.rttm", "--max-speakers", 1, "--quiet")
+    assert (status, err) == (0, "")
+    [fields] = (line.split() for line in out.splitlines())
+    assert [float(x) for x in fields[3:5]] == pytest.approx([0.5, 19], abs=0.02)
+
+
+def test_a_batch_goes_on_past_a_bad_file_and_keeps_like_names_apart(run):
+    Path("bad.wav").write_text("words")
+    good = [silence(name) for name in ("a/x.wav", "b/X.wav", "x-2.wav")]
+    status, _, err = run("diarize", "bad.wav", *good, "gone.wav", "-o", "out", "--report")
+    assert status == 1
+    assert {path.name: path.read_text() for path in Path("out").glob("*.rttm")} == dict.fromkeys(
+        ["x.rttm", "X-3.rttm", "x-2.rttm"], ""
+    )
+    assert all(words in err for words in ("bad.wav is not audio", "gone.wav: No such", "2 of 5"))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--speech", "x.rttm", "-o", "."], "would be overwritten"),
+        (["-o", "x.rttm"], "must be a folder"),
+        (["--report"], "needs -o"),
+        (["--min-speakers", 3, "--max-speakers", 2, "-o", "out"], "disagree"),
+        (["--speakers", 10**6, "-o", "out"], "from 1 to 200"),
+        (["--recipe", "classic", "--segmenter", "a.onnx", "-o", "out"], "takes no segmenter"),
+    ],
+)
+def test_an_impossible_option_is_one_line_and_harms_nothing(run, options, cause):
+    shutil.copy(REFERENCE, "x.rttm")
+    status, out, err = run("diarize", silence("x.wav"), *options)
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert cause in err
+    assert {path.name for path in Path().iterdir()} == {"x.rttm", "x.wav"}
+    assert Path("x.rttm").read_bytes() == REFERENCE.read_bytes()
+
+
+def test_a_cluster_gives_the_same_files(run, result):
+    from distributed import LocalCluster
+
+    Path("bad.wav").write_text("words")
+    inputs = [RECORDING, silence("x.wav"), "bad.wav"]
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        status, _, err = run("diarize", *inputs, "-o", "out", "--scheduler", cluster.scheduler_address)
+    assert status == 1
+    assert "bad.wav is not audio" in err
+    assert "1 of 3" in err
+    written = {path.name: path.read_text() for path in Path("out").iterdir()}
+    assert written == {"conversation.rttm": result.to_rttm(), "x.rttm": ""}
+
+
+def test_score_prints_a_table_or_json(run):
+    Path("ref.rttm").write_text("SPEAKER a 1 0 10 <NA> <NA> x <NA> <NA>\n")
+    Path("hyp.rttm").write_text("SPEAKER a 1 2 8 <NA> <NA> y <NA> <NA>\n")
+    assert run("score", "ref.rttm", "hyp.rttm")[1].splitlines()[1].split()[:3] == ["a", "20.00%", "20.00%"]
+    scored = json.loads(run("score", "ref.rttm", "hyp.rttm", "--collar", 1, "--json")[1])
+    assert (scored["der"], scored["asp"]) == pytest.approx((1 / 8, 0.68))
+
+
+def test_scoring_does_not_wait_for_jax():
+    code = "import sys, vbem.cli; vbem.cli.main(sys.argv[1:]); print('jax' in sys.modules)"
+    out = subprocess.check_output([sys.executable, "-c", code, "score", REFERENCE, REFERENCE], text=True)
+    assert "0.00%" in out
+    assert out.endswith("False\n")

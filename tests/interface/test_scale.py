@@ -1,0 +1,83 @@
+"""What makes large work possible: shared compilations, shards, float32 and streams."""
+
+import jax
+import numpy as np
+import pytest
+
+import vbem
+from helpers import hamming, simulate
+from vbem.inference.data import shards as data
+from vbem.inference.vbem import estep
+from vbem.models.structures import lanes
+
+X, LABELS = simulate(0, n=1000)
+
+
+@pytest.mark.parametrize("kind", [vbem.GMM, vbem.HMM])
+def test_sizes_restarts_and_other_lengths_share_one_trace(kind, monkeypatch):
+    traces, plain = [], estep._Chunks.sum
+    monkeypatch.setattr(estep._Chunks, "sum", lambda *args: traces.append(1) or plain(*args))
+    jax.clear_caches()
+    assert len(kind(n_init=2).fit(X).selection_) > 4
+    first = len(traces)
+    kind(random_state=1).fit(X[:777])
+    assert 1 <= first == len(traces) <= 3
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [(vbem.GMM(3), {}), (vbem.HMM(3), {"lengths": [200, 56, 250, 244, 1, 249]})],
+    ids=["gmm", "hmm"],
+)
+def test_shards_read_from_a_memory_map_give_the_same_bound(model, options, monkeypatch, tmp_path):
+    whole = model.set_params(tol=0, max_iter=4).fit(X, **options).elbo_trace_
+    labels = model.labels_
+    np.save(tmp_path / "rows.npy", X)
+    monkeypatch.setattr(data, "SHARD_ROWS", 256)
+    monkeypatch.setattr(data, "RESIDENT_BYTES", 0)
+    mapped = model.fit(np.load(tmp_path / "rows.npy", mmap_mode="r"), **options)
+    np.testing.assert_allclose(mapped.elbo_trace_, whole, rtol=1e-12)
+    np.testing.assert_array_equal(mapped.labels_, labels)
+
+
+def test_starts_and_moves_may_see_only_a_sample(monkeypatch):
+    monkeypatch.setattr(data, "SAMPLE_ROWS", 250)
+    model = vbem.GMM().fit(X)
+    assert hamming(LABELS, model.labels_) == 0
+
+
+@pytest.mark.parametrize(("kind", "n"), [(vbem.GMM, 1000), (vbem.HMM, 16_384)])
+def test_float32_selects_the_same_size_within_1e_5_nats_a_row(kind, n):
+    rows = simulate(0, n=n, gap=4)[0]
+    limit = {"max_components" if kind is vbem.GMM else "max_states": 6}
+    single, double = (kind(dtype=dtype, **limit).fit(rows) for dtype in ("float32", "float64"))
+    assert single.outcome_ == "converged"
+    assert len(single.means_) == len(double.means_) == 3
+    assert 0 < abs(single.elbo_ - double.elbo_) < 1e-5 * n
+
+
+@pytest.mark.parametrize("gap", [pytest.param(3.0, id="forgetful"), pytest.param(0.02, id="long memory")])
+def test_lanes_give_the_bound_of_the_plain_recursion(gap, monkeypatch):
+    rows, labels = simulate(0, n=16_300, gap=gap, stay=0.9995)
+    model = vbem.HMM(3, tol=0, max_iter=2)
+    in_lanes = model.fit(rows, initial_labels=labels).elbo_trace_
+    monkeypatch.setattr(lanes, "FEWEST_ROWS", np.inf)
+    np.testing.assert_allclose(in_lanes, model.fit(rows, initial_labels=labels).elbo_trace_, rtol=1e-12)
+
+
+def test_float32_gives_way_where_a_component_is_too_narrow_for_it():
+    rows = X + 1e4 * LABELS[:, None]
+    single, double = (vbem.GMM(3, dtype=dtype).fit(rows) for dtype in ("float32", "float64"))
+    assert single.elbo_ == pytest.approx(double.elbo_, abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", [vbem.GMM, vbem.HMM])
+def test_a_stream_approaches_the_batch_posterior(kind):
+    rows = simulate(1, n=6000, gap=5, stay=0.7)[0]
+    stream, errors = kind(3), []
+    batch = kind(3).fit(rows)
+    for part in np.split(rows, 30):
+        stream.partial_fit(part)
+        errors.append(np.abs(np.sort(stream.means_, 0) - np.sort(batch.means_, 0)).max())
+    assert errors[-1] < min(0.06, errors[0] / 2)
+    assert stream.posterior_.emission.mean_precision.sum() == pytest.approx(6000, rel=1e-3)
