@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from vbem.interface.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from vbem import programs as programs
     from vbem.inference.generic.bounds import Estimate as Estimate
     from vbem.inference.generic.methods import NUTS as NUTS
     from vbem.inference.generic.methods import SVI as SVI
@@ -15,25 +16,25 @@ if TYPE_CHECKING:
     from vbem.interface.estimators.estimators import GMM as GMM
     from vbem.interface.estimators.estimators import HMM as HMM
     from vbem.interface.estimators.estimators import IHMM as IHMM
-    from vbem.interface.estimators.prior import GaussianPrior as GaussianPrior
+    from vbem.interface.estimators.estimators import load as load
     from vbem.interface.estimators.programs import ProgramFit as ProgramFit
     from vbem.interface.estimators.programs import fit_program as fit_program
     from vbem.interface.estimators.programs import select_size as select_size
-    from vbem.interface.files.model_file import load as load
     from vbem.models.distributions.hidden import HiddenBlocks as HiddenBlocks
     from vbem.models.distributions.hidden import HiddenChain as HiddenChain
-    from vbem.models.emissions.base import Layout as Layout
+    from vbem.models.emissions.gaussian.prior import GaussianPrior as GaussianPrior
+    from vbem.models.layout import Layout as Layout
 
 # Names load on first use, so that `vbem --help` does not wait for JAX.
 _HOMES = {
     "GMM": "vbem.interface.estimators.estimators",
     "HMM": "vbem.interface.estimators.estimators",
     "IHMM": "vbem.interface.estimators.estimators",
-    "GaussianPrior": "vbem.interface.estimators.prior",
+    "GaussianPrior": "vbem.models.emissions.gaussian.prior",
     "SVI": "vbem.inference.generic.methods",
     "NUTS": "vbem.inference.generic.methods",
     "diarize": "vbem.interface.diarize",
-    "load": "vbem.interface.files.model_file",
+    "load": "vbem.interface.estimators.estimators",
     "compare": "vbem.interface.estimators.compare",
     "Comparison": "vbem.interface.estimators.compare",
     "fit_program": "vbem.interface.estimators.programs",
@@ -42,13 +43,15 @@ _HOMES = {
     "Estimate": "vbem.inference.generic.bounds",
     "HiddenBlocks": "vbem.models.distributions.hidden",
     "HiddenChain": "vbem.models.distributions.hidden",
-    "Layout": "vbem.models.emissions.base",
+    "Layout": "vbem.models.layout",
 }
 
-__all__ = list(_HOMES)
+__all__ = [*_HOMES, "programs"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "programs":
+        return import_module("vbem.programs")
     if name not in _HOMES:
         raise AttributeError(f"module 'vbem' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

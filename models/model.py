@@ -1,31 +1,35 @@
 """A model is three independent choices: the structure of the labels, the weights and the emission."""
 
-from typing import Literal, Self
+from dataclasses import field
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 from jaxtyping import Float, Int
 
 from .emissions.base import Emission
-from .tree import NEVER, Array, pytree, static
+from .layout import Layout
+from .structures.base import Structure
+from .structures.blocks import Blocks
+from .tree import NEVER, Array, pytree, stored
 from .weights.beta import Weights
+from .weights.priors import Dirichlet, WeightPrior
 
-Structure = Literal["blocks", "chain", "factorized"]
 
-
+@stored("statistics")
 @pytree
 class Statistics:
     """Expected sufficient statistics. Those of two data sets add.
 
     `weights` counts independent draws of a label: rows, blocks, or the openings of sequences.
-    `occupancy` counts rows. The axis M is there only when a state emits a mixture.
     """
 
     weights: Float[Array, " K"]
     transitions: Float[Array, "K K"] | None
-    occupancy: Float[Array, "K *M"]
-    emission: Float[Array, "K *M F"]
+    rows: Float[Array, " K"]
+    emission: Float[Array, "K *F"]
 
     def __add__(self, other: Self) -> Self:
         return jax.tree.map(lambda a, b: a + b, self, other)
@@ -34,9 +38,10 @@ class Statistics:
         return jax.tree.map(lambda a: a * factor, self)
 
     @property
-    def rows(self) -> Float[Array, " K"]:
-        """The expected number of rows in each state."""
-        return self.occupancy.reshape(len(self.weights), -1).sum(1)
+    def entries(self) -> Float[Array, " K"]:
+        """How often each state is entered."""
+        moves = self.transitions
+        return self.weights + (0 if moves is None else moves.sum(0) - moves.diagonal())
 
 
 @pytree
@@ -45,30 +50,24 @@ class Potentials:
 
     log_weights: Float[Array, " K"]
     log_transitions: Float[Array, "K K"] | None
-    log_mixing: Float[Array, "K M"] | None
-    coefficients: Float[Array, "K *M F"]
+    coefficients: Float[Array, "K *F"]
 
     def dot(self, statistics: Statistics) -> Float[Array, ""]:
         """The expected log likelihood of labelled data with these statistics."""
-        pairs = [
-            (self.log_weights, statistics.weights),
-            (self.log_transitions, statistics.transitions),
-            (self.log_mixing, statistics.occupancy),
-            (self.coefficients, statistics.emission),
-        ]
-        return sum((logs * counts).sum() for logs, counts in pairs if logs is not None)
+        counts = (statistics.weights, statistics.transitions, statistics.emission)
+        return sum((a * b).sum() for a, b in zip(vars(self).values(), counts, strict=True) if a is not None)
 
 
+@stored("posterior")
 @pytree
 class Factors:
     """Independent distributions over a model's parameters: its prior, or q(θ).
 
-    `weights` are those of a mixture or of blocks, or a chain's start; `mixing` are those within a state.
+    `weights` are those of a mixture or of blocks, or a chain's start.
     """
 
     weights: Weights
     transitions: Weights | None
-    mixing: Weights | None
     emission: Emission
 
     def update(self, statistics: Statistics) -> "Factors":
@@ -76,7 +75,6 @@ class Factors:
         return Factors(
             self.weights.update(statistics.weights),
             self.transitions and self.transitions.update(statistics.transitions),
-            self.mixing and self.mixing.update(statistics.occupancy),
             self.emission.update(statistics.emission),
         )
 
@@ -84,7 +82,6 @@ class Factors:
         return Potentials(
             self.weights.expected_log(point),
             self.transitions and self.transitions.expected_log(point),
-            self.mixing and self.mixing.expected_log(point),
             self.emission.coefficients(point),
         )
 
@@ -93,54 +90,56 @@ class Factors:
         pairs = zip(vars(self).values(), vars(prior).values(), strict=True)
         return sum(q.penalty(p, point).sum() for q, p in pairs if q is not None)
 
+    @property
+    def _weights_by_site(self) -> dict[str, Weights]:
+        if self.transitions is None:
+            return {"weights": self.weights}
+        return {"startprob": self.weights, "transmat": self.transitions}
 
+    def sample(self) -> None:
+        """The NumPyro guide that this distribution is, for its model's program."""
+        for name, weights in self._weights_by_site.items():
+            numpyro.deterministic(name, weights.sample(name))
+        self.emission.sample(Layout((1,)))
+
+    def freed(self) -> "Factors":
+        """A member of the same family, whose distance from this one lies in NumPyro parameters."""
+        return Factors(**{name: part and part.freed(name) for name, part in vars(self).items()})
+
+    def matched(self, sites: dict[str, Float[Array, "S ..."]]) -> "Factors":
+        """*Host.* The member of this family, which has no padding, that has the moments of these draws."""
+        found = [weights.matched(sites[f"{name}_sticks"]) for name, weights in self._weights_by_site.items()]
+        return Factors(found[0], self.transitions and found[-1], self.emission.matched(sites))
+
+
+@stored("model")
 @pytree
 class Model:
     """What is assumed about the data, before seeing them.
 
-    The labels are independent in "blocks" of `duration` rows, which for one row is a mixture, or a
-    "chain" whose states last at least `duration` rows. "factorized" is the chain under a q that
-    factorises over time. `sticks` selects Beta(1, concentration) sticks over Dirichlet weights, and
-    `stickiness` adds that many pseudo-counts to each self-transition.
-
-    Arrays have room for `capacity` states, of which the first `size` exist. Only shapes and static
-    fields cause a compilation, so sizes and hyperparameters change freely.
+    Arrays have room for `capacity` states, of which the first `size` exist. Only shapes and the kinds
+    of the three parts cause a compilation, so sizes and hyperparameters change freely.
     """
 
     emission: Emission
     position: Int[Array, " K"]
     size: int
-    concentration: float = 1.0
-    transition_concentration: float = 1.0
-    mixing_concentration: float = 1.0
-    stickiness: float = 0.0
-    structure: Structure = static("blocks")
-    duration: int = static(1)
-    sticks: bool = static(False)
-    n_mix: int = static(1)
+    weights: WeightPrior = field(default_factory=Dirichlet)
+    structure: Structure = field(default_factory=Blocks)
 
     @classmethod
-    def of_size(cls, size: int, emission: Emission, **settings: Array) -> Self:
+    def of_size(cls, size: int, emission: Emission, *parts: Any, **named: Any) -> Self:
         """A model with `size` states in their natural order, and no padding."""
-        return cls(emission, np.arange(size), size, **settings)
+        return cls(emission, np.arange(size), size, *parts, **named)
 
     @property
     def capacity(self) -> int:
         return len(self.position)
 
     @property
-    def block(self) -> int:
-        """The rows that a fixed block holds. A chain has none, so its rows count singly."""
-        return 1 if self.is_chain else self.duration
-
-    @property
-    def is_chain(self) -> bool:
-        return self.structure != "blocks"
-
-    @property
-    def components(self) -> tuple[int, ...]:
-        """The leading axes of the emission's posterior."""
-        return (self.capacity,) if self.n_mix == 1 else (self.capacity, self.n_mix)
+    def is_independent(self) -> bool:
+        """Whether the rows, or blocks of them, are independent given the parameters."""
+        return self.structure.is_local and self.emission.order == 0
 
     @property
     def log_exists(self) -> Float[Array, " K"]:
@@ -148,27 +147,20 @@ class Model:
 
     def n_parameters(self, size: int) -> int:
         """Free parameters with `size` states, for BIC."""
-        per_state = self.n_mix * (self.emission.n_parameters + 1) - 1 + (size - 1) * self.is_chain
-        return size * per_state + size - 1
+        vectors = 1 + (0 if self.structure.no_transitions(1) is None else size)
+        return size * self.emission.n_parameters + vectors * (size - 1)
 
     def no_statistics(self) -> Statistics:
         k = self.capacity
-        emission = np.zeros((*self.components, self.emission.n_statistics))
-        transitions = np.zeros((k, k)) if self.is_chain else None
-        return Statistics(np.zeros(k), transitions, np.zeros(self.components), emission)
+        emission = np.zeros((k, *self.emission.statistics_shape))
+        return Statistics(np.zeros(k), self.structure.no_transitions(k), np.zeros(k), emission)
 
     def prior(self) -> Factors:
         """The prior, before it is repeated over the states."""
-        family = Weights.sticks if self.sticks else Weights.dirichlet
-        transitions = mixing = None
-        if self.is_chain:
-            row = family(self.transition_concentration, self.position, self.size)
-            transitions = row.update(self.stickiness * jnp.eye(self.capacity))
-        if self.n_mix > 1:
-            mixing = Weights.dirichlet(self.mixing_concentration, jnp.arange(self.n_mix), self.n_mix)
-        return Factors(
-            family(self.concentration, self.position, self.size), transitions, mixing, self.emission
-        )
+        transitions = None
+        if self.structure.no_transitions(1) is not None:
+            transitions = self.weights.transitions(self.position, self.size)
+        return Factors(self.weights.start(self.position, self.size), transitions, self.emission)
 
     def priors(self) -> Factors:
         """The prior with one entry for each state, in the shape of a posterior."""

@@ -10,16 +10,22 @@ from vbem.inference.data.rows import Rows
 from vbem.inference.data.shards import Data
 from vbem.inference.vbem.loop import Settings, iterate
 from vbem.inference.vbem.starts import statistics_of
-from vbem.models.emissions.autoregressive import Autoregressive
-from vbem.models.emissions.diagonal import DiagonalGaussian
-from vbem.models.emissions.gaussian import FullGaussian
-from vbem.models.emissions.precision import Wishart
+from vbem.models.emissions.gaussian.autoregressive import Autoregressive
+from vbem.models.emissions.gaussian.diagonal import DiagonalGaussian
+from vbem.models.emissions.gaussian.full import FullGaussian
+from vbem.models.emissions.gaussian.precision import Wishart
+from vbem.models.emissions.mixture import Mixture
+from vbem.models.emissions.poisson import Poisson
 from vbem.models.model import Model
+from vbem.models.structures.blocks import Blocks
+from vbem.models.structures.chain import Chain, FactorizedChain
+from vbem.models.weights.priors import Dirichlet, Sticks
 
 MEAN, MEAN_PRECISION, DOF = np.array([0.3, -0.2]), 0.7, 4.5
 SCALE = np.array([[1.3, 0.4], [0.4, 0.9]])
 REGRESSION = np.array([[0.3, 0.5, 0.0], [-0.2, 0.1, 0.4]])
 REGRESSION_PRECISION = np.array([[0.7, 0.1, 0.0], [0.1, 2.0, 0.3], [0.0, 0.3, 1.5]])
+SHAPE, RATE = np.array([1.5, 4.0]), np.array([0.6, 1.1])
 
 _WISHART, _NO_NOISE = Wishart(np.asarray(DOF), SCALE), np.zeros((2, 2))
 _FULL = FullGaussian(MEAN, np.asarray(MEAN_PRECISION), _WISHART, _NO_NOISE)
@@ -28,18 +34,19 @@ FAMILIES = {
     "diag": DiagonalGaussian.marginals_of(_FULL),
     "ar": Autoregressive(REGRESSION, REGRESSION_PRECISION, _WISHART, _NO_NOISE),
     "ar-diag": Autoregressive(REGRESSION, REGRESSION_PRECISION, _WISHART.marginals(), _NO_NOISE),
+    "poisson": Poisson(SHAPE, RATE),
 }
 
-_CHAIN = {"structure": "chain", "transition_concentration": 1.7, "stickiness": 2.0}
 STRUCTURES = {
-    "mixture": {"concentration": 0.8},
-    "process": {"concentration": 1.4, "sticks": True},
-    "blocks": {"duration": 3, "n_mix": 2, "mixing_concentration": 1.2},
-    "chain": _CHAIN,
-    "durations": _CHAIN | {"duration": 3, "n_mix": 2},
-    "infinite": _CHAIN | {"sticks": True},
-    "factorized": _CHAIN | {"sticks": True, "structure": "factorized"},
+    "mixture": (Dirichlet(0.8), Blocks(), 1),
+    "process": (Sticks(1.4), Blocks(), 1),
+    "blocks": (Dirichlet(), Blocks(3), 2),
+    "chain": (Dirichlet(1.0, 1.7, 2.0), Chain(), 1),
+    "durations": (Dirichlet(1.0, 1.7, 2.0), Chain(3), 2),
+    "infinite": (Sticks(1.0, 1.7, 2.0), Chain(), 1),
+    "factorized": (Sticks(1.0, 1.7, 2.0), FactorizedChain(), 1),
 }
+"""The weights, the structure, and the components of a state."""
 
 # A structure sees a family only through its log densities, so the rarer pairs appear once each.
 CASES = [
@@ -47,21 +54,26 @@ CASES = [
     ("infinite", "ar"),
     ("blocks", "ar"),
     ("chain", "ar-diag"),
+    ("durations", "poisson"),
+    ("process", "poisson"),
 ]
 LENGTHS = np.array([5, 1, 4])
 
 
-def some_rows(gaps=False):
+def some_rows(family="full", gaps=False):
     rng = np.random.default_rng(1)
     values = rng.normal(size=(10, 2)) + np.repeat([[1.0, 0.0], [-1.0, 1.0]], [4, 6], axis=0)
+    if family == "poisson":
+        values = np.floor(np.exp(values + 0.5))
     if gaps:
         values[[1, 4, 7, 7], [0, 1, 0, 1]] = np.nan
     return Rows(values, LENGTHS)
 
 
 def fit_case(structure, family, rows=None, size=2, iterations=4):
-    rows = some_rows() if rows is None else rows
-    model = Model.of_size(size, FAMILIES[family], **STRUCTURES[structure])
+    rows = some_rows(family) if rows is None else rows
+    *parts, n_mix = STRUCTURES[structure]
+    model = Model.of_size(size, Mixture.of(FAMILIES[family], n_mix, 1.2), *parts)
     data = Data(rows, model)
     start = statistics_of(data, model, np.arange(len(rows)) * size // len(rows), np.random.default_rng(0))
     return data, iterate(data, model, start, Settings(max_iter=iterations, tol=0))

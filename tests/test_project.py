@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,20 @@ def test_a_folder_imports_only_those_below_it_and_by_paths_that_an_editor_can_fo
     names, are_relative = zip(*imports_below(folder), strict=True)
     assert {name.split(".")[1] for name in names} == set(LAYERS[: LAYERS.index(folder) + 1])
     assert all(are_relative)
+
+
+def test_no_files_import_each_other_in_a_circle():
+    files = [path for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
+    names = {
+        path: ".".join(["vbem", *path.relative_to(ROOT).with_suffix("").parts]).removesuffix(".__init__")
+        for path in files
+    }
+    known = set(names.values())
+    graph = {
+        names[path]: {name if name in known else name.rpartition(".")[0] for name, _ in imports(path)}
+        for path in files
+    }
+    assert set(TopologicalSorter(graph).static_order()) == known
 
 
 def test_the_wheel_lists_every_folder():

@@ -14,10 +14,12 @@ def check_memory(data: Data) -> None:
     longest = max(stop - start for start, stop in data.cuts)
     needs = {
         "the number of states, or of columns (a diagonal covariance needs far less)": (
-            size * model.n_mix * model.emission.n_statistics + size**2
+            size * model.emission.n_statistics + size**2
         ),
-        "the number of states, or cut the longest sequence into several": longest * size * model.is_chain,
-        "the minimum duration": model.duration * size,
+        "the number of states, or cut the longest sequence into several": (
+            longest * size * (not model.structure.is_local)
+        ),
+        "the minimum duration": model.structure.duration * size,
     }
     needed, total = 8 * COPIES * sum(needs.values()), psutil.virtual_memory().total
     if needed > total:

@@ -8,8 +8,12 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ...models.emissions.base import Layout
+from ...models.emissions.columns import Sample
+from ...models.layout import Layout
 from ...models.tree import Array, pytree
+
+PROFILE_ROWS = 20_000
+"""A family reads its default prior from at most these."""
 
 FEWEST_ROWS = 256
 """Smaller shapes would save no time that can be measured, and each costs a compilation."""
@@ -87,6 +91,12 @@ class Rows:
         # Random places, since even ones could fall in step with a period of the data.
         starts = np.random.default_rng(0).choice(len(self) // run, max(limit // run, 1), replace=False)
         return self.take((np.sort(starts)[:, None] * run + np.arange(run)).ravel())
+
+    def profile(self) -> Sample:
+        """What a family is shown before the fit."""
+        some, runs = self.thinned(PROFILE_ROWS), self.thinned(PROFILE_ROWS, run=200)
+        values, in_runs = (np.asarray(rows.values, float) for rows in (some, runs))
+        return Sample(values, some.weights, self.total_weight, in_runs, runs.steps)
 
     def cuts(self, target: int, block: int | None) -> list[tuple[int, int]]:
         """Ranges of about `target` rows that end between blocks, or with `None` between sequences."""

@@ -3,15 +3,14 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
-from ...models.emissions.base import RowEmission
+from ...models.emissions.columns import Scaling
 from ...models.model import Model
 from ...models.tree import Array
 from ..compiled import exact
@@ -31,46 +30,13 @@ SAMPLE_ROWS = 2**18
 GLIMPSE_ROWS = 2**14
 
 
-@dataclass(frozen=True, eq=False)
-class Scaling:
-    """Models are fitted to (x − center) / unit, since the kernels subtract raw moments."""
-
-    center: Float[Array, " d"]
-    unit: Float[Array, " d"]
-
-    @classmethod
-    def identity(cls, d: int) -> Self:
-        return cls(np.zeros(d), np.ones(d))
-
-    def apply(self, values: Float[Array, "n d"]) -> Float[Array, "n d"]:
-        # Column by column, which is both quicker and how the kernels read them.
-        scaled = np.subtract(values, self.center, dtype=float, order="F")
-        scaled /= self.unit
-        # The square of anything larger could overflow a sum.
-        if (
-            np.fmax.reduce(scaled, None, initial=0) > 1e100
-            or np.fmin.reduce(scaled, None, initial=0) < -1e100
-        ):
-            raise ValueError(
-                "The data hold infinite or absurdly large values. Remove them, or mark them as NaN."
-            )
-        return scaled
-
-    def undo(self, values: Float[Array, "... d"]) -> Float[Array, "... d"]:
-        return self.center + self.unit * values
-
-    def log_jacobian(self, values: Float[Array, "n d"]) -> Float[Array, " n"]:
-        """What takes a row's log density from the scaled to the data's units."""
-        return np.isnan(np.asarray(values)) @ np.log(self.unit) - np.log(self.unit).sum()
-
-
 def encode(rows: Rows, model: Model, scaling: Scaling) -> Rows:
     """The rows as the model's kernel reads them."""
     return replace(rows, values=model.emission.design(scaling.apply(rows.values), rows.steps))
 
 
 def make_shard(rows: Rows, model: Model, scaling: Scaling, least: int) -> Shard:
-    return pack(encode(rows, model, scaling), model.block, least)
+    return pack(encode(rows, model, scaling), model.structure.block, least)
 
 
 def total_log_jacobian(rows: Rows, scaling: Scaling) -> float:
@@ -92,10 +58,8 @@ class Data:
         self.rows, self.model = rows, model
         self.scaling = scaling or Scaling.identity(rows.values.shape[1])
         self.n_rows = rows.total_weight
-        cuttable = not model.is_chain and model.emission.order == 0
-        # A factorised q keeps its labels between iterations, which only a single shard allows.
-        target = len(rows) if model.structure == "factorized" else self.shard_rows
-        self.cuts = rows.cuts(target, model.duration if cuttable else None)
+        target = len(rows) if model.structure.keeps_labels else self.shard_rows
+        self.cuts = rows.cuts(target, model.structure.block if model.is_independent else None)
         self.least = FEWEST_ROWS if len(self.cuts) == 1 else target
         self._plain: set[tuple[int, int]] = set()
         """The cuts that turned out to need nothing but scaling."""
@@ -111,12 +75,13 @@ class Data:
         """A shard for one use. Preparing it costs more than an E-step, unless the kernel scales it."""
         rows, emission = self.rows.between(*cut), self.model.emission
         if cut in self._plain:
-            frame = pack(replace(rows, values=rows.values[:, :0]), self.model.block, self.least)
+            frame = pack(replace(rows, values=rows.values[:, :0]), self.model.structure.block, self.least)
             center, unit = self.scaling.center[:, None], self.scaling.unit[:, None]
             return replace(frame, values=np.asarray(rows.values, float).T, center=center, unit=unit)
         shard = self._shard(cut)
         is_full = shard.pattern is None and len(shard.weight) == len(rows)
-        if is_full and isinstance(emission, RowEmission) and emission.order == 0:
+        probe = np.zeros((1, rows.values.shape[1]))
+        if is_full and emission.design(probe, np.zeros(1, int)) is probe:
             self._plain.add(cut)
         return shard
 
@@ -165,8 +130,8 @@ class Data:
 
     @property
     def _run(self) -> int:
-        ordered = self.model.is_chain or self.model.emission.order > 0
-        return self.model.duration * (max(1024 // self.model.duration, 8) if ordered else 1)
+        duration = self.model.structure.duration
+        return duration * (1 if self.model.is_independent else max(1024 // duration, 8))
 
     def sample_of(self, column: Array) -> Array:
         """The entries of a column over all the rows that belong to the sample."""

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
 from ...models.tree import Array
 from ..data.shards import Data
-from ..posterior.fitted import Fitted
+from ..posterior.fit import Fit
 from ..posterior.predictive import draw_sites
 from . import observed
 
@@ -45,32 +45,16 @@ def bound_of(log_weights: Float[Array, " S"], n_importance: int = 1) -> Estimate
     return mean_of(logsumexp(groups, axis=1) - np.log(n_importance))
 
 
-def pareto_shape(log_weights: Float[Array, " S"]) -> float:
-    """PSIS k-hat: the shape of a generalised Pareto fitted to the largest weights, after Zhang and Stephens.
-
-    Above 0.7, q misses so much of the posterior that importance sampling cannot correct it.
-    """
-    n = int(np.ceil(min(len(log_weights) / 5, 3 * np.sqrt(len(log_weights)))))
-    top = np.exp(np.sort(log_weights)[-n - 1 :] - log_weights.max())
-    if 1 - top[0] < 1e-6:
-        return 0.0  # q is the posterior itself, and its weights differ by rounding alone.
-    excess, grid = top[1:] - top[0], 30 + int(np.sqrt(n))
-    quartile = max(excess[int(n / 4 + 0.5) - 1], 1e-300)
-    rates = 1 / excess[-1] + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * quartile)
-    shapes = np.log1p(-rates[:, None] * excess).mean(1)
-    rate = softmax(n * (np.log(-rates / shapes) - shapes)) @ rates
-    # The usual prior of PSIS, worth ten draws at 0.5.
-    return float((np.log1p(-rate * excess).sum() + 10 * 0.5) / (n + 10))
-
-
-def log_weights_of(fitted: Fitted, data: Data, n_draws: int, seed: int) -> Float[Array, " S"]:
+def log_weights_of(fit: Fit, data: Data, n_draws: int, seed: int) -> Float[Array, " S"]:
     """Under a fit's autoguide, of which only so many draws are held, or else its closed-form posterior."""
-    if fitted.draws is not None and "log_ratio" in fitted.draws:
-        sites = {name: value[0, :n_draws] for name, value in fitted.draws.items()}
-        return sites["log_ratio"] + observed.log_likelihoods(data, fitted.model, sites)
+    if fit.point:
+        raise ValueError("A point estimate has no bound on the evidence. Compare such fits by `bic_`.")
+    if fit.draws is not None and "log_ratio" in fit.draws:
+        sites = {name: value[0, :n_draws] for name, value in fit.draws.items()}
+        return sites["log_ratio"] + observed.log_likelihoods(data, fit.model, sites)
     parts = []
     for done in range(0, n_draws, DRAWS):
-        sites = draw_sites(fitted.posterior, seed + done, n_draws=min(n_draws, DRAWS))
-        log_ratio = observed.log_ratios(fitted.model, fitted.posterior, sites)
-        parts.append(log_ratio + observed.log_likelihoods(data, fitted.model, sites))
+        sites = draw_sites(fit.posterior, seed + done, n_draws=min(n_draws, DRAWS))
+        log_ratio = observed.log_ratios(fit.model, fit.posterior, sites)
+        parts.append(log_ratio + observed.log_likelihoods(data, fit.model, sites))
     return np.concatenate(parts)[:n_draws]

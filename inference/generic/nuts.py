@@ -1,4 +1,7 @@
-"""NumPyro's No-U-Turn sampler as one compiled chain, which serves any data of the same shape."""
+"""NumPyro's No-U-Turn kernel as one compiled chain, which serves any data of the same shape.
+
+NumPyro's own driver, `MCMC`, compiles again for each fit, which takes longer than a small problem's draws.
+"""
 
 import warnings
 from collections.abc import Callable, Iterable
@@ -14,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ...models.tree import Array
 from ..compiled import compiled
-from ..vbem.loop import Outcome
+from ..posterior.fit import Outcome
 from .methods import NUTS
 
 STATISTICS = ("diverging", "energy", "n_steps", "acceptance_rate")
@@ -24,7 +27,7 @@ HIGHEST_R_HAT = 1.05
 
 
 @compiled("program", "settings")
-def _chain(args: tuple, start: dict[str, Array], seed: int, *, program: Callable, settings: NUTS) -> dict:
+def _chain(args: tuple, start: dict[str, Array], seed: int, *, program: Callable, settings: NUTS) -> tuple:
     start_key, key = jax.random.split(jax.random.key(seed))
     first, potential, constrain, _ = initialize_model(
         start_key,
@@ -42,7 +45,7 @@ def _chain(args: tuple, start: dict[str, Array], seed: int, *, program: Callable
     state = kernel.init(key, settings.n_warmup, first.z, (), {})
     path = jax.lax.scan(step, state, length=settings.n_warmup + settings.n_draws)[1]
     free, *statistics = jax.tree.map(lambda each: each[settings.n_warmup :], path)
-    return jax.vmap(constrain)(free) | dict(zip(STATISTICS, statistics, strict=True))
+    return jax.vmap(constrain)(free), dict(zip(STATISTICS, statistics, strict=True))
 
 
 def sample(
@@ -51,18 +54,18 @@ def sample(
     starts: Iterable[dict[str, Array]],
     settings: NUTS,
     rng: np.random.Generator,
-) -> dict[str, Float[Array, "chain draw ..."]]:
-    """A chain from each start, one after another."""
+) -> tuple[dict[str, Float[Array, "chain draw ..."]], dict[str, Float[Array, "chain draw"]]]:
+    """A chain from each start, one after another: its draws, and the sampler's record."""
     chains = [
         _chain(args, start, int(rng.integers(2**31)), program=program, settings=settings) for start in starts
     ]
-    draws = jax.tree.map(lambda *leaves: np.stack(leaves), *chains)
-    if not np.isfinite(draws["energy"]).all():
+    draws, record = jax.tree.map(lambda *leaves: np.stack(leaves), *chains)
+    if not np.isfinite(record["energy"]).all():
         raise ValueError(
             "NUTS cannot begin, since the density is not finite at its start. Use a less vague prior, "
             "or fewer states. For a program of your own, check the data for NaN and pass a `start`."
         )
-    return draws
+    return draws, record
 
 
 def verdict(draws: dict[str, Array], watched: Iterable[Float[Array, "chain draw ..."]]) -> Outcome:

@@ -1,6 +1,5 @@
 """The programs on the estimators' data: with weights and known labels, whole or in batches."""
 
-import copy
 from dataclasses import replace
 from typing import Self
 
@@ -9,23 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jaxtyping import Float, Int
-from numpyro import handlers
 from numpyro.infer.util import compute_log_probs
 
-from ...models import programs
-from ...models.distributions.hidden import HiddenBlocks, HiddenChain
-from ...models.emissions.base import Layout
+from ...models.distributions.hidden import Hidden, HiddenBlocks
+from ...models.emissions.base import Sites
+from ...models.emissions.columns import Scaling
+from ...models.layout import Layout
 from ...models.model import Factors, Model
-from ...models.structures import durations
+from ...models.programs.running import distribution_given, distribution_of_rows
 from ...models.tree import NEVER, Array, pytree, static
 from ..compiled import compiled
 from ..data.rows import Rows
-from ..data.shards import Data, Scaling
-
-
-def is_independent(model: Model) -> bool:
-    """Whether the rows, or blocks of them, are independent given the parameters."""
-    return not model.is_chain and model.emission.order == 0
+from ..data.shards import Data
 
 
 @pytree
@@ -75,54 +69,37 @@ class Batches:
         )
 
 
-class _Ruled:
-    """Components under which a row with a known label is impossible in any other state."""
-
-    def __init__(self, components: numpyro.distributions.Distribution, known: Int[Array, " n"]) -> None:
-        self.components, self.known = components, known
-
-    def log_prob(self, value: Float[Array, "n ... d"]) -> Float[Array, "n K ..."]:
-        log_density = self.components.log_prob(value)
-        allowed = (self.known[:, None] < 0) | (self.known[:, None] == jnp.arange(log_density.shape[1]))
-        return jnp.where(allowed.T, log_density.T, NEVER).T
-
-
-def _distribution(model: Model, observed: Observed) -> HiddenBlocks | HiddenChain:
-    """Run the model's program, but hand back its distribution over the rows instead of scoring them."""
-    with handlers.block(hide=["x"]), handlers.trace() as sites:
-        programs.program_of(model)(model, observed.layout, observed.x)
-    rows = copy.copy(sites["x"]["fn"])
+def _log_likelihood(
+    rows: Hidden, observed: Observed, states: Int[Array, " K"], pointwise: bool = False
+) -> Array:
+    """`states` are the labels that `known` calls the distribution's own by."""
+    log_density = rows.log_density(observed.x)
     if observed.known is not None:
-        rows.components = _Ruled(rows.components, observed.known)
-    return rows
-
-
-def _log_likelihood(model: Model, observed: Observed) -> Float[Array, ""]:
-    rows = _distribution(model, observed)
-    if observed.weight is None:
-        return rows.log_prob(observed.x)
-    return rows.block_log_probs(observed.x) @ observed.weight
-
-
-def _log_terms(model: Model, observed: Observed) -> Float[Array, " m"]:
-    rows = _distribution(model, observed)
-    if isinstance(rows, HiddenChain):
-        return durations.forward(rows.chain(observed.x), model.duration)[1]
-    return rows.block_log_probs(observed.x)
+        known = observed.known[:, None]
+        log_density = jnp.where((known < 0) | (known == states), log_density, NEVER)
+    if not pointwise and observed.weight is None:
+        return rows.log_total(log_density)
+    terms = rows.block_totals(log_density) if isinstance(rows, HiddenBlocks) else rows.log_terms(log_density)
+    return terms if pointwise else terms @ observed.weight
 
 
 def program(model: Model, source: Observed | Batches) -> None:
-    """What SVI and NUTS are given."""
-    numpyro.factor("x", _log_likelihood(model, source.batch()))
+    """What SVI and NUTS are given: the model's public program, with its states in stick order."""
+    observed = source.batch()
+    rows = distribution_of_rows(model, observed.layout)
+    numpyro.factor("x", _log_likelihood(rows, observed, jnp.argsort(model.position)))
 
 
 @compiled("pointwise")
-def _at_each(model: Model, observed: Observed, sites: dict[str, Array], *, pointwise: bool) -> Array:
-    function = _log_terms if pointwise else _log_likelihood
-    return jax.lax.map(lambda one: handlers.substitute(function, one)(model, observed), sites)
+def _at_each(model: Model, observed: Observed, sites: Sites, *, pointwise: bool) -> Array:
+    def at(one: Sites) -> Array:
+        rows = distribution_given(model, observed.layout, one)
+        return _log_likelihood(rows, observed, jnp.arange(model.capacity), pointwise)
+
+    return jax.lax.map(at, sites)
 
 
-def log_likelihoods(data: Data, model: Model, sites: dict[str, Array], pointwise: bool = False) -> Array:
+def log_likelihoods(data: Data, model: Model, sites: Sites, pointwise: bool = False) -> Array:
     """log p(rows | θ) in the data's units for each draw, one shard and one draw at a time.
 
     `pointwise` keeps the terms of that sum apart: each block, or each row of a chain given those before.
@@ -133,17 +110,17 @@ def log_likelihoods(data: Data, model: Model, sites: dict[str, Array], pointwise
         jacobian = data.scaling.log_jacobian(np.asarray(rows.values))
         terms = _at_each(model, Observed.of(rows, data.scaling), sites, pointwise=pointwise)
         if pointwise:
-            parts.append(terms + np.bincount(rows.blocks(1 if model.is_chain else model.duration), jacobian))
+            parts.append(terms + np.bincount(rows.blocks(model.structure.block), jacobian))
         else:
             parts.append(terms + rows.weights @ jacobian)
     return np.concatenate(parts, axis=1) if pointwise else np.sum(parts, axis=0)
 
 
 @compiled()
-def log_ratios(model: Model, posterior: Factors, sites: dict[str, Array]) -> Float[Array, " S"]:
+def log_ratios(model: Model, posterior: Factors, sites: Sites) -> Float[Array, " S"]:
     """log p(θ) − log q(θ) for each draw."""
 
-    def log_density(factors: Factors, one: dict[str, Array]) -> Float[Array, ""]:
-        return sum(compute_log_probs(programs.guide, (factors, Layout((1,))), {}, one)[0].values())
+    def log_density(factors: Factors, one: Sites) -> Float[Array, ""]:
+        return sum(compute_log_probs(factors.sample, (), {}, one)[0].values())
 
     return jax.vmap(lambda one: log_density(model.priors(), one) - log_density(posterior, one))(sites)

@@ -1,6 +1,8 @@
 """Stochastic variational inference for any NumPyro program: Adam on the bound, and a rule for stopping.
 
 One compiled function both trains and, at a rate of zero, evaluates, since compiling is most of the cost.
+NumPyro's own `SVI` runs a set number of steps and compiles again for each fit, and its `Trace_ELBO` keeps
+the score term, whose noise does not vanish at the optimum.
 """
 
 from collections.abc import Callable
@@ -19,7 +21,7 @@ from numpyro.infer.util import compute_log_probs, log_density
 
 from ...models.tree import Array, pytree, static
 from ..compiled import compiled
-from ..vbem.loop import Outcome
+from ..posterior.fit import Outcome
 from .bounds import mean_of
 
 STEPS = 25
@@ -129,6 +131,15 @@ def _advance(problem: Problem, state: _State, rate: float, seed: int) -> tuple[_
 
     state, (positions, draws) = jax.lax.scan(step, state, jax.random.split(key, STEPS))
     return state, positions.mean(0), draws
+
+
+@compiled("n_draws", "weighed")
+def draws_from(problem: Problem, seed: int, *, n_draws: int, weighed: bool) -> Any:
+    """The sites, or the log weights, of draws from a guide that has no parameters."""
+    key = jax.random.key(seed)
+    guide = problem.guide(problem.seeded(key), problem.start)
+    draws = jax.lax.map(lambda each: _draw(problem, guide, {}, each)[1], jax.random.split(key, n_draws))
+    return draws.log_weights if weighed else draws.sites
 
 
 @compiled()

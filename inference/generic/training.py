@@ -1,29 +1,28 @@
-"""SVI and NUTS on vbem's own models: from the estimators' data to a `DrawnFit`."""
+"""SVI and NUTS on vbem's own models: from the estimators' data to a `Fit`.
+
+A program has its states in the order of their sticks, so a start is put in that order, and the result back.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import cast
 
 import jax
 import numpy as np
 
-from ...models.emissions.gaussian import FullGaussian
-from ...models.emissions.precision import Wishart
+from ...models.emissions.base import Sites
 from ...models.model import Factors, Model, Statistics
-from ...models.tree import Array
 from ..compiled import exact
 from ..data.shards import Data
-from ..posterior.decode import potentials_of
-from ..posterior.drawn import DrawnFit
-from ..posterior.fitted import Fitted
+from ..posterior import alignment
+from ..posterior.fit import Fit
 from ..posterior.predictive import draw_sites
 from ..selection.ascent import Ascent
-from ..selection.search import Plan, Progress, Search
+from ..selection.rule import Plan
+from ..selection.search import Progress, Search
 from ..vbem import slots
-from ..vbem.loop import Fit, maximize
-from . import alignment, bounds, guides, nuts, observed, svi
-from .matching import matched
+from ..vbem.loop import maximize
+from . import bounds, guides, nuts, observed, svi
 from .methods import NUTS, SVI
 
 BATCH_ROWS = 8192
@@ -36,10 +35,12 @@ LIGHT = 2e5
 """Rows times features up to which spare slots cost a run less than a compilation of its own would."""
 
 
-def _unpadded(fit: Fit) -> tuple[Model, Factors, Statistics]:
-    order = np.arange(fit.model.size)
-    statistics = slots.project(fit.statistics, np.eye(fit.model.capacity)[order])
-    return *slots.relabelled(fit.model, fit.posterior, order), statistics
+def _unpadded(fit: Fit) -> tuple[Model, Factors]:
+    return slots.relabelled(fit.model, fit.posterior, np.arange(fit.model.size))
+
+
+def _in_stick_order(model: Model, posterior: Factors) -> tuple[Model, Factors]:
+    return slots.relabelled(model, posterior, np.argsort(model.position))
 
 
 class _Trainer:
@@ -50,8 +51,8 @@ class _Trainer:
     def source(self) -> observed.Observed | observed.Batches:
         rows, model, size = self.data.rows, self.data.model, self.settings.batch_size or BATCH_ROWS
         source: observed.Observed | observed.Batches
-        if observed.is_independent(model) and size < len(rows) and rows.lengths.max() >= model.duration:
-            source = observed.Batches.of(rows, self.data.scaling, model.duration, size)
+        if model.is_independent and size < len(rows) and rows.lengths.max() >= model.structure.block:
+            source = observed.Batches.of(rows, self.data.scaling, model.structure.block, size)
         else:
             source = observed.Observed.of(rows, self.data.scaling)
         with exact():
@@ -61,21 +62,19 @@ class _Trainer:
     def may_pad(self) -> bool:
         """Whether sizes may share compiled code. A spare slot is free only if q can equal the prior there."""
         model, rows = self.data.model, self.source.layout.n_rows
-        precision = cast(FullGaussian, model.emission).precision
-        # Draws from a vaguer prior overflow.
-        is_tame = (precision.marginals() if isinstance(precision, Wishart) else precision).dof.min() >= 1
-        is_light = rows * model.n_mix * model.emission.n_statistics <= LIGHT
-        return bool(is_tame and is_light and self.settings.guide not in guides.AUTOGUIDES)
+        is_light = rows * model.emission.n_statistics <= LIGHT and not model.weights.is_process
+        return is_light and model.emission.split()[1].is_tame and self.settings.guide not in guides.AUTOGUIDES
 
-    def from_statistics(self, model: Model, statistics: Statistics) -> DrawnFit:
+    def from_statistics(self, model: Model, statistics: Statistics) -> Fit:
         if not self.may_pad:
             model, statistics = slots.resized(
                 model, statistics, model.position < model.size, model.size, model.size
             )
-        return self.from_posterior(model, maximize(model, statistics, point=False).posterior, statistics)
+        return self.from_posterior(model, maximize(model, statistics, point=False).posterior)
 
-    def from_posterior(self, model: Model, start: Factors, statistics: Statistics) -> DrawnFit:
+    def from_posterior(self, model: Model, start: Factors) -> Fit:
         autoguide, limits = guides.AUTOGUIDES.get(self.settings.guide), self.plan.settings
+        ordered, start = _in_stick_order(model, start)
         problem = svi.Problem((model, self.source), start, observed.program, guides.conjugate)
         if autoguide:
             sites = draw_sites(start, int(self.rng.integers(2**31)), n_draws=bounds.DRAWS)
@@ -84,40 +83,43 @@ class _Trainer:
         tol = limits.tol * self.data.n_rows
         run = svi.optimize(problem, self.settings.learning_rate, limits.max_iter, tol, self.rng)
         drawn = run.draw(bounds.DRAWS if autoguide else BOUND_DRAWS, self.rng)
+        draws = {
+            name: values[None] for name, values in (drawn.sites | {"log_ratio": drawn.log_ratio}).items()
+        }
+        log_weights = drawn.log_weights + self.data.log_jacobian
         if isinstance(self.source, observed.Batches):
-            few = jax.tree.map(lambda values: values[:BOUND_DRAWS], drawn)
-            log_weights = few.log_ratio + observed.log_likelihoods(self.data, model, few.sites)
-        else:
-            log_weights = drawn.log_weights + self.data.log_jacobian
-        trace, draws = run.trace(bounds.bound_of(log_weights).value), None
-        if autoguide:
-            draws = {
-                name: values[None] for name, values in (drawn.sites | {"log_ratio": drawn.log_ratio}).items()
-            }
-        posterior = matched(start, draws) if draws else guides.posterior_at(start, run.parameters)
-        potentials = potentials_of(posterior, point=False)
-        return DrawnFit(model, posterior, potentials, statistics, trace, 0.0, run.outcome, draws=draws)
+            few = {name: v[0, :BOUND_DRAWS] for name, v in alignment.reordered(draws, model.position).items()}
+            log_weights = few["log_ratio"] + observed.log_likelihoods(self.data, model, few)
+        posterior = start.matched(drawn.sites) if autoguide else guides.posterior_at(start, run.parameters)
+        fit = Fit.of(
+            ordered, posterior, self.data.scaling, draws=draws if autoguide else None, outcome=run.outcome
+        )
+        return replace(fit.relabelled(model.position), trace=run.trace(bounds.bound_of(log_weights).value))
 
 
-def _sampled(settings: NUTS, search: Search, fit: Fit) -> DrawnFit:
-    data, rng = search.data, search.rng
-    model, start, statistics = _unpadded(fit)
+def _sampled(settings: NUTS, search: Search) -> Fit:
+    data, rng, rows = search.data, search.rng, search.best.statistics.rows
+    model, start = _unpadded(search.best)
+    ordered, start = _in_stick_order(model, start)
     near = draw_sites(start, int(rng.integers(2**31)), n_draws=bounds.DRAWS)
 
-    def starts() -> Iterator[dict[str, Array]]:
+    def starts() -> Iterator[Sites]:
         for chain in range(settings.n_chains):
             search.progress("Sampling", chain / settings.n_chains)
             yield {name: values[chain % bounds.DRAWS] for name, values in near.items()}
 
     args = (model, observed.Observed.of(data.rows, data.scaling))
-    draws = nuts.sample(observed.program, args, starts(), settings, rng)
-    draws = alignment.aligned(draws, {name: values[None] for name, values in near.items()}, model)
-    in_use = statistics.rows >= min(1.0, statistics.rows.max())
-    outcome = nuts.verdict(draws, [alignment.features(draws, model)[:, :, in_use]])
-    posterior = matched(start, draws)
-    log_weights = bounds.log_weights_of(Fitted(model, posterior, data.scaling), data, bounds.DRAWS, seed=0)
-    trace, potentials = (bounds.bound_of(log_weights).value,), potentials_of(posterior, point=False)
-    return DrawnFit(model, posterior, potentials, statistics, trace, 0.0, outcome, draws=draws)
+    draws, record = nuts.sample(observed.program, args, starts(), settings, rng)
+    draws = alignment.aligned(draws, {name: values[None] for name, values in near.items()}, ordered)
+    in_use = rows[np.argsort(model.position)] >= min(1.0, rows.max())
+    outcome = nuts.verdict(record, [alignment.features(draws, ordered)[:, :, in_use]])
+    fit = Fit.of(
+        ordered, start.matched(alignment.pooled(draws)), data.scaling, draws=draws | record, outcome=outcome
+    )
+    fit = fit.relabelled(model.position)
+    return replace(
+        fit, trace=(bounds.bound_of(bounds.log_weights_of(fit, data, bounds.DRAWS, seed=0)).value,)
+    )
 
 
 def search_by(
@@ -128,9 +130,9 @@ def search_by(
         raise ValueError(
             'SVI and NUTS hold the rows in memory. Compute the Dask array, or use method="vbem".'
         )
-    if data.model.structure == "factorized":
+    if data.model.structure.keeps_labels:
         raise ValueError("SVI and NUTS sum the labels out, so there is no q(labels). Set factorized=False.")
-    if isinstance(method, SVI) and method.batch_size is not None and not observed.is_independent(data.model):
+    if isinstance(method, SVI) and method.batch_size is not None and not data.model.is_independent:
         raise ValueError(
             "Minibatches need independent rows or blocks, which a chain or an autoregression does not have. "
             "Leave batch_size out."
@@ -140,10 +142,10 @@ def search_by(
     return Ascent(_Trainer(method, data, plan, rng).from_statistics, data, plan, rng, progress)
 
 
-def refined(method: SVI | NUTS, search: Search) -> DrawnFit | None:
-    """The method's fit from the best of VBEM's search, or None if the search was its own."""
+def refined(method: SVI | NUTS, search: Search) -> Fit:
+    """The method's fit: the best of its own search, or one that starts from the best of VBEM's."""
     if isinstance(search, Ascent):
-        return None
+        return search.best
     if isinstance(method, NUTS):
-        return _sampled(method, search, search.best)
+        return _sampled(method, search)
     return _Trainer(method, search.data, search.plan, search.rng).from_posterior(*_unpadded(search.best))

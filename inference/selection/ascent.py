@@ -11,36 +11,29 @@ from ...models.model import Model, Statistics
 from ...models.tree import Array
 from ..data.shards import Data
 from ..posterior.decode import best_path
-from ..posterior.drawn import DrawnFit
+from ..posterior.fit import Fit
 from ..vbem import slots
-from ..vbem.loop import maximize
+from ..vbem.loop import joint_evidence
 from ..vbem.starts import cluster_groups, first_labels, statistics_of
 from ..vbem.tuning import tuned
-from .search import Plan, Progress, Search
+from .rule import TIE, Plan
+from .search import Progress, Search
 
 PATIENCE = 2
 """Sizes in a row that must fail to beat the best. One alone may just have had a poor start."""
-
-TIE = 3.0
-"""Nats, or odds of twenty. SVI can end two nats short of its optimum, so less does not buy a state."""
 
 CANDIDATES = 6
 """Fresh clusterings among which a start is chosen. Each costs about as much as ten steps."""
 
 
-def climb(sizes: Iterable[int], evidence_at: Callable[[int], float]) -> None:
+def climb(sizes: Iterable[int], evidence_at: Callable[[int], float], tie: float = TIE) -> None:
     """Call `evidence_at` for one size after another, until the evidence has clearly turned."""
     best, misses = -np.inf, 0
     for size in sizes:
         evidence = evidence_at(size)
-        best, misses = (evidence, 0) if evidence > best + TIE else (best, misses + 1)
+        best, misses = (evidence, 0) if evidence > best + tie else (best, misses + 1)
         if misses == PATIENCE:
             return
-
-
-def chosen(evidence: dict[int, float]) -> int:
-    """The smallest size that ties with the best."""
-    return min(size for size in evidence if evidence[size] > max(evidence.values()) - TIE)
 
 
 class _Start(NamedTuple):
@@ -55,9 +48,11 @@ class _Start(NamedTuple):
 class Ascent(Search):
     """`train` fits a model from the statistics of a clustering. No start has seen an iteration of VBEM."""
 
+    tie = TIE
+
     def __init__(
         self,
-        train: Callable[[Model, Statistics], DrawnFit],
+        train: Callable[[Model, Statistics], Fit],
         data: Data,
         plan: Plan,
         rng: np.random.Generator,
@@ -72,10 +67,6 @@ class Ascent(Search):
     def first_size(self) -> int:
         """Gradients are slow to merge states, so a further start has no more than the best fit so far."""
         return self.best_size if self.fits else self.limit
-
-    @property
-    def best_size(self) -> int:
-        return chosen({size: self.evidence(size) for size in self.fits})
 
     def run(self, labels: Int[Array, " n"] | None = None) -> "Ascent":
         if labels is not None:
@@ -112,7 +103,7 @@ class Ascent(Search):
         if (smaller := self.labels.get(size - 1)) is None:
             return
         model, rows = self.data.model, self.data.sample.design
-        points, blocks = model.emission.locate(rows.values), rows.blocks(model.duration)
+        points, blocks = model.emission.locate(rows.values), rows.blocks(model.structure.duration)
         for state in np.unique(smaller):
             index, labels = np.flatnonzero(smaller == state), smaller.copy()
             half = cluster_groups(points[index], rows.weights[index] + 1e-300, blocks[index], 2, self.rng)
@@ -123,13 +114,9 @@ class Ascent(Search):
         size = size if self.plan.resize else self.limit
         model = replace(self.data.model, size=size, position=np.arange(max(slots.capacity_for(size), 8)))
         statistics = statistics_of(self.data, model, labels, self.rng)
-        if model.sticks:
-            uses = statistics.weights
-            if statistics.transitions is not None:
-                uses = uses + statistics.transitions.sum(0) - statistics.transitions.diagonal()
-            model = replace(model, position=slots.ranks(-uses))
-        best = maximize(model, statistics, point=False)
-        return _Start(float(best.potentials.dot(statistics) - best.penalty), labels, model, statistics)
+        if model.weights.is_process:
+            model = replace(model, position=slots.ranks(-statistics.entries))
+        return _Start(joint_evidence(model, statistics), labels, model, statistics)
 
     def _train(self, start: _Start) -> float:
         """Record a fit under its size in use, and return its evidence if no fit had that size before."""
@@ -143,11 +130,11 @@ class Ascent(Search):
         is_new = size not in self.fits
         if self.plan.resize and size < fit.model.size and self.fits:
             return -np.inf
-        if self.plan.distinct and self.fits:
-            labelled = replace(fit, statistics=statistics_of(self.data, fit.model, labels, self.rng))
-            if self._around(labelled).has_twins:
-                self.twinned = max(fit, self.twinned or fit, key=lambda each: each.bound)
-                return -np.inf
-        if is_new or fit.bound > self.fits[size].bound:
-            self.fits[size], self.labels[size] = fit, np.searchsorted(used, labels)
+        fit = replace(fit, statistics=statistics_of(self.data, fit.model, labels, self.rng))
+        veto = "twins" if self.fits and self._has_twins(self._around(fit)) else ""
+        self.record(fit, size, veto)
+        self.converged.append(fit)
+        if self.fits.get(size) is not fit:
+            return -np.inf
+        self.labels[size] = np.searchsorted(used, labels)
         return self.evidence(size) if is_new else -np.inf

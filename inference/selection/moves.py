@@ -7,6 +7,7 @@ Whether to accept one is for the full bound to say.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -17,16 +18,14 @@ from ...models.model import Model, Statistics
 from ...models.tree import Array
 from ..data.shards import Data
 from ..posterior.decode import best_path
+from ..posterior.fit import Fit
 from ..vbem import slots
-from ..vbem.loop import Fit, maximize
-from ..vbem.starts import cluster_groups, some, sum_assigned, transition_counts
+from ..vbem.loop import joint_evidence, maximize
+from ..vbem.starts import cluster_groups, some, sum_assigned
+from .rule import TWIN_DIVERGENCE
 
 SPLIT_ROWS = 2048
 """A split is proposed from at most these rows of a state, for each of its components."""
-
-
-TWIN_DIVERGENCE = 0.05
-"""Two states whose emissions differ by fewer nats a row are twins: means a third of a deviation apart."""
 
 
 class Proposal(NamedTuple):
@@ -44,8 +43,7 @@ class _Pair(NamedTuple):
     are_twins: bool
     keep: int
     drop: int
-    occupancy: Float[Array, "*M"]
-    emission: Float[Array, "*M F"]
+    emission: Float[Array, "*F"]
 
 
 def _label_fit(statistics: Statistics) -> float:
@@ -58,14 +56,28 @@ def _without(used: Bool[Array, " K"], slot: int) -> Bool[Array, " K"]:
     return used & (np.arange(len(used)) != slot)
 
 
+def best_placed(model: Model, statistics: Statistics) -> Statistics:
+    """Where the prior tells the slots apart, exchange states in pairs while that raises the evidence."""
+    level, before = joint_evidence(model, statistics), -np.inf
+    while level > before:
+        before = level
+        for pair in map(list, combinations(range(model.capacity), 2)):
+            share = np.eye(model.capacity)
+            share[pair] = share[pair[::-1]]
+            swapped = slots.project(statistics, share)
+            if (evidence := joint_evidence(model, swapped)) > level + 1e-6:
+                statistics, level = swapped, evidence
+    return statistics
+
+
 @dataclass(frozen=True, eq=False)
 class Neighbourhood:
     """The proposals around one fit. The first `pinned` states carry known labels, and are never dropped."""
 
     data: Data
     fit: Fit
-    point: bool
     pinned: int
+    fewest_rows: int
     rng: np.random.Generator
 
     @cached_property
@@ -74,41 +86,50 @@ class Neighbourhood:
         return best_path(self.data.sample, self.fit.model, self.fit.potentials)
 
     @cached_property
-    def used(self) -> Bool[Array, " K"]:
+    def occupied(self) -> Bool[Array, " K"]:
         """The states that label at least one row."""
         model, rows = self.fit.model, self.fit.statistics.rows
         used = np.zeros(model.capacity, bool)
         # Merging mixtures needs all the labels anyway.
-        if (glimpse := self.data.glimpse if model.n_mix == 1 else self.data.sample) is not self.data.sample:
+        if model.emission.statistics_correspond and (glimpse := self.data.glimpse) is not self.data.sample:
             path = best_path(glimpse, model, self.fit.potentials)
             used = np.bincount(path, glimpse.rows.weight, model.capacity) > 0
         if not used.any() or (rows[~used] > 0.01).any():
             used = np.bincount(self.labels, self.data.sample.rows.weight, model.capacity) > 0
         if not self.data.is_sampled_whole:
             used |= rows > 0.5
-        if self.point:
-            # A likelihood is unbounded on fewer rows than dimensions, so BIC cannot judge such a state.
-            used &= rows >= min(self.data.rows.values.shape[1] + 2, rows.max())
         return used | (np.arange(model.capacity) < self.pinned)
 
-    def _evidence(self, emission: Float[Array, "K *M F"]) -> Float[Array, " K"]:
-        return maximize(
-            self.fit.model, replace(self.fit.statistics, emission=emission), point=self.point
-        ).evidence
+    @cached_property
+    def used(self) -> Bool[Array, " K"]:
+        """Those of them that are not too thin to be judged."""
+        rows = self.fit.statistics.rows
+        return self.occupied & (
+            (rows >= min(self.fewest_rows, rows.max())) | (np.arange(len(rows)) < self.pinned)
+        )
 
-    def _lent(self, state: int) -> tuple[Float[Array, " K"], Array, Array]:
-        """A state's rows as each state's mixture would divide them, and what the division adds to the bound.
+    def _evidence(self, emission: Float[Array, "S *F"]) -> Float[Array, " S"]:
+        """Of states with these statistics, as many at a time as the model has slots."""
+        own, parts = self.fit.statistics, []
+        for start in range(0, len(emission), len(own.rows)):
+            batch = replace(own, emission=np.resize(emission[start:], own.emission.shape))
+            parts.append(maximize(self.fit.model, batch, point=self.fit.point).evidence)
+        return np.concatenate(parts)[: len(emission)]
 
-        Components of two states do not correspond, so their statistics cannot simply be added.
-        """
-        model, potentials, own = self.fit.model, self.fit.potentials, self.fit.statistics
-        if model.n_mix == 1 or not len(index := np.flatnonzero(self.labels == state)):
-            occupancy, emission = (np.broadcast_to(x[state], x.shape) for x in (own.occupancy, own.emission))
-            return np.zeros(model.capacity), occupancy, emission
-        index = some(index, max(SPLIT_ROWS, 128 * model.n_mix), self.rng)
-        terms = sum_assigned(self.data.sample.design, index, model, potentials, -1)
-        log_likelihood, occupancy, emission = (term * own.rows[state] / terms[1][0].sum() for term in terms)
-        return log_likelihood - (potentials.coefficients * emission).sum((1, 2)), occupancy, emission
+    def _sums(self, index: Int[Array, " m"], state: int) -> list[Array]:
+        fit = self.fit
+        return sum_assigned(
+            self.data.sample.design, index, fit.model.emission, fit.potentials.coefficients, state
+        )
+
+    def _lent(self, state: int) -> tuple[Float[Array, " K"], Float[Array, "K *F"]]:
+        """A state's rows as each state's mixture would divide them, and what that adds to the bound."""
+        emission, own = self.fit.model.emission, self.fit.statistics
+        if emission.statistics_correspond or not len(index := np.flatnonzero(self.labels == state)):
+            return np.zeros(len(own.rows)), np.broadcast_to(own.emission[state], own.emission.shape)
+        terms = self._sums(some(index, max(SPLIT_ROWS, 128 * emission.n_components), self.rng), -1)
+        log_likelihood, _, lent = (term * own.rows[state] / terms[1][0] for term in terms)
+        return log_likelihood - (self.fit.potentials.coefficients * lent).reshape(len(lent), -1).sum(1), lent
 
     @cached_property
     def _pairs(self) -> list[_Pair]:
@@ -117,14 +138,16 @@ class Neighbourhood:
         alone, label_fit, rows = self._evidence(own.emission), _label_fit(own), own.rows
         best: dict[frozenset[int], _Pair] = {}
         for drop in states[states >= self.pinned]:
-            division, occupancy, emission = self._lent(drop)
+            division, emission = self._lent(drop)
             gains = self._evidence(own.emission + emission) - alone - alone[drop] + division - division[drop]
             are_twins = -gains * (rows + rows[drop]) < TWIN_DIVERGENCE * rows * rows[drop]
-            for keep in states[states < drop if self.fit.model.n_mix == 1 else states != drop]:
+            for keep in states[
+                states < drop if self.fit.model.emission.statistics_correspond else states != drop
+            ]:
                 gain = gains[keep] + _label_fit(slots.merged(labels_only, keep, drop)) - label_fit
                 pair = frozenset((keep, drop))
                 if pair not in best or gain > best[pair].gain:
-                    best[pair] = _Pair(gain, are_twins[keep], keep, drop, occupancy[keep], emission[keep])
+                    best[pair] = _Pair(gain, are_twins[keep], keep, drop, emission[keep])
         return sorted(best.values(), key=lambda pair: -pair.gain)
 
     @property
@@ -134,11 +157,10 @@ class Neighbourhood:
 
     def merges(self, twins_only: bool = False) -> Iterator[Proposal]:
         own = self.fit.statistics
-        for _, are_twins, keep, drop, occupancy, emission in self._pairs:
+        for _, are_twins, keep, drop, emission in self._pairs:
             if twins_only and not are_twins:
                 continue
             statistics = slots.merged(own, keep, drop)
-            statistics.occupancy[keep] = own.occupancy[keep] + occupancy
             statistics.emission[keep] = own.emission[keep] + emission
             yield Proposal(self.fit.model, statistics, _without(self.used, drop))
 
@@ -151,10 +173,11 @@ class Neighbourhood:
     def reorderings(self) -> Iterator[Proposal]:
         """Break the sticks in order of use: by rows, and by how often a state is entered."""
         model, own = self.fit.model, self.fit.statistics
-        keys = [own.rows]
-        if own.transitions is not None:
-            keys.append(own.weights + own.transitions.sum(0) - own.transitions.diagonal())
-        for key in keys if model.sticks else []:
+        if not model.weights.is_elastic and (placed := best_placed(model, own)) is not own:
+            yield Proposal(model, placed, np.ones(model.capacity, bool))
+        for key in (
+            (own.rows, own.entries)[: 2 - model.structure.is_local] if model.weights.is_process else ()
+        ):
             position = slots.ranks(np.where(self.used, -key, 1.0))
             if (position != model.position)[self.used].any():
                 yield Proposal(replace(model, position=position), own, self.used)
@@ -163,35 +186,33 @@ class Neighbourhood:
         """Ways to divide a state's rows: by place, by spread, and for chains by time."""
         model, rows = self.fit.model, self.data.sample.design
         points, weight = model.emission.locate(rows.values[index]), rows.weights[index]
-        yield cluster_groups(points, weight, rows.blocks(model.duration)[index], 2, self.rng) == 1
-        if model.duration == 1:
+        duration = model.structure.duration
+        yield cluster_groups(points, weight, rows.blocks(duration)[index], 2, self.rng) == 1
+        if duration == 1:
             distance = ((points - points.mean(0)) ** 2 / (points.var(0) + 1e-300)).sum(1)
             yield distance > np.quantile(distance, 0.85)
-        if model.is_chain:
-            stay = np.cumsum(np.append(0, np.diff(index) > 1))
-            yield stay == stay[self.rng.integers(len(index))]
-            yield np.arange(len(index)) > self.rng.uniform(0.3, 0.7) * len(index)
+        yield from model.structure.divisions(index, self.rng)
 
-    def _split(self, state: int, index: Array, moved: Bool[Array, " m"]) -> tuple[float, list[Statistics]]:
-        """The statistics of the two halves of a state, and the gain per row if the division were certain."""
+    def _split(self, state: int, index: Array, moved: Bool[Array, " m"]) -> tuple[float, Statistics]:
+        """The gain per row if a state surely fell in two, and the halves, with their counts as shares."""
         model, own, rows = self.fit.model, self.fit.statistics, self.data.sample.design
         pair = np.full(len(rows), 2)
         pair[index] = moved
-        flows = transition_counts(rows, pair, 3)[:2, :2] + 0.5
-        halves = []
-        for side, half in enumerate((index[~moved], index[moved])):
-            seen = some(half, SPLIT_ROWS * model.n_mix, self.rng)
-            _, occupancy, emission = sum_assigned(rows, seen, model, self.fit.potentials, state)
-            share = rows.weights[half].sum() / rows.weights[index].sum()
-            growth = share * own.rows[state] / occupancy[state].sum()
-            outgoing = flows[side] / flows.sum() if model.is_chain else None
-            halves.append(Statistics(share, outgoing, occupancy[state] * growth, emission[state] * growth))
-        trial = own.emission.copy()
-        trial[:3] = halves[0].emission, halves[1].emission, halves[0].emission + halves[1].emission
-        shares = np.array([half.weights for half in halves])
-        table = flows / flows.sum() if model.is_chain else shares[None]
-        label_cost = (xlogy(table, table).sum() - xlogy(table.sum(1), table.sum(1)).sum()) / model.duration
-        return self._evidence(trial)[:3] @ [1, 1, -1] / own.rows[state] + label_cost, halves
+        shares = np.bincount(moved, rows.weights[index]) / rows.weights[index].sum()
+        table, flows = shares[None], model.structure.count(pair, rows.steps, rows.weights, 3)[1]
+        if flows is not None:
+            table = flows = (flows[:2, :2] + 0.5) / (flows[:2, :2].sum() + 2)
+        emission = []
+        for half, share in zip((index[~moved], index[moved]), shares, strict=True):
+            _, seen, sums = self._sums(some(half, SPLIT_ROWS * model.emission.n_components, self.rng), state)
+            emission.append(sums[state] * share * own.rows[state] / seen[state])
+        label_cost = (
+            xlogy(table, table).sum() - xlogy(table.sum(1), table.sum(1)).sum()
+        ) / model.structure.duration
+        gain = (
+            self._evidence(np.array([*emission, sum(emission)])) @ [1, 1, -1] / own.rows[state] + label_cost
+        )
+        return gain, Statistics(shares, flows, shares, np.array(emission))
 
     def splits(self, may_grow: bool) -> Iterator[Proposal]:
         """Divide a state in two. If no state may be added, the best merge frees a slot first."""
@@ -214,14 +235,13 @@ class Neighbourhood:
                 yield _divided(base, state, halves)
 
 
-def _divided(base: Proposal, state: int, halves: list[Statistics]) -> Proposal:
+def _divided(base: Proposal, state: int, halves: Statistics) -> Proposal:
     free = int(np.argmin(base.used))
     pair, share = [state, free], np.diag(base.used.astype(float))
-    share[pair, state] = [half.weights for half in halves]
+    share[pair, state] = halves.weights
     statistics = slots.project(base.statistics, share)
-    statistics.occupancy[pair] = [half.occupancy for half in halves]
-    statistics.emission[pair] = [half.emission for half in halves]
+    statistics.emission[pair] = halves.emission
     if statistics.transitions is not None:
-        stays = statistics.transitions[np.ix_(pair, pair)].sum()
-        statistics.transitions[np.ix_(pair, pair)] = stays * np.array([half.transitions for half in halves])
+        within = np.ix_(pair, pair)
+        statistics.transitions[within] = statistics.transitions[within].sum() * halves.transitions
     return Proposal(base.model, statistics, base.used | (np.arange(len(base.used)) == free))

@@ -1,9 +1,8 @@
 """The search over labellings and sizes: restarts, a sweep from too many states down to one, and moves."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain, islice
-from math import lgamma, log
 
 import numpy as np
 from jaxtyping import Int
@@ -11,11 +10,13 @@ from jaxtyping import Int
 from ...models.model import Model, Statistics
 from ...models.tree import Array
 from ..data.shards import Data
+from ..posterior.fit import Fit, Outcome
 from ..vbem import slots
-from ..vbem.loop import Fit, Outcome, Settings, iterate
+from ..vbem.loop import Settings, iterate
 from ..vbem.starts import first_labels, statistics_of
 from ..vbem.tuning import tuned
-from .moves import Neighbourhood, Proposal
+from .moves import Neighbourhood, Proposal, best_placed
+from .rule import Plan, Rule
 
 ROUGH = 100
 """Fits are compared at this multiple of the tolerance. Only the contenders are converged fully."""
@@ -28,86 +29,24 @@ BRISK = 4
 
 NEARLY_FULL = 0.9
 
-HEAVY = 1e7
-"""Rows times features per state from which fewer proposals are tried."""
-
 HEAVIER = 5e7
-"""From here on arrays shrink with the size, since spare slots then cost more than compilations."""
+"""From so many rows times features on, arrays shrink with the size: spare slots cost more than compiling."""
 
 Progress = Callable[[str, float], None]
 """Told what is being done, and the share of it that is complete."""
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What to search. `tune` names the hyperparameters to estimate, as `tuning.tuned` takes them.
-
-    With `resize`, a state that is dropped leaves the model; without, it stays at its prior, as in a
-    truncated process or a model of fixed size. A sweep ends at `min_size`. With `distinct`, it passes
-    over fits in which two states emit alike. With `may_give_up`, a search that `is_full` ends early,
-    for the caller to try a larger one.
-    """
-
-    settings: Settings = field(default_factory=Settings)
-    sweep: bool = True
-    resize: bool = True
-    moves: bool = True
-    n_init: int = 1
-    min_size: int = 1
-    tune: tuple[str, ...] = ()
-    bic_penalty: float = 1.0
-    distinct: bool = False
-    may_give_up: bool = False
-
-
-class Search:
-    """Finds the best fit for each size in use, up to that of `data.model`, and keeps them in `fits`."""
+class Search(Rule):
+    """Finds the best fit for each size in use, up to that of `data.model`."""
 
     def __init__(
         self, data: Data, plan: Plan, rng: np.random.Generator, progress: Progress | None = None
     ) -> None:
-        self.data, self.plan, self.rng = data, plan, rng
-        self.progress = progress or (lambda task, share: None)
-        self.fits: dict[int, Fit] = {}
-        self.fell = False
-        self.twinned: Fit | None = None
-        """The best of the fits that were passed over."""
-        self.limit = int(data.model.size)
-        self.pinned = 0 if data.rows.known is None else int(data.rows.known.max()) + 1
-        # Labelling a row costs about as much as this many features.
-        labelling = 128 if data.model.is_chain else 32
-        self.work = len(data.rows) * (data.model.emission.n_statistics * data.model.n_mix + labelling)
-        self.is_heavy = self.work > HEAVY
-        self.haste = BRISK if self.is_heavy and data.model.n_mix == 1 else 1
+        super().__init__(data, plan)
+        self.rng, self.progress, self.fell = rng, progress or (lambda task, share: None), False
+        self.haste = BRISK if self.is_heavy and data.model.emission.n_components == 1 else 1
         iterations = min(plan.settings.max_iter, ROUGH_ITERATIONS // self.haste)
         self.rough = replace(plan.settings, tol=plan.settings.tol * ROUGH, max_iter=iterations)
-
-    def score(self, fit: Fit, size: int) -> float:
-        """The bound or, for point estimates, BIC: log likelihood − (λ/2) · parameters · log N."""
-        return fit.bound + fit.penalty - self._charge(size) if self.plan.settings.point else fit.bound
-
-    def _charge(self, size: int) -> float:
-        if not self.plan.settings.point:
-            return 0.0
-        parameters = self.data.model.n_parameters(size if self.plan.sweep else self.limit)
-        return self.plan.bic_penalty / 2 * parameters * log(self.data.n_rows)
-
-    def symmetry(self, size: int) -> float:
-        """ln K!, since q covers one of K! equal modes. Sticks have no such symmetry, and BIC no such term."""
-        exchangeable = self.plan.resize and not (self.data.model.sticks or self.plan.settings.point)
-        return lgamma(size + 1) if exchangeable else 0.0
-
-    def evidence(self, size: int) -> float:
-        """log q(m), up to a constant, under a flat prior over the sizes."""
-        return self.score(self.fits[size], size) + self.symmetry(size)
-
-    @property
-    def best_size(self) -> int:
-        return max(sorted(self.fits), key=self.evidence)
-
-    @property
-    def best(self) -> Fit:
-        return self.fits[self.best_size]
 
     @property
     def is_full(self) -> bool:
@@ -133,11 +72,12 @@ class Search:
     def first_size(self) -> int:
         if not self.plan.sweep:
             return self.limit
-        # Fewer than five rows a state would start the sweep among sizes that the data cannot support.
-        supported = max(len(self.data.rows) // max(5, self.data.model.duration), 4, self.plan.min_size)
-        return min(self.limit, max(supported, self.pinned))
+        supported = len(self.data.rows) // max(self.fewest_rows, self.data.model.structure.duration)
+        return min(self.limit, max(supported, 4, self.plan.min_size, self.pinned))
 
     def _capacity(self, size: int) -> int:
+        if not self.data.model.weights.is_elastic:
+            return self.limit
         if self.work >= HEAVIER:
             return slots.capacity_for(size)
         is_halved = self.is_heavy and 2 * size <= self.limit
@@ -146,7 +86,8 @@ class Search:
     def _start(self, labels: Int[Array, " n"]) -> tuple[Model, Statistics]:
         size = max(int(labels.max()) + 1, self.pinned) if self.plan.resize else self.limit
         model = replace(self.data.model, size=size, position=np.arange(self._capacity(size)))
-        return model, statistics_of(self.data, model, labels, self.rng, self.plan.settings.point)
+        statistics = statistics_of(self.data, model, labels, self.rng, self.plan.settings.point)
+        return model, statistics if model.weights.is_elastic else best_placed(model, statistics)
 
     def _iterate(self, model: Model, statistics: Statistics, settings: Settings, **options: Array) -> Fit:
         fit = iterate(self.data, model, statistics, settings, **options)
@@ -165,7 +106,7 @@ class Search:
         return replace(more, trace=fit.trace + more.trace)
 
     def _around(self, fit: Fit) -> Neighbourhood:
-        return Neighbourhood(self.data, fit, self.plan.settings.point, self.pinned, self.rng)
+        return Neighbourhood(self.data, fit, self.pinned, self.fewest_rows, self.rng)
 
     def _arrange(self, proposal: Proposal) -> tuple[Model, Statistics]:
         size = int(proposal.used.sum()) if self.plan.resize else self.limit
@@ -179,13 +120,11 @@ class Search:
         """Record a fit under its size in use. A resizable one first loses its unused states."""
         here = self._around(fit)
         while self.plan.resize and here.used.sum() < here.fit.model.size:
+            if (here.occupied != here.used).any():
+                self.record(here.fit, int(here.occupied.sum()), "thin")
             pruned = self._arrange(Proposal(here.fit.model, here.fit.statistics, here.used))
             here = self._around(self._iterate(*pruned, settings or self.rough))
-        size = int(here.used.sum())
-        if self._has_twins(here):
-            self.twinned = max(here.fit, self.twinned or here.fit, key=lambda each: each.bound)
-        elif size not in self.fits or self.score(here.fit, size) > self.score(self.fits[size], size):
-            self.fits[size] = here.fit
+        self.record(here.fit, int(here.used.sum()), "twins" if self._has_twins(here) else "")
         return here
 
     def _has_twins(self, here: Neighbourhood) -> bool:
@@ -239,9 +178,9 @@ class Search:
         if len(here.fit.trace) >= self.plan.settings.max_iter:
             return None
         settings = replace(self.rough, max_iter=TRIAL_ITERATIONS // self.haste)
-        level = here.fit.bound - self._charge(int(here.used.sum())) + 3 * self.rough.tol * self.data.n_rows
+        level = here.fit.bound - self.charge(int(here.used.sum())) + 3 * self.rough.tol * self.data.n_rows
         for proposal in proposals:
-            goal = level + self._charge(int(proposal.used.sum()))
+            goal = level + self.charge(int(proposal.used.sum()))
 
             def decided(trace: list[float], goal: float = goal) -> bool:
                 hopeless = len(trace) > 2 and goal - trace[-1] > settings.max_iter * (trace[-1] - trace[-2])
@@ -281,7 +220,8 @@ class Search:
             fit = self._improve(self._around(fit)).fit
         if first is not settings:
             fit = self._converge(fit)
-        self.fits = {self.limit: max([fit, *kept.values()], key=lambda each: each.bound)}
+        self.fits, self.vetoed = {self.limit: max([fit, *kept.values()], key=lambda each: each.bound)}, {}
+        self.converged = [self.best]
 
     def _converge(self, fit: Fit) -> Fit:
         """Iterate to the full tolerance, in turn with the hyperparameters until they too stand still."""
@@ -296,7 +236,7 @@ class Search:
 
     def _finish(self) -> None:
         """Converge the best fit, and any that is near enough to overtake it."""
-        finished: list[Fit] = []
+        finished = self.converged
         margin = 5 + 3 * self.rough.tol * self.data.n_rows
         while waiting := [
             size

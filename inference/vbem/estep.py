@@ -3,7 +3,6 @@
 The products of a chunk may be float32. Sums over chunks are float64.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,10 +13,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Float, Int
 
-from ...models.distributions.hidden import chain_marginals
+from ...models.emissions.base import Emission
 from ...models.model import Model, Potentials, Statistics
-from ...models.structures import lanes
-from ...models.structures import plain as chain
+from ...models.structures.base import Scores
+from ...models.structures.blocks import Blocks
 from ...models.tree import NEVER, Array
 from ..compiled import compiled
 from ..data.rows import Shard
@@ -35,236 +34,165 @@ NEGLIGIBLE = 1e-16
 """A state with less of a block than this would change no sum in float64."""
 
 
-def _has_long_blocks(model: Model) -> bool:
-    return not model.is_chain and model.duration >= LONG_BLOCK and model.n_mix > 1
-
-
 class Expectation(NamedTuple):
-    """`labels` is q(labels) where the next E-step needs it, which is only for a factorised chain."""
+    """`labels` is q(labels), for a structure whose next E-step needs it."""
 
     log_normalizer: Float[Array, ""]
     statistics: Statistics
     labels: Float[Array, "n K"] | None = None
 
 
-def _softmax(logits: Float[Array, "..."], axis: int) -> tuple[Array, Array]:
-    """Probabilities along an axis, and their log normaliser."""
-    peak = logits.max(axis, keepdims=True)
-    odds = jnp.exp(logits - peak)
-    total = odds.sum(axis, keepdims=True)
-    return odds * (1 / total), (jnp.log(total) + peak).squeeze(axis)
-
-
-def _log_total(logits: Float[Array, "K M c"]) -> Float[Array, "K c"]:
-    """Log-sum-exp along M, slice by slice, which XLA fuses into one pass with no temporary."""
-    slices = jnp.unstack(logits, axis=1)
-    peak = functools.reduce(jnp.maximum, slices)
-    return jnp.log(sum(jnp.exp(each - peak) for each in slices)) + peak
-
-
 class _Chunk(NamedTuple):
+    """`collect` takes the states' shares of the rows to their sums and statistics."""
+
     log_density: Float[Array, "K c"]
-    within: Float[Array, "K M c"]
-    collect: Callable[[Float[Array, "K M c"]], tuple[Array, Array]]
+    collect: Callable[[Float[Array, "K c"]], tuple[Array, Array]]
     cut: Callable[[Array], Array]
 
 
 class _Chunks:
-    """A shard in chunks of whole blocks, each with its log density under every state.
-
-    A `lean` chunk is one block, and has no `within`.
-    """
+    """A shard in chunks of whole blocks, each with its log density under every state."""
 
     def __init__(
-        self, shard: Shard, model: Model, potentials: Potentials, dtype: str = "float64", lean: bool = False
+        self, shard: Shard, emission: Emission, coefficients: Array, block: int = 1, dtype: str = "float64"
     ) -> None:
-        self.lean = lean
-        self.shard, self.model, self.potentials, self.dtype = shard, model, potentials, dtype
-        coefficients = potentials.coefficients.reshape(-1, model.emission.n_statistics)
-        self.kernel = model.emission.kernel(coefficients.astype(dtype), shard.patterns)
-        floats = model.emission.floats_per_row(len(coefficients), shard.patterns is not None)
-        block = model.block if len(shard.weight) % model.block == 0 else 1
+        self.shard, self.emission, self.dtype = shard, emission, dtype
+        self.coefficients = coefficients.astype(dtype)
+        self.kernel = emission.kernel(self.coefficients, shard.patterns)
+        self.is_one_block = block >= LONG_BLOCK and emission.n_components > 1
+        floats = emission.floats_per_row(len(coefficients), shard.patterns is not None)
         rows = min(CHUNK_BYTES // (floats * jnp.dtype(dtype).itemsize), CHUNK_ROWS)
-        wanted = 1 if lean else max(rows // block, 1)
+        wanted = 1 if self.is_one_block else max(rows // block, 1)
         self.size = block * math.gcd(len(shard.weight) // block, 1 << (wanted.bit_length() - 1))
 
-    def __getitem__(self, index: Array) -> _Chunk:
-        shard, model = self.shard, self.model
+    def rows(self, cut: Callable[[Array], Array]) -> tuple[Float[Array, "w c"], Int[Array, " c"] | None]:
+        shard = self.shard
+        return shard.scaled(cut(shard.values)).astype(self.dtype), None if shard.pattern is None else cut(
+            shard.pattern
+        )
 
+    def __getitem__(self, index: Array) -> _Chunk:
         def cut(array: Array) -> Array:
             return lax.dynamic_slice_in_dim(array, index * self.size, self.size, axis=array.ndim - 1)
 
-        pattern = None if shard.pattern is None else cut(shard.pattern)
-        log_density, gather = self.kernel(shard.scaled(cut(shard.values)).astype(self.dtype), pattern)
-        within = jnp.ones((1, 1, 1), self.dtype)
-        if self.potentials.log_mixing is not None:
-            log_mixing = self.potentials.log_mixing[..., None].astype(self.dtype)
-            joint = log_density.reshape(*model.components, -1) + log_mixing
-            within, log_density = (within, _log_total(joint)) if self.lean else _softmax(joint, axis=1)
-        if shard.known is not None:
-            known = cut(shard.known)
-            allowed = (known < 0) | (known == jnp.arange(model.capacity)[:, None])
+        log_density, gather = self.kernel(*self.rows(cut))
+        if self.shard.known is not None:
+            known = cut(self.shard.known)
+            allowed = (known < 0) | (known == jnp.arange(len(log_density))[:, None])
             log_density = jnp.where(allowed, log_density, NEVER)
 
-        def collect(responsibility: Float[Array, "K M c"]) -> tuple[Array, Array]:
-            flat = responsibility.reshape(-1, self.size).astype(self.dtype)
-            occupancy = flat.sum(1).reshape(model.components)
-            return occupancy.astype(float), gather(flat).reshape(*model.components, -1).astype(float)
+        def collect(shares: Float[Array, "K c"]) -> tuple[Array, Array]:
+            shares = shares.astype(self.dtype)
+            return shares.sum(1).astype(float), gather(shares).astype(float)
 
-        return _Chunk(log_density, within, collect, cut)
+        return _Chunk(log_density, collect, cut)
 
     def fold(self, step: Callable[[Array, Array], Array], start: Array) -> Array:
         """Run over the chunks that hold rows, so that padding costs no time."""
         return lax.fori_loop(0, -(-self.shard.length // self.size), step, start)
 
     def sum(self, term: Callable[[_Chunk], tuple]) -> tuple:
-        zero = self.model.no_statistics()
-        start = (0.0, zero.weights, zero.occupancy, zero.emission)
+        """Of a number, two vectors over the states, and their statistics."""
+        zeros = jnp.zeros(len(self.coefficients))
+        start = (0.0, zeros, zeros, jnp.zeros(self.coefficients.shape))
         return self.fold(lambda i, total: jax.tree.map(jnp.add, total, term(self[i])), start)
 
-    def log_density(self) -> Float[Array, "K n"]:
-        """Of every row, with none under the slots that are only padding."""
-        log_exists = self.model.log_exists[:, None].astype(self.dtype)
+    def scores(self, model: Model, potentials: Potentials) -> Scores:
+        """Of every row, with no density under the slots that are only padding."""
+        log_exists = model.log_exists[:, None].astype(self.dtype)
 
         def write(index: Array, result: Array) -> Array:
             log_density = self[index].log_density + log_exists
             return lax.dynamic_update_slice_in_dim(result, log_density, index * self.size, axis=1)
 
-        return self.fold(write, jnp.zeros((self.model.capacity, len(self.shard.weight)), self.dtype))
+        empty = jnp.zeros((model.capacity, len(self.shard.weight)), self.dtype)
+        return scores_from(self.shard, potentials, self.fold(write, empty))
 
+    def collect_likely(self, chunk: _Chunk, shares: Float[Array, " K"]) -> Float[Array, "K *F"]:
+        """The statistics of one long block, computed only for the states that share in it."""
+        rows, weight = self.rows(chunk.cut), chunk.cut(self.shard.weight).astype(self.dtype)
 
-def block_marginals(log_weights: Float[Array, " K"], log_density: Array, real: Array, duration: int) -> tuple:
-    """q(label) of each block of rows, shaped (K, blocks), and each block's log normaliser."""
-    if duration > 1:
-        log_density = (
-            jnp.where(real, log_density, 0).reshape(len(log_weights), -1, duration).sum(2, dtype=float)
-        )
-    return _softmax(log_density + log_weights[:, None].astype(log_density.dtype), axis=0)
-
-
-def chain_of(
-    shard: Shard, model: Model, potentials: Potentials, log_density: Float[Array, "K n"]
-) -> chain.Chain:
-    log_density = jnp.where(shard.real, log_density, 0).T + model.log_exists.astype(log_density.dtype)
-    return chain.Chain(
-        potentials.log_weights, potentials.log_transitions, log_density, shard.first, shard.real
-    )
-
-
-def _expect_blocks(chunks: _Chunks) -> Expectation:
-    shard, duration = chunks.shard, chunks.model.duration
-
-    def term(chunk: _Chunk) -> tuple:
-        weight = chunk.cut(shard.weight)
-        labels, log_totals = block_marginals(
-            chunks.potentials.log_weights, chunk.log_density, chunk.cut(shard.real), duration
-        )
-        by_row = jnp.repeat(labels, duration, axis=1).astype(chunks.dtype) * weight.astype(chunks.dtype)
-        occupancy, emission = chunk.collect(by_row[:, None] * chunk.within)
-        draws = labels @ weight[::duration] if duration > 1 else occupancy.reshape(len(labels), -1).sum(1)
-        return (log_totals * weight[::duration]).sum(), draws, occupancy, emission
-
-    log_normalizer, draws, occupancy, emission = chunks.sum(term)
-    return Expectation(log_normalizer, Statistics(draws, None, occupancy, emission))
-
-
-def _expect_long_blocks(chunks: _Chunks) -> Expectation:
-    """`_expect_blocks` for one block a chunk, with statistics only for the states that share in it."""
-    shard, model, potentials, dtype = chunks.shard, chunks.model, chunks.potentials, chunks.dtype
-    assert potentials.log_mixing is not None
-    log_mixing = potentials.log_mixing.astype(dtype)
-
-    def term(chunk: _Chunk) -> tuple:
-        weight, values = chunk.cut(shard.weight), shard.scaled(chunk.cut(shard.values)).astype(dtype)
-        pattern = None if shard.pattern is None else chunk.cut(shard.pattern)
-        labels, log_total = block_marginals(
-            potentials.log_weights, chunk.log_density, chunk.cut(shard.real), model.duration
-        )
-
-        def take_likeliest(carry: tuple) -> tuple:
-            left, occupancy, emission = carry
+        def take_likeliest(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            left, statistics = carry
             state = left.argmax()
-            kernel = model.emission.kernel(potentials.coefficients[state].astype(dtype), shard.patterns)
-            log_density, gather = kernel(values, pattern)
-            within = _softmax(log_density + log_mixing[state, :, None], axis=0)[0]
-            within *= weight.astype(dtype)
-            return (
-                left.at[state].set(0.0),
-                occupancy.at[state].set(left[state] * within.sum(1)),
-                emission.at[state].set(left[state] * gather(within)),
-            )
+            gather = self.emission.kernel(self.coefficients[state][None], self.shard.patterns)(*rows)[1]
+            return left.at[state].set(0.0), statistics.at[state].set(left[state] * gather(weight[None])[0])
 
-        zero = model.no_statistics()
-        start = (labels[:, 0], zero.occupancy, zero.emission)
-        _, *statistics = lax.while_loop(lambda carry: carry[0].max() > NEGLIGIBLE, take_likeliest, start)
-        return log_total[0] * weight[0], labels[:, 0] * weight[0], *statistics
-
-    log_normalizer, draws, occupancy, emission = chunks.sum(term)
-    return Expectation(log_normalizer, Statistics(draws, None, occupancy, emission))
+        start = (shares, jnp.zeros(self.coefficients.shape))
+        return lax.while_loop(lambda carry: carry[0].max() > NEGLIGIBLE, take_likeliest, start)[1]
 
 
-def _expect_chain(chunks: _Chunks, labels: Float[Array, "n K"] | None, in_lanes: bool) -> Expectation:
-    shard, model, logs = chunks.shard, chunks.model, chunks.potentials
-    if in_lanes:
-        whole = chain.Chain(
-            logs.log_weights, logs.log_transitions, chunks.log_density().T, shard.first, shard.real
-        )
-        marginals, holds = lanes.forward_backward(whole)
-        marginals = marginals._replace(log_normalizer=jnp.where(holds, marginals.log_normalizer, jnp.nan))
-    elif model.structure == "factorized":
-        whole = chain_of(shard, model, logs, chunks.log_density())
-        marginals = chain.mean_field(whole, jnp.zeros(whole.log_density.shape) if labels is None else labels)
-        labels = marginals.labels
-    else:
-        marginals = chain_marginals(chain_of(shard, model, logs, chunks.log_density()), model.duration)
-    by_row = marginals.labels.T.astype(chunks.dtype)
-    *_, occupancy, emission = chunks.sum(
-        lambda chunk: (0.0, 0.0, *chunk.collect(chunk.cut(by_row)[:, None] * chunk.within))
+def scores_from(shard: Shard, potentials: Potentials, log_density: Float[Array, "K n"]) -> Scores:
+    return Scores(potentials.log_weights, potentials.log_transitions, log_density.T, shard.first, shard.real)
+
+
+def scores_of(shard: Shard, model: Model, potentials: Potentials) -> Scores:
+    """What the structure needs to label the rows. Traced."""
+    return _Chunks(shard, model.emission, potentials.coefficients, model.structure.block).scores(
+        model, potentials
     )
-    statistics = Statistics(marginals.start, marginals.transitions, occupancy, emission)
-    return Expectation(marginals.log_normalizer, statistics, labels)
 
 
-@compiled("dtype", "in_lanes")
+def _expect_locally(chunks: _Chunks, blocks: Blocks, potentials: Potentials) -> Expectation:
+    """Labels and statistics in one pass, while each chunk is in the cache."""
+    shard, duration = chunks.shard, blocks.duration
+
+    def term(chunk: _Chunk) -> tuple:
+        weight, real = chunk.cut(shard.weight), chunk.cut(shard.real)
+        labels, log_totals = blocks.shares(
+            Scores(potentials.log_weights, None, chunk.log_density.T, real, real)
+        )
+        if chunks.is_one_block:
+            rows, emission = labels[:, 0] * weight.sum(), chunks.collect_likely(chunk, labels[:, 0])
+        else:
+            by_row = jnp.repeat(labels, duration, axis=1).astype(chunks.dtype)
+            rows, emission = chunk.collect(by_row * weight.astype(chunks.dtype))
+        draws = labels @ weight[::duration] if duration > 1 else rows
+        return (log_totals * weight[::duration]).sum(), draws, rows, emission
+
+    log_normalizer, draws, rows, emission = chunks.sum(term)
+    return Expectation(log_normalizer, Statistics(draws, None, rows, emission))
+
+
+@compiled("dtype", "shortcut")
 def _expect(
-    shard: Shard, model: Model, potentials: Potentials, labels: Array | None, *, dtype: str, in_lanes: bool
+    shard: Shard, model: Model, potentials: Potentials, labels: Array | None, *, dtype: str, shortcut: bool
 ) -> Expectation:
-    chunks = _Chunks(shard, model, potentials, dtype, lean=_has_long_blocks(model))
-    if chunks.lean:
-        return _expect_long_blocks(chunks)
-    return _expect_chain(chunks, labels, in_lanes) if model.is_chain else _expect_blocks(chunks)
+    structure = model.structure
+    chunks = _Chunks(shard, model.emission, potentials.coefficients, structure.block, dtype)
+    if isinstance(structure, Blocks):
+        return _expect_locally(chunks, structure, potentials)
+    scores = chunks.scores(model, potentials)
+    if structure.keeps_labels and labels is None:
+        labels = jnp.zeros(scores.log_density.shape)
+    marginals = structure.shortcut(scores) if shortcut else structure.marginals(scores, labels)
+    by_row = marginals.labels.T.astype(dtype)
+    *_, rows, emission = chunks.sum(lambda chunk: (0.0, 0.0, *chunk.collect(chunk.cut(by_row))))
+    statistics = Statistics(marginals.start, marginals.transitions, rows, emission)
+    return Expectation(
+        marginals.log_normalizer, statistics, marginals.labels if structure.keeps_labels else None
+    )
 
 
 def expect(
     shard: Shard, model: Model, potentials: Potentials, labels: Float[Array, "n K"] | None, *, dtype: str
 ) -> Expectation:
-    """A long chain runs in lanes, and again row by row if they do not join, which they report as NaN."""
-    if model.structure == "chain" and model.duration == 1 and lanes.suits(len(shard.weight)):
-        result = _expect(shard, model, potentials, labels, dtype=dtype, in_lanes=True)
+    if model.structure.has_shortcut(len(shard.weight)):
+        result = _expect(shard, model, potentials, labels, dtype=dtype, shortcut=True)
         if np.isfinite(result.log_normalizer):
             return result
-    return _expect(shard, model, potentials, labels, dtype=dtype, in_lanes=False)
-
-
-def log_densities(shard: Shard, model: Model, potentials: Potentials) -> Float[Array, "K n"]:
-    """E log p(row | state). Traced."""
-    return _Chunks(shard, model, potentials, lean=_has_long_blocks(model)).log_density()
+    return _expect(shard, model, potentials, labels, dtype=dtype, shortcut=False)
 
 
 @compiled()
 def assign(
-    shard: Shard, model: Model, potentials: Potentials, state: Int[Array, " n"], component: Int[Array, " n"]
-) -> tuple[Float[Array, " K"], Float[Array, "K *M"], Float[Array, "K *M F"]]:
-    """Log likelihood, occupancy and statistics of each state, if rows are simply given to states.
-
-    A `state` of −1 gives the row to every state, and a `component` of −1 leaves the choice within the
-    state to the E-step.
-    """
+    shard: Shard, emission: Emission, coefficients: Float[Array, "K *F"], state: Int[Array, " n"]
+) -> tuple[Float[Array, " K"], Float[Array, " K"], Float[Array, "K *F"]]:
+    """Log likelihood, rows and statistics of each state, if each row is given to one, or with −1 to all."""
 
     def term(chunk: _Chunk) -> tuple:
-        given, part = chunk.cut(state), chunk.cut(component)
-        share = ((given < 0) | (given == jnp.arange(model.capacity)[:, None])) * chunk.cut(shard.weight)
-        within = jnp.where(part < 0, chunk.within, part == jnp.arange(model.n_mix)[:, None])
-        return 0.0, (share * chunk.log_density).sum(1), *chunk.collect(share[:, None] * within)
+        given = chunk.cut(state)
+        share = ((given < 0) | (given == jnp.arange(len(coefficients))[:, None])) * chunk.cut(shard.weight)
+        return 0.0, (share * chunk.log_density).sum(1), *chunk.collect(share)
 
-    return _Chunks(shard, model, potentials).sum(term)[1:]
+    return _Chunks(shard, emission, coefficients).sum(term)[1:]

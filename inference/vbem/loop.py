@@ -8,7 +8,6 @@ import functools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -18,19 +17,11 @@ from ...models.model import Factors, Model, Potentials, Statistics
 from ...models.tree import Array
 from ..compiled import compiled
 from ..data.shards import Data
+from ..posterior.fit import Fit, Outcome
 from .estep import expect
 
 FLOAT32_ERROR = 1e-3
 """Float32 is used only while its rounding, in nats a row, stays below this for every component."""
-
-
-class Outcome(StrEnum):
-    """How a fit ended."""
-
-    CONVERGED = "converged"
-    OUT_OF_ITERATIONS = "out of iterations"
-    BOUND_FELL = "the bound fell"
-    CHAINS_DISAGREE = "the chains disagree"
 
 
 @dataclass(frozen=True)
@@ -52,42 +43,26 @@ class Maximum(NamedTuple):
     evidence: Float[Array, " K"]
 
 
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """q(θ), and the statistics and bounds of the E-steps that led up to and followed it.
-
-    The trace is in the data's units. Its last value belongs to this posterior.
-    """
-
-    model: Model
-    posterior: Factors
-    potentials: Potentials
-    statistics: Statistics
-    trace: tuple[float, ...]
-    penalty: float
-    outcome: Outcome
-    labels: Float[Array, "n K"] | None = None
-
-    @property
-    def bound(self) -> float:
-        return self.trace[-1]
-
-
 @compiled("point")
 def maximize(model: Model, statistics: Statistics, *, point: bool) -> Maximum:
     prior = model.prior()
     posterior = prior.update(statistics)
     potentials = posterior.potentials(point)
-    evidence = (potentials.coefficients * statistics.emission).sum(-1)
+    evidence = (potentials.coefficients * statistics.emission).reshape(model.capacity, -1).sum(1)
     evidence -= posterior.emission.penalty(prior.emission, point)
-    return Maximum(
-        posterior, potentials, posterior.penalty(prior, point), evidence.reshape(model.capacity, -1).sum(1)
-    )
+    return Maximum(posterior, potentials, posterior.penalty(prior, point), evidence)
 
 
-def _rounding(potentials: Potentials, statistics: Statistics, dtype: str) -> Float[Array, "K *M"]:
+def joint_evidence(model: Model, statistics: Statistics, point: bool = False) -> float:
+    """The log evidence of the data together with labels that have these statistics."""
+    best = maximize(model, statistics, point=point)
+    return float(best.potentials.dot(statistics) - best.penalty)
+
+
+def _rounding(potentials: Potentials, statistics: Statistics, dtype: str) -> Float[Array, "K M"]:
     """Roughly, the most that each component's share of the bound can lose to cancellation."""
-    return np.finfo(dtype).eps * np.abs(potentials.coefficients * statistics.emission).sum(-1)
+    terms = np.abs(potentials.coefficients * statistics.emission)
+    return np.finfo(dtype).eps * terms.sum(-1).reshape(len(terms), -1)
 
 
 def iterate(
@@ -104,7 +79,8 @@ def iterate(
     outcome, slack = Outcome.OUT_OF_ITERATIONS, 0.0
     while len(trace) < settings.max_iter:
         posterior, potentials, penalty, _ = maximize(model, statistics, point=settings.point)
-        if (_rounding(potentials, statistics, dtype) > FLOAT32_ERROR * (statistics.occupancy + 1)).any():
+        occupancy = model.emission.occupancy(statistics.rows, statistics.emission)
+        if (_rounding(potentials, statistics, dtype) > FLOAT32_ERROR * (occupancy + 1)).any():
             dtype = "float64"
         parts = data.map(expect, model, potentials, labels, dtype=dtype)
         statistics, labels = (
@@ -125,4 +101,7 @@ def iterate(
             break
         if stop(trace):
             break
-    return Fit(model, posterior, potentials, statistics, tuple(trace), float(penalty), outcome, labels)
+    return Fit(
+        model, posterior, potentials, data.scaling, settings.point, statistics,
+        trace=tuple(trace), penalty=float(penalty), outcome=outcome, labels=labels,
+    )  # fmt: skip

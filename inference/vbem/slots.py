@@ -21,8 +21,8 @@ def capacity_for(size: int) -> int:
 def project(statistics: Statistics, share: Float[Array, "new old"]) -> Statistics:
     """Give each new slot a share of the statistics of each old one."""
     transitions = None if statistics.transitions is None else share @ statistics.transitions @ share.T
-    occupancy, emission = (np.tensordot(share, x, 1) for x in (statistics.occupancy, statistics.emission))
-    return Statistics(share @ statistics.weights, transitions, occupancy, emission)
+    emission = np.tensordot(share, statistics.emission, 1)
+    return Statistics(share @ statistics.weights, transitions, share @ statistics.rows, emission)
 
 
 def merged(statistics: Statistics, keep: int, drop: int) -> Statistics:
@@ -38,7 +38,9 @@ def ranks(key: Float[Array, " K"]) -> Int[Array, " K"]:
 def resized(
     model: Model, statistics: Statistics, keep: Bool[Array, " K"], size: int, capacity: int
 ) -> tuple[Model, Statistics]:
-    """Keep these states, in their order, and follow them with empty ones."""
+    """Keep these states, in their order, and follow them with empty ones. Under given weights, none moves."""
+    if not model.weights.is_elastic:
+        return model, project(statistics, np.diag(keep.astype(float)))
     kept = np.flatnonzero(keep)
     share = np.zeros((capacity, model.capacity))
     share[np.arange(len(kept)), kept] = 1
@@ -47,29 +49,17 @@ def resized(
 
 
 def relabelled(model: Model, posterior: Factors, order: Int[Array, " size"]) -> tuple[Model, Factors]:
-    """The same posterior without padding, in which state k is the former `order[k]`."""
-
-    def columns(weights: Array) -> Array:
-        return replace(
-            weights,
-            concentration=weights.concentration[..., order],
-            remainder=weights.remainder[..., order],
-            position=weights.position[order],
-        )
-
-    def rows(weights: Array) -> Array:
-        return replace(
-            weights, concentration=weights.concentration[order], remainder=weights.remainder[order]
-        )
-
+    """The same posterior, in which state k is the former `order[k]`. Slots that it leaves out go."""
     # A leaf has a state axis if it has gained one over the prior's; the others are settings.
     emission = jax.tree.map(
         lambda leaf, prior: leaf[order] if np.ndim(leaf) > np.ndim(prior) else leaf,
         posterior.emission,
         model.emission,
     )
-    transitions = posterior.transitions and rows(columns(posterior.transitions))
-    factors = Factors(
-        columns(posterior.weights), transitions, posterior.mixing and rows(posterior.mixing), emission
+    moves = posterior.transitions and posterior.transitions.reordered(order)
+    moves = moves and replace(
+        moves, concentration=moves.concentration[order], remainder=moves.remainder[order]
     )
-    return replace(model, position=model.position[order]), factors
+    return replace(model, position=model.position[order]), Factors(
+        posterior.weights.reordered(order), moves, emission
+    )

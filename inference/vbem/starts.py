@@ -10,7 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from ...models.emissions.base import Emission
-from ...models.model import Model, Potentials, Statistics
+from ...models.model import Model, Statistics
 from ...models.tree import Array
 from ..compiled import compiled
 from ..data.rows import Rows, pack
@@ -76,12 +76,11 @@ def _pooled_stretches(rows: Rows, model: Model, size: int, rng: np.random.Genera
     count = max(min(STRETCHES, len(rows) // 12), size)
     cuts = np.cumsum(rng.dirichlet(np.full(count, 20.0)))[:-1] * len(rows)
     labels = np.searchsorted(cuts, np.arange(len(rows)))
-    wide = replace(model, position=np.arange(max(STRETCHES, size)), size=count)
-    if count == size or model.n_mix > 1:
+    if count == size or not (model.emission.statistics_correspond and model.weights.is_elastic):
         return labels * size // count
     seen = some(np.arange(len(rows)), KMEANS_ROWS, rng)
-    unused = Potentials(np.zeros(wide.capacity), None, None, wide.no_statistics().emission)
-    pooled = sum_assigned(rows, seen, wide, unused, labels[seen])[2]
+    unused = np.zeros((max(STRETCHES, size), *model.emission.statistics_shape))
+    pooled = sum_assigned(rows, seen, model.emission, unused, labels[seen])[2]
     alone = _evidence(model.emission, pooled).copy()
     gains = np.full((count, count), -np.inf)
 
@@ -107,11 +106,11 @@ def first_labels(data: Data, size: int, attempt: int, rng: np.random.Generator) 
     Stretches find the states that differ in their spread or dynamics rather than in their place.
     """
     model, rows = data.model, data.sample.design
-    if model.is_chain and attempt % 2:
+    if attempt % 2 and not model.structure.is_local:
         labels = _pooled_stretches(rows, model, size, rng)
     else:
         points = model.emission.locate(rows.values)
-        labels = cluster_groups(points, rows.weights, rows.blocks(model.duration), size, rng)
+        labels = cluster_groups(points, rows.weights, rows.blocks(model.structure.duration), size, rng)
     if rows.known is None:
         return labels
     given = rows.known >= 0
@@ -121,27 +120,20 @@ def first_labels(data: Data, size: int, attempt: int, rng: np.random.Generator) 
 
 
 def sum_assigned(
-    rows: Rows,
-    index: Int[Array, " m"],
-    model: Model,
-    potentials: Potentials,
-    state: Array,
-    component: Array = -1,
+    rows: Rows, index: Int[Array, " m"], emission: Emission, coefficients: Float[Array, "K *F"], state: Array
 ) -> list[Array]:
     """`estep.assign` over the rows at `index`."""
-    state, component = np.broadcast_to(state, index.shape), np.broadcast_to(component, index.shape)
-    parts = []
+    state, parts = np.broadcast_to(state, index.shape), []
     for start in range(0, len(index), BATCH):
         batch = slice(start, start + BATCH)
         shard = pack(replace(rows.take(index[batch]), known=None), least=BATCH)
-        given = (np.resize(column[batch], BATCH) for column in (state, component))
-        parts.append(assign(shard, model, potentials, *given))
+        parts.append(assign(shard, emission, coefficients, np.resize(state[batch], BATCH)))
     return [np.sum(terms, axis=0) for terms in zip(*parts, strict=True)]
 
 
-def transition_counts(rows: Rows, labels: Int[Array, " n"], capacity: int) -> Float[Array, "K K"]:
-    pairs = (labels[:-1] * capacity + labels[1:])[rows.steps[1:] > 0]
-    return np.bincount(pairs, minlength=capacity**2).reshape(capacity, capacity).astype(float)
+def are_alike(coefficients: Float[Array, "K *F"]) -> bool:
+    """Whether a prior with these coefficients treats all of them the same."""
+    return bool(np.allclose(coefficients, coefficients[0], 1e-9, 1e-9))
 
 
 def statistics_of(
@@ -151,26 +143,23 @@ def statistics_of(
 
     A state's mixture starts from k-means, unless the prior tells its components apart.
     """
-    rows, capacity = data.sample.design, model.capacity
-    prior = maximize(model, model.no_statistics(), point=point).potentials
-    is_symmetric = model.n_mix > 1 and np.ptp(prior.coefficients[0], axis=0).max() < 1e-9
-    limit = len(rows) if len(rows) <= KMEANS_ROWS else ROWS_PER_COMPONENT * model.n_mix
+    rows, capacity, parts = data.sample.design, model.capacity, model.emission.n_components
+    prior = maximize(model, model.no_statistics(), point=point).potentials.coefficients
+    limit = len(rows) if len(rows) <= KMEANS_ROWS else ROWS_PER_COMPONENT * parts
     groups = [some(np.flatnonzero(labels == state), limit, rng) for state in np.unique(labels)]
     index = np.concatenate(groups)
-    component = np.full(len(index), -1)
-    if is_symmetric:
+    if parts > 1 and are_alike(prior[0]):
         points = (model.emission.locate(rows.values[group]) for group in groups)
-        parts = [kmeans(p, rows.weights[g], model.n_mix, rng) for p, g in zip(points, groups, strict=True)]
-        component = np.concatenate(parts)
-    _, occupancy, emission = sum_assigned(rows, index, model, prior, labels[index], component)
-
+        within = np.concatenate(
+            [kmeans(p, rows.weights[g], parts, rng) for p, g in zip(points, groups, strict=True)]
+        )
+        flat = prior.reshape(capacity * parts, -1)[:, 1:]
+        _, *sums = sum_assigned(rows, index, model.emission.split()[1], flat, labels[index] * parts + within)
+        emission = np.column_stack(sums).reshape(prior.shape)
+        seen = emission[..., 0].sum(1)
+    else:
+        _, seen, emission = sum_assigned(rows, index, model.emission, prior, labels[index])
     totals = np.bincount(labels, rows.weights, capacity)
-    growth = np.diag(totals / np.maximum(occupancy.reshape(capacity, -1).sum(1), 1e-300))
-    opens = rows.steps == 0 if model.is_chain else rows.steps % model.duration == 0
-    statistics = Statistics(
-        np.bincount(labels[opens], rows.weights[opens], capacity),
-        transition_counts(rows, labels, capacity) if model.is_chain else None,
-        np.tensordot(growth, occupancy, 1),
-        np.tensordot(growth, emission, 1),
-    )
-    return statistics * (data.n_rows / rows.total_weight)
+    emission = np.tensordot(np.diag(totals / np.maximum(seen, 1e-300)), emission, 1)
+    counts = model.structure.count(labels, rows.steps, rows.weights, capacity)
+    return Statistics(*counts, totals, emission) * (data.n_rows / rows.total_weight)

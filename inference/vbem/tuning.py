@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from scipy.optimize import minimize
 
-from ...models.emissions.base import RowEmission
+from ...models.emissions.base import Emission, RowEmission
+from ...models.emissions.mixture import Mixture
 from ...models.model import Model, Statistics
 from ...models.tree import Array
 from ..compiled import compiled
@@ -28,11 +31,7 @@ EMISSION_RANGE = 1e4
 @compiled()
 def _label_evidence(model: Model, statistics: Statistics) -> Float[Array, ""]:
     prior = model.prior()
-    pairs = [
-        (prior.weights, statistics.weights),
-        (prior.transitions, statistics.transitions),
-        (prior.mixing, statistics.occupancy),
-    ]
+    pairs = [(prior.weights, statistics.weights), (prior.transitions, statistics.transitions)]
     updated = [(p.update(counts), p, counts) for p, counts in pairs if p is not None]
     return sum((q.expected_log() * counts).sum() - q.penalty(p).sum() for q, p, counts in updated)
 
@@ -50,31 +49,37 @@ def _climb(objective: Callable[[Array], float], start: Array, ranges: list[tuple
 
 
 def tuned(model: Model, statistics: Statistics, names: tuple[str, ...]) -> Model:
-    """The model with these of its fields estimated. "emission" stands for the strength of that prior."""
-    scalars = [name for name in names if name != "emission"]
-    if scalars:
-
-        def with_scalars(values: Float[Array, " m"]) -> Model:
-            return replace(model, **dict(zip(scalars, values, strict=True)))
-
+    """The model with these hyperparameters estimated. "emission" stands for the strength of that prior."""
+    if scalars := [name for name in names if name in vars(model.weights)]:
         # Without the emission, one compiled function serves every family and width.
-        counts = replace(statistics, emission=None)
+        bare, counts = replace(model, emission=None), replace(statistics, emission=None)  # type: ignore[arg-type]
+
+        def weights(values: Float[Array, " m"]) -> Any:
+            return replace(model.weights, **dict(zip(scalars, values, strict=True)))  # type: ignore[type-var]
 
         def label_evidence(values: Float[Array, " m"]) -> float:
-            return float(_label_evidence(replace(with_scalars(values), emission=None), counts))  # type: ignore[arg-type]
+            return float(_label_evidence(replace(bare, weights=weights(values)), counts))
 
-        start = np.array([getattr(model, name) for name in scalars], float)
-        ranges = [RANGES[name] for name in scalars]
-        model = with_scalars(_climb(label_evidence, start, ranges))
-    if "emission" in names:
-        family = model.emission
-        assert isinstance(family, RowEmission)
+        start = np.array([getattr(model.weights, name) for name in scalars], float)
+        model = replace(
+            model, weights=weights(_climb(label_evidence, start, [RANGES[name] for name in scalars]))
+        )
 
-        def evidence(factors: Float[Array, " 3"]) -> float:
+    def best(emission: Callable[..., Emission], start: Array, limits: tuple[float, float]) -> Model:
+        def evidence(values: Float[Array, " m"]) -> float:
             return maximize(
-                replace(model, emission=family.strengthened(*factors)), statistics, point=False
+                replace(model, emission=emission(*values)), statistics, point=False
             ).evidence.sum()
 
-        factors = _climb(evidence, np.ones(3), [(1 / EMISSION_RANGE, EMISSION_RANGE)] * 3)
-        model = replace(model, emission=family.strengthened(*factors))
+        return replace(model, emission=emission(*_climb(evidence, start, [limits] * len(start))))
+
+    mixing, family = model.emission.split()
+    if mixing and "mixing_concentration" in names:
+        mixture = partial(Mixture.of, family, mixing.n_categories)
+        model = best(mixture, mixing.concentration[:1], RANGES["mixing_concentration"])
+    if "emission" in names:
+        assert isinstance(model.emission, RowEmission)
+        model = best(
+            model.emission.strengthened, np.ones(family.n_knobs), (1 / EMISSION_RANGE, EMISSION_RANGE)
+        )
     return model

@@ -27,6 +27,7 @@ def compare(
         Path | None, Option(metavar="FILE", help="Draw the comparison: .png, .svg or .pdf.")
     ] = None,
     as_json: options.Json = False,
+    emission: options.Emission = "gaussian",
     covariance: options.Covariance = "full",
     seed: options.Seed = 0,
     quiet: options.Quiet = False,
@@ -52,7 +53,9 @@ def compare(
     outputs.check({"--plot": plot}, [path])
     family = getattr(estimators, model.upper())
     estimator = family(size) if size else family()
-    estimator.set_params(covariance_type=covariance, random_state=seed, verbose=not quiet)
+    estimator.set_params(
+        emission=emission.lower(), covariance_type=covariance, random_state=seed, verbose=not quiet
+    )
     table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
     features = labelling._suited(estimator, table, select(table, columns, ignore, sequence))
     methods = ["vbem", "svi", "nuts"] if nuts else ["vbem", "svi"]

@@ -13,7 +13,7 @@ import pyarrow as pa
 import typer
 from jaxtyping import Int
 
-from ..estimators.predictor import Predictor
+from ..estimators.base import Estimator
 from ..files import csv
 from ..files.features import Features, select
 from ..files.table import Table, listed, unused_name
@@ -54,7 +54,7 @@ class Labelling:
 
     table: Table
     features: Features
-    model: Predictor
+    model: Estimator
     labels: Int[np.ndarray, " n"]
     is_fit: bool
 
@@ -197,14 +197,14 @@ class Labelling:
             typer.echo(self.summary(), err=wanted.output is None)
 
 
-def _arguments(model: Predictor, features: Features) -> tuple[Any, Int[np.ndarray, " S"] | None]:
+def _arguments(model: Estimator, features: Features) -> tuple[Any, Int[np.ndarray, " S"] | None]:
     """X and lengths, with the columns named as the model knows them."""
     names = getattr(model, "feature_names_in_", None)
     values = features.values.to_numpy() if names is None else features.values.set_axis(names, axis=1)
     return values, features.lengths if model._is_series else None
 
 
-def _suited(model: Predictor, table: Table, features: Features) -> Features:
+def _suited(model: Estimator, table: Table, features: Features) -> Features:
     if not model._is_series:
         return features.without_empty_rows()
     column = table.find("sequence")
@@ -214,13 +214,13 @@ def _suited(model: Predictor, table: Table, features: Features) -> Features:
     return features
 
 
-def fit(model: Predictor, table: Table, features: Features) -> Labelling:
+def fit(model: Estimator, table: Table, features: Features) -> Labelling:
     features = _suited(model, table, features)
     model.fit(features.values, **({"lengths": features.lengths} if model._is_series else {}))
     return Labelling(table, features, model, model.labels_, is_fit=True)
 
 
-def _columns_for(model: Predictor, table: Table, sequence: str | None) -> list[str]:
+def _columns_for(model: Estimator, table: Table, sequence: str | None) -> list[str]:
     """The model's columns by name. Where either side has no names, the numeric ones in their order."""
     names = model._columns
     absent = [name for name in names if table.find(name) is None]
@@ -235,7 +235,7 @@ def _columns_for(model: Predictor, table: Table, sequence: str | None) -> list[s
     return numeric if len(numeric) == len(names) else list(select(table, sequence=sequence).values)
 
 
-def predict(model: Predictor, table: Table, columns: list[str] | None, sequence: str | None) -> Labelling:
+def predict(model: Estimator, table: Table, columns: list[str] | None, sequence: str | None) -> Labelling:
     features = select(table, columns or _columns_for(model, table, sequence), sequence=sequence)
     if features.values.shape[1] != model.n_features_in_:
         raise ValueError(

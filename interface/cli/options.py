@@ -8,6 +8,9 @@ from typer import Argument, Option
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress and no summary.")]
 Seed = Annotated[int, Option("--seed", min=0, max=2**32 - 1, help="The same seed gives the same result.")]
+Emission = Annotated[
+    str, Option("--emission", metavar="NAME", help="What the columns are: gaussian, or poisson for counts.")
+]
 Covariance = Annotated[
     Literal["full", "diag"],
     Option("--covariance", case_sensitive=False, help="Diagonal suits tables with many columns."),

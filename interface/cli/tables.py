@@ -42,6 +42,7 @@ def cluster(
     output: Output = None,
     components: Annotated[int | None, _count("--components", "Fit this many; spare ones stay empty.")] = None,
     max_components: Annotated[int | None, _count("--max-components", "The most to consider.")] = None,
+    emission: options.Emission = "gaussian",
     covariance: options.Covariance = "full",
     method: Method = "vbem",
     proba: Proba = False,
@@ -70,7 +71,13 @@ def cluster(
     wanted.check(path)
     table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
     model = GMM(components or "auto", max_components=max_components)
-    model.set_params(method=method, covariance_type=covariance, random_state=seed, verbose=not quiet)
+    model.set_params(
+        method=method,
+        emission=emission.lower(),
+        covariance_type=covariance,
+        random_state=seed,
+        verbose=not quiet,
+    )
     labelling.fit(model, table, select(table, columns, ignore)).deliver(wanted)
 
 
@@ -88,6 +95,7 @@ def segment(
             help="Regress each row on N earlier ones. By default: auto, or 0 with --states.",
         ),
     ] = None,
+    emission: options.Emission = "gaussian",
     covariance: options.Covariance = "full",
     method: Method = "vbem",
     proba: Proba = False,
@@ -115,7 +123,13 @@ def segment(
 
     _check_sizes(states, max_states, "states")
     model = HMM(states) if states else IHMM(max_states) if max_states else IHMM()
-    model.set_params(method=method, covariance_type=covariance, random_state=seed, verbose=not quiet)
+    model.set_params(
+        method=method,
+        emission=emission.lower(),
+        covariance_type=covariance,
+        random_state=seed,
+        verbose=not quiet,
+    )
     model.set_params(min_duration=min_duration)
     if ar_order is not None:
         if not ar_order.isdecimal() and ar_order.lower() != "auto":
@@ -153,7 +167,7 @@ def predict(
     quiet: options.Quiet = False,
 ) -> None:
     """Label a table's rows with a saved model."""
-    from ..files.model_file import load
+    from ..estimators.estimators import load
     from ..files.table import Dialect, read_table
     from . import labelling
 

@@ -1,154 +1,291 @@
-"""What the three estimators share: their parameters as a model and a plan, and the fitted parameters."""
+"""What the three estimators share: keeping what a fit found, and answering from it."""
 
+import copy
+import warnings
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from numbers import Integral, Real
-from typing import Any, ClassVar
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Int
+import pandas as pd
+from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.utils import Tags, check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from ...inference.data.rows import Rows
-from ...inference.generic.methods import NUTS, SVI
-from ...inference.posterior import decode
-from ...inference.posterior.fitted import Fitted
-from ...inference.priors import LIKELIHOOD_SHARE, Profile
-from ...inference.selection.search import Plan
-from ...inference.vbem.loop import Outcome, Settings
-from ...models.emissions.base import RowEmission
-from ...models.model import Factors, Model
+from ...inference.data.shards import SAMPLE_ROWS, Data
+from ...inference.generic import bounds
+from ...inference.generic.methods import settings_of
+from ...inference.posterior import decode, predictive
+from ...inference.posterior.fit import Fit, Outcome
+from ...inference.selection.search import NEARLY_FULL, Search
+from ...inference.vbem.stream import natural_step
+from ...models.layout import Layout
 from ...models.tree import Array
-from . import inputs
-from .prior import GaussianPrior
+from ...models.weights.beta import Weights
+from ..files import model_file
+from ..reporting import summaries
+from ..reporting.notebook import summary_html
+from ..reporting.progress import progress_bar
+from ..reporting.result import Result
+from . import inputs, parameters
+from .task import Task
 
-COUNT = Interval(Integral, 1, None, closed="left")
-POSITIVE = Interval(Real, 0, None, closed="neither")
-NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
-AUTO = StrOptions({"auto"})
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-FLOAT32_ROWS = 50_000
-"""Below this an exact iteration takes milliseconds, and float32 would save nothing worth its error."""
+
+class Posterior(NamedTuple):
+    """`mixing` holds the weights within a state, and `emission` is that of a single component."""
+
+    weights: Weights
+    transitions: Weights | None
+    mixing: Weights | None
+    emission: Any
 
 
 class Estimator(DensityMixin, BaseEstimator, ABC):
-    """Subclasses say what the model is."""
+    """Subclasses say what the model is. Chains take a list of sequences, or one table with `lengths`."""
 
-    _parameter_constraints: ClassVar[dict[str, list]] = {
-        "method": [StrOptions({"vbem", "svi", "nuts", "map", "ml"}), SVI, NUTS],
-        "covariance_type": [StrOptions({"full", "diag"})],
-        "prior": [GaussianPrior, None],
-        "optimize_prior": ["boolean"],
-        "bic_penalty": [NOT_NEGATIVE],
-        "moves": ["boolean"],
-        "n_init": [COUNT],
-        "max_iter": [COUNT],
-        "tol": [NOT_NEGATIVE],
-        "dtype": [StrOptions({"auto", "float32", "float64"})],
-        "random_state": ["random_state"],
-        "verbose": ["verbose"],
-    }
-    _is_series: ClassVar[bool]
-
+    _is_series: ClassVar[bool] = False
     method: Any
-    covariance_type: str
-    prior: GaussianPrior | None
-    optimize_prior: bool
-    bic_penalty: float
-    moves: bool
-    n_init: int
-    max_iter: int
     tol: float
-    dtype: str
-    random_state: Any
-    verbose: bool
-    _fitted: Fitted
+    _fitted: Fit
+    _fits: dict[int, Fit]
+    _training: Rows | None
     labels_: Int[Array, " n"]
     pruned_: Bool[Array, " K"]
     outcome_: Outcome
 
     @abstractmethod
-    def _sizes(self) -> tuple[int | None, bool]:
-        """The size, or the largest if it is given, and whether to sweep down from it."""
-
-    @abstractmethod
-    def _assumptions(self) -> dict[str, Any]:
-        """Fields of the `Model`. A value of "auto" is estimated on the bound."""
-
-    def _concentration(self, given: float | str | None) -> float | str:
-        """Flat by default, but sparse enough under a large fixed size that spare states empty."""
-        size, sweep = self._sizes()
-        return given or (1.0 if sweep or size is None else min(1.0, 4 / size))
-
-    def _order(self) -> int | str:
-        return 0
+    def _task(self) -> Task: ...
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._order() in (0, "auto")
+        tags.input_tags.allow_nan = getattr(self, "ar_order", 0) in (0, "auto")
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
 
-    @property
-    def _is_point(self) -> bool:
-        return self.method in ("ml", "map")
-
-    def _model(self, profile: Profile, size: int, order: int) -> Model:
-        fields = self._assumptions()
-        starts = {"stickiness": 0.0 if self._is_point else 10.0}
-        fields = {name: starts.get(name, 1.0) if value == "auto" else value for name, value in fields.items()}
-        fields |= {
-            name: float(value) for name, value in fields.items() if name.endswith(("concentration", "ness"))
-        }
-        diagonal, likelihood_only = self.covariance_type == "diag", self.method == "ml"
-        if likelihood_only:
-            weights = ("concentration", "transition_concentration", "mixing_concentration")
-            fields |= dict.fromkeys(weights, LIKELIHOOD_SHARE) | {"sticks": False, "stickiness": 0.0}
-        if self.prior is None or likelihood_only:
-            gaussian = profile.default_prior(diagonal)
-        else:
-            gaussian = self.prior._scaled(profile.scaling, fields.get("n_mix", 1))
-        emission = profile.emission_prior(gaussian, diagonal, order)
-        return Model.of_size(
-            size, emission.vanishing(LIKELIHOOD_SHARE) if likelihood_only else emission, **fields
-        )
-
-    def _plan(self, n_rows: int) -> Plan:
-        assumptions, sweep = self._assumptions(), self._sizes()[1]
-        tune = [name for name, value in assumptions.items() if value == "auto"]
-        tune += ["emission"] * self.optimize_prior
-        float32 = self.dtype == "float32" or (self.dtype == "auto" and n_rows >= FLOAT32_ROWS)
-        return Plan(
-            Settings(self.max_iter, self.tol, self._is_point, float32),
-            sweep=sweep,
-            resize=sweep and not (assumptions.get("sticks") and self.method != "ml"),
-            moves=self.moves,
-            n_init=self.n_init,
-            tune=() if self._is_point else tuple(tune),
-            bic_penalty=self.bic_penalty,
-        )
-
     def _rng(self, random_state: Any = None) -> np.random.Generator:
         state = check_random_state(self.random_state if random_state is None else random_state)
         return np.random.default_rng(state.randint(2**31))
 
+    def _seed(self, random_state: Any) -> int:
+        return int(self._rng(random_state).integers(2**31))
+
+    @property
+    def _columns(self) -> list[str]:
+        return list(getattr(self, "feature_names_in_", [f"x{i}" for i in range(self.n_features_in_)]))
+
     def _read(self, X: Any, lengths: ArrayLike | None = None, reset: bool = False) -> Rows:
-        if not reset:
-            check_is_fitted(self)
+        (parameters.check if reset else check_is_fitted)(self)
         rows = inputs.read_rows(self, X, lengths, reset, self._is_series)
-        order = self._order() if reset else self._fitted.model.emission.order
+        order = self._task().order if reset else self._fitted.emission.order
         if order not in (0, "auto") and rows.has_gaps:
             raise ValueError(
                 f"X has missing values (NaN), which autoregression of order {order} cannot use as lags. "
                 "Fit with ar_order=0, or fill them."
             )
+        if not reset:
+            self._fitted.emission.split()[1].check(rows.values, self._columns)
         return rows
+
+    def _given_or_training(self, X: Any, lengths: ArrayLike | None) -> Rows:
+        check_is_fitted(self)
+        if X is None and self._training is None:
+            raise ValueError(
+                "Pass X: a model holds no training data once it is loaded, or if they were large."
+            )
+        return self._training if X is None and self._training else self._read(X, lengths)
+
+    def _fit(self, rows: Rows, initial_labels: Any) -> Self:
+        for name in [name for name in vars(self) if name.endswith("_") and not name.endswith("_in_")]:
+            delattr(self, name)
+        start = (
+            None
+            if initial_labels is None
+            else inputs.read_labels(initial_labels, "initial_labels", len(rows), 0)
+        )
+        with progress_bar(self.verbose) as progress:
+            search, fit = self._task().run(rows, start, progress)
+        self.selection_ = pd.DataFrame(search.table())
+        self._take(fit, search.data, search.score(fit, search.best_size))
+        # Only the posteriors are kept, since q(labels) is as large as the data.
+        held = search.shown if search.plan.sweep else {self._n_used: fit}
+        self._fits = {size: replace(each, labels=None) for size, each in held.items() if fit is search.best}
+        self.selection_["in_use"] = list(held)
+        self._warn(search)
+        return self
+
+    def _take(self, fit: Fit, data: Data, score: float) -> None:
+        """Keep a fit, with its states in their canonical order."""
+        labels, known = decode.best_path(data, fit.model, fit.labelling), data.rows.known
+        order = fit.canonical_order(labels, data.rows.weight, 0 if known is None else known.max() + 1)
+        fit = replace(fit, statistics=None) if settings_of(self.method) else fit  # type: ignore[arg-type]
+        self._store(fit.relabelled(order), np.argsort(order)[labels], data.rows)
+        self.n_iter_, self.outcome_ = len(fit.trace), fit.outcome
+        if fit.point:
+            self.bic_, self.objective_trace_ = score, np.array(fit.trace)
+            self.log_likelihood_ = fit.bound + fit.penalty
+        else:
+            self.elbo_, self.elbo_trace_ = score, np.array(fit.trace)
+
+    def _store(self, fit: Fit, labels: Int[Array, " n"], rows: Rows) -> None:
+        self._fitted, self.labels_ = fit, labels
+        self._lengths, self._rows_seen = rows.lengths, rows.total_weight
+        self.pruned_ = np.bincount(labels, rows.weight, fit.model.capacity) == 0
+        # Small data stay at hand for `plot` and `to_arviz`.
+        self._training = replace(rows, values=np.array(rows.values)) if len(rows) <= SAMPLE_ROWS else None
+
+    def _warn(self, search: Search) -> None:
+        if search.fell:
+            self.outcome_ = Outcome.BOUND_FELL
+            warnings.warn(
+                "The bound fell during the fit, which is a fault in vbem. Please report it.",
+                RuntimeWarning,
+                4,
+            )
+        elif self.outcome_ is Outcome.OUT_OF_ITERATIONS and self.tol > 0:
+            message = (
+                f"The fit had not converged after max_iter={self.max_iter} iterations. Raise max_iter or tol."
+            )
+            warnings.warn(message, ConvergenceWarning, 4)
+        is_truncated = search.plan.sweep or search.data.model.weights.is_process
+        if is_truncated and self._n_used >= NEARLY_FULL * search.limit > 1:
+            name = "max_states" if self._is_series else "max_components"
+            message = (
+                f"The truncation is nearly full: {self._n_used} of {search.limit} are in use. Raise {name}."
+            )
+            warnings.warn(message, UserWarning, 4)
+
+    def _partial_fit(self, X: Any, lengths: Any, sample_weight: Any, total_rows: float | None) -> Self:
+        is_first = not self.__sklearn_is_fitted__()
+        parameters.check(self)
+        rows = inputs.annotated(self._read(X, lengths, reset=is_first), sample_weight, None)
+        if is_first:
+            return self._fit(rows, None)
+        if self._fitted.statistics is None:
+            raise ValueError('partial_fit needs method="vbem", "map" or "ml".')
+        data, seen = self._fitted.data(rows), self._rows_seen + rows.total_weight
+        fit = natural_step(self._fitted, data, total_rows or seen, seen / data.n_rows)
+        self._store(fit, decode.best_path(data, fit.model, fit.labelling), rows)
+        self._rows_seen, self._fits, self.pruned_ = seen, {}, self.pruned_ & (fit.statistics.rows < 0.5)
+        self.n_iter_ += 1
+        if not fit.point:
+            self.elbo_, self.elbo_trace_ = fit.bound, np.append(self.elbo_trace_, fit.bound)
+        return self
+
+    def predict(self, X: Any, lengths: ArrayLike | None = None) -> Int[Array, " n"]:
+        """The most probable labelling of the rows: for chains, the best path."""
+        rows, fit = self._read(X, lengths), self._fitted
+        return decode.best_path(fit.data(rows), fit.model, fit.labelling)
+
+    def predict_proba(self, X: Any, lengths: ArrayLike | None = None) -> Float[Array, "n K"]:
+        """The probability of each label for each row, given all the rows."""
+        rows, fit = self._read(X, lengths), self._fitted
+        return decode.memberships(fit.data(rows), fit.model, fit.labelling)
+
+    def fit_predict(self, X: Any, y: object = None, **options: Any) -> Int[Array, " n"]:
+        """Fit, and return `labels_`."""
+        return self.fit(X, y, **options).labels_
+
+    def score_samples(self, X: Any, lengths: ArrayLike | None = None) -> Float[Array, " n"]:
+        """The log posterior predictive density of each row; for chains, given the rows before it."""
+        rows, fit = self._read(X, lengths), self._fitted
+        data = fit.data(rows)
+        scaled = predictive.log_predictive(data, fit.model, fit.posterior, fit.point)
+        return scaled + np.concatenate([fit.scaling.log_jacobian(rows.values[a:b]) for a, b in data.cuts])
+
+    def score(self, X: Any, y: object = None, lengths: ArrayLike | None = None) -> float:
+        """The mean of `score_samples`."""
+        return float(self.score_samples(X, lengths).mean())
+
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None
+    ) -> tuple[Float[Array, "n d"], Int[Array, " n"]]:
+        """Rows and their labels from the posterior predictive: one draw of the parameters, then the rows."""
+        check_is_fitted(self)
+        if n_samples < 1:
+            raise ValueError("n_samples must be at least 1.")
+        fit, seed = self._fitted, self._seed(random_state)
+        sites = fit.parameter_draws(1, seed)
+        rows, labels = predictive.draw_rows(fit.model, sites, seed + 1, layout=Layout((n_samples,)))
+        return fit.scaling.undo(rows[0]), labels[0]
+
+    def summary(self, level: float = 0.9) -> pd.DataFrame:
+        """Each state in use: its occupancy, dwell time and parameters, with credible intervals at `level`."""
+        if not 0 < level < 1:
+            raise ValueError("level must lie between 0 and 1.")
+        return summaries.parameters(self._result, level)
+
+    def at_size(self, size: int, X: Any, lengths: ArrayLike | None = None) -> Self:
+        """A copy that holds the sweep's fit with `size` in use. X is the training data."""
+        rows = self._read(X, lengths)
+        if size not in self._fits:
+            raise ValueError(f"No fit with {size} in use is held. There are: {sorted(self._fits)}.")
+        other, fit = copy.copy(self), self._fits[size]
+        score = self.selection_.set_index("in_use").loc[size, "bic" if fit.point else "elbo"]
+        other._take(fit, fit.data(rows), float(score))
+        return other
+
+    def elbo(
+        self, X: Any, lengths: ArrayLike | None = None, n_draws: int = 1000, n_importance: int = 1
+    ) -> bounds.Estimate:
+        """The bound with the labels summed out, and its standard error: one scale for comparing methods.
+
+        With `n_importance` above 1 it is the importance-weighted bound, from groups of that many draws.
+        """
+        rows, fit = self._read(X, lengths), self._fitted
+        if n_draws < 2:
+            raise ValueError("A standard error needs n_draws of at least 2.")
+        return bounds.bound_of(
+            bounds.log_weights_of(fit, fit.data(rows), n_draws, self._seed(None)), n_importance
+        )
+
+    def to_arviz(self, X: Any = None, lengths: ArrayLike | None = None, n_draws: int = 1000) -> Any:
+        """Draws of the posterior, the prior and the predictive for ArviZ, on X or the training data."""
+        from ..reporting import arviz
+
+        return arviz.export(
+            self._result, self._given_or_training(X, lengths), n_draws, self._seed(None), self.method != "ml"
+        )
+
+    def plot(self, X: Any = None, lengths: ArrayLike | None = None) -> "Figure":
+        """A figure of the fit and its evidence, on X or the training data."""
+        from ..reporting import plots
+
+        return plots.overview(self._result, self._given_or_training(X, lengths))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a model file that `vbem.load` opens. The training data are not in it."""
+        check_is_fitted(self)
+        model_file.save(self, path)
+
+    def _repr_html_(self) -> str:
+        return (
+            summary_html(self._result, repr(self))
+            if self.__sklearn_is_fitted__()
+            else estimator_html_repr(self)
+        )
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+    @property
+    def _result(self) -> Result:
+        check_is_fitted(self)
+        score, trace = (
+            (self.bic_, self.objective_trace_) if self._fitted.point else (self.elbo_, self.elbo_trace_)
+        )
+        fit = replace(self._fitted, trace=tuple(trace), outcome=self.outcome_)
+        found = self.labels_, ~self.pruned_, self.selection_, score
+        return Result(type(self).__name__, self._is_series, self._columns, fit, *found)
 
     @property
     def _n_used(self) -> int:
@@ -160,29 +297,18 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         return self.outcome_ == Outcome.CONVERGED
 
     @property
-    def _emission(self) -> RowEmission:
-        check_is_fitted(self)
-        return self._fitted.emission.rescaled(self._fitted.scaling.center, self._fitted.scaling.unit)
-
-    @property
-    def posterior_(self) -> Factors:
+    def posterior_(self) -> Posterior:
         """The distributions of the parameters, in the data's units. docs/api.md lists their fields."""
-        emission = self._emission
-        return replace(self._fitted.posterior, emission=emission)
+        check_is_fitted(self)
+        q = self._fitted.posterior
+        return Posterior(q.weights, q.transitions, *self._fitted.in_data_units.split())
 
     @property
     def means_(self) -> Array:
         """Posterior means, shaped (K, d), or (K, n_mix, d)."""
-        return self._emission.mean
+        return self.posterior_.emission.mean
 
     @property
     def covariances_(self) -> Array:
         """Inverses of the expected precisions, as in scikit-learn: (K, d, d), or (K, d) if diagonal."""
-        return self._emission.covariance()
-
-    def _mean_weights(self, name: str) -> Array:
-        check_is_fitted(self)
-        logs = getattr(decode.potentials_of(self._fitted.posterior, point=True), name)
-        if logs is None:
-            raise AttributeError(f"This model has no {name.removeprefix('log_')}.")
-        return np.exp(logs)
+        return self.posterior_.emission.covariance()

@@ -1,27 +1,35 @@
 """The three estimators. docs/api.md describes the parameters and attributes that they share."""
 
-from dataclasses import replace
-from numbers import Integral
-from typing import Any, ClassVar, Self
+from os import PathLike
+from typing import Any, Self
 
+import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from ...inference.selection.search import Plan
+from ...models.emissions.gaussian.prior import GaussianPrior
+from ...models.structures.blocks import Blocks
+from ...models.structures.chain import Chain, FactorizedChain
 from ...models.tree import Array
-from . import inputs
-from .base import AUTO, COUNT, NOT_NEGATIVE, POSITIVE
-from .predictor import Predictor
-from .prior import GaussianPrior
+from ...models.weights.priors import Dirichlet, Sticks
+from ..files import model_file
+from . import inputs, parameters
+from .base import Estimator
 from .series import SeriesEstimator
+from .task import Task
 
-_SERIES_CONSTRAINTS = Predictor._parameter_constraints | {
-    "min_duration": [COUNT],
-    "stickiness": [NOT_NEGATIVE, AUTO],
-    "ar_order": [Interval(Integral, 0, None, closed="left"), AUTO],
-}
+
+def _sizes(
+    size: int | str, most: int | None, concentration: float | str | None
+) -> tuple[int | None, bool, Any]:
+    """The size or the largest, whether to sweep, and the concentration of a Dirichlet.
+
+    That is flat by default, but sparse enough under a large fixed size that spare states empty.
+    """
+    if isinstance(size, str):
+        return most, True, concentration or 1.0
+    return size, False, concentration or min(1.0, 4 / size)
 
 
 def _keep_arguments(arguments: dict[str, Any]) -> None:
@@ -29,7 +37,7 @@ def _keep_arguments(arguments: dict[str, Any]) -> None:
     vars(arguments["self"]).update({name: value for name, value in arguments.items() if name != "self"})
 
 
-class GMM(Predictor):
+class GMM(Estimator):
     """A Gaussian mixture that finds its own number of components.
 
     Parameters
@@ -46,18 +54,6 @@ class GMM(Predictor):
         Where "auto" starts: by default at 20, and again at 40 if those fill up.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list]] = Predictor._parameter_constraints | {
-        "n_components": [COUNT, AUTO],
-        "weight_prior": [StrOptions({"dirichlet", "sticks"})],
-        "concentration": [POSITIVE, AUTO, None],
-        "max_components": [COUNT, None],
-    }
-    _is_series = False
-    n_components: int | str
-    weight_prior: str
-    concentration: float | str | None
-    max_components: int | None
-
     def __init__(
         self,
         n_components: int | str = "auto",
@@ -66,6 +62,7 @@ class GMM(Predictor):
         concentration: float | str | None = None,
         max_components: int | None = None,
         method: Any = "vbem",
+        emission: str = "gaussian",
         covariance_type: str = "full",
         prior: GaussianPrior | None = None,
         optimize_prior: bool = False,
@@ -80,15 +77,11 @@ class GMM(Predictor):
     ) -> None:
         _keep_arguments(locals())
 
-    def _sizes(self) -> tuple[int | None, bool]:
-        return (
-            (self.max_components, True) if isinstance(self.n_components, str) else (self.n_components, False)
-        )
-
-    def _assumptions(self) -> dict[str, Any]:
-        sticks = self.weight_prior == "sticks"
-        concentration = (self.concentration or 1.0) if sticks else self._concentration(self.concentration)
-        return {"structure": "blocks", "sticks": sticks, "concentration": concentration}
+    def _task(self) -> Task:
+        size, sweep, concentration = _sizes(self.n_components, self.max_components, self.concentration)
+        if self.weight_prior == "sticks":
+            return Task(self, size, sweep, Blocks(), Sticks, {"concentration": self.concentration or 1.0})
+        return Task(self, size, sweep, Blocks(), Dirichlet, {"concentration": concentration})
 
     def fit(
         self,
@@ -105,7 +98,6 @@ class GMM(Predictor):
         `known_labels` fixes the component of each row where it is not −1; `initial_labels` only says
         where to start.
         """
-        self._validate_params()
         return self._fit(
             inputs.annotated(self._read(X, reset=True), sample_weight, known_labels), initial_labels
         )
@@ -132,7 +124,7 @@ class GMM(Predictor):
     @property
     def weights_(self) -> Float[Array, " K"]:
         """The posterior mean weights."""
-        return self._mean_weights("log_weights")
+        return self.posterior_.weights.mean()
 
 
 class HMM(SeriesEstimator):
@@ -158,20 +150,6 @@ class HMM(SeriesEstimator):
         As `max_components` in `GMM`.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list]] = _SERIES_CONSTRAINTS | {
-        "n_states": [COUNT, AUTO],
-        "n_mix": [COUNT],
-        "blocks": ["boolean"],
-        "concentration": [POSITIVE, AUTO, None],
-        "max_states": [COUNT, None],
-    }
-    n_states: int | str
-    n_mix: int
-    blocks: bool
-    concentration: float | str | None
-    stickiness: float | str
-    max_states: int | None
-
     def __init__(
         self,
         n_states: int | str = "auto",
@@ -184,6 +162,7 @@ class HMM(SeriesEstimator):
         ar_order: int | str = 0,
         max_states: int | None = None,
         method: Any = "vbem",
+        emission: str = "gaussian",
         covariance_type: str = "full",
         prior: GaussianPrior | None = None,
         optimize_prior: bool = False,
@@ -198,31 +177,21 @@ class HMM(SeriesEstimator):
     ) -> None:
         _keep_arguments(locals())
 
-    def _sizes(self) -> tuple[int | None, bool]:
-        return (self.max_states, True) if isinstance(self.n_states, str) else (self.n_states, False)
-
-    def _assumptions(self) -> dict[str, Any]:
-        concentration = self._concentration(self.concentration)
-        fields: dict[str, Any] = {"structure": "blocks", "concentration": concentration}
+    def _task(self) -> Task:
+        size, sweep, concentration = _sizes(self.n_states, self.max_states, self.concentration)
+        fields = {"concentration": concentration}
         if not self.blocks:
-            fields |= {
-                "structure": "chain",
-                "transition_concentration": concentration,
-                "stickiness": self.stickiness,
-            }
+            fields |= {"transition_concentration": concentration, "stickiness": self.stickiness}
         if self.n_mix > 1:
             fields["mixing_concentration"] = self.concentration or 1.0
-        return fields | {"duration": int(self.min_duration), "n_mix": int(self.n_mix)}
+        structure = (Blocks if self.blocks else Chain)(int(self.min_duration))
+        return Task(self, size, sweep, structure, Dirichlet, fields, int(self.n_mix), self.ar_order)
 
     @property
     def weights_(self) -> Float[Array, "K M"]:
         """The posterior mean weights of each state's Gaussians."""
-        check_is_fitted(self)
-        return (
-            self._mean_weights("log_mixing")
-            if self._fitted.model.n_mix > 1
-            else self.startprob_[:, None] ** 0
-        )
+        mixing = self.posterior_.mixing
+        return mixing.mean() if mixing else np.ones((len(self.pruned_), 1))
 
 
 class IHMM(SeriesEstimator):
@@ -252,20 +221,6 @@ class IHMM(SeriesEstimator):
         The fewest rows that a state lasts.
     """
 
-    _parameter_constraints: ClassVar[dict[str, list]] = _SERIES_CONSTRAINTS | {
-        "max_states": [COUNT],
-        "alpha": [POSITIVE, AUTO],
-        "alpha_start": [POSITIVE, AUTO],
-        "distinct_states": ["boolean"],
-        "factorized": ["boolean"],
-    }
-    max_states: int
-    alpha: float | str
-    alpha_start: float | str
-    stickiness: float | str
-    distinct_states: bool
-    factorized: bool
-
     def __init__(
         self,
         max_states: int = 20,
@@ -278,6 +233,7 @@ class IHMM(SeriesEstimator):
         factorized: bool = False,
         min_duration: int = 1,
         method: Any = "vbem",
+        emission: str = "gaussian",
         covariance_type: str = "full",
         prior: GaussianPrior | None = None,
         optimize_prior: bool = False,
@@ -292,29 +248,33 @@ class IHMM(SeriesEstimator):
     ) -> None:
         _keep_arguments(locals())
 
-    def _sizes(self) -> tuple[int | None, bool]:
-        return self.max_states, bool(self.moves and self.tol > 0)
-
-    def _assumptions(self) -> dict[str, Any]:
+    def _task(self) -> Task:
         if self.factorized and self.min_duration > 1:
             raise ValueError(
                 "A factorized q cannot keep a minimum duration. Set factorized=False or min_duration=1."
             )
-        return {
-            "structure": "factorized" if self.factorized else "chain",
-            "duration": int(self.min_duration),
-            "sticks": True,
+        if self.max_states is None:
+            raise parameters.ParameterError(
+                "The 'max_states' parameter of IHMM must be a whole number from 1 up."
+            )
+        structure = (FactorizedChain if self.factorized else Chain)(int(self.min_duration))
+        fields = {
             "concentration": self.alpha_start,
             "transition_concentration": self.alpha,
             "stickiness": self.stickiness,
         }
-
-    def _plan(self, n_rows: int) -> Plan:
-        plan = super()._plan(n_rows)
-        return replace(plan, distinct=plan.sweep and self.distinct_states)
+        sweep = bool(self.moves and self.tol > 0)
+        return Task(
+            self, self.max_states, sweep, structure, Sticks, fields, 1, self.ar_order, self.distinct_states
+        )
 
     @property
     def alpha_(self) -> float:
         """The concentration of the transitions, as given or estimated."""
         check_is_fitted(self)
-        return float(self._fitted.model.transition_concentration)
+        return float(vars(self._fitted.model.weights)["transition_concentration"])
+
+
+def load(path: str | PathLike[str]) -> Estimator:
+    """Open a model that `save` wrote. Nothing in the file is run as code."""
+    return model_file.load(path, {"GMM": GMM, "HMM": HMM, "IHMM": IHMM}, parameters.check)

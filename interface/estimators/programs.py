@@ -3,68 +3,51 @@
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from math import lgamma
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
-from numpyro import handlers
-from numpyro.distributions import Unit
-from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 
-from ...inference.compiled import compiled, exact
-from ...inference.generic import bounds, guides, nuts, svi
+from ...inference.compiled import exact
+from ...inference.generic import bounds, own
 from ...inference.generic.methods import NUTS, SVI, settings_of
-from ...inference.selection.ascent import chosen, climb
-from ...inference.vbem.loop import Outcome
+from ...inference.posterior import alignment, states
+from ...inference.posterior.fit import Outcome
+from ...inference.selection.ascent import climb
+from ...inference.selection.rule import TIE, chosen, verdicts
+from ...models.programs.tracing import WholePlates, is_improper, trace_at
 from ...models.tree import Array
-from ..reporting import arviz
+from ..reporting import arviz, summaries
 
-Program = Callable[..., Any]
-
-
-def _sites(program: Program, values: dict[str, Array], key: Array) -> dict[str, dict]:
-    return handlers.trace(handlers.substitute(handlers.seed(program, key), values)).get_trace()
+LABEL_DRAWS = 200
+"""Gives a membership to about 0.01, at the cost of as many iterations."""
 
 
-def _is_data(site: dict) -> bool:
-    return site["type"] == "sample" and site["is_observed"] and not isinstance(site["fn"], Unit)
+def _is_table(value: Any) -> bool:
+    return isinstance(value, pd.DataFrame | pd.Series)
 
 
-@compiled("program")
-def _simulate(draws: dict[str, Array], *, program: Program) -> dict[str, dict[str, Array]]:
-    def groups(values: dict[str, Array], key: Array) -> dict[str, dict[str, Array]]:
-        data = {name: site for name, site in _sites(program, values, key).items() if _is_data(site)}
-        prior_key, *keys = jax.random.split(key, len(data) + 1)
-        return {
-            "prior": {
-                name: site["value"] for name, site in _sites(program, {}, prior_key).items() if name in values
-            },
-            "posterior_predictive": {name: data[name]["fn"].sample(keys.pop()) for name in data},
-            "log_likelihood": {name: site["fn"].log_prob(site["value"]) for name, site in data.items()},
-        }
-
-    shape = next(iter(draws.values())).shape[:2]
-    return jax.vmap(jax.vmap(groups))(draws, jax.random.split(jax.random.key(0), shape))
-
-
-@compiled("program")
-def _observed(*, program: Program) -> dict[str, Array]:
-    return {
-        name: site["value"] for name, site in _sites(program, {}, jax.random.key(0)).items() if _is_data(site)
-    }
+def bound_to(call: partial) -> Callable[[], Any]:
+    """The program with its arguments, tables as arrays, and every row in each plate."""
+    args = [each.to_numpy() if _is_table(each) else each for each in call.args]
+    named = {name: each.to_numpy() if _is_table(each) else each for name, each in call.keywords.items()}
+    return WholePlates(partial(call.func, *args, **named))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ProgramFit:
     """What `fit_program` and `select_size` return.
 
-    `draws` holds each site's values, shaped (chain, draw, …), and `elbo_trace` SVI's bound after each
+    `draws` holds each site's values, shaped (chain, draw, …), and `elbo_trace` the bound after each
     iteration. `select_size` adds the `size` that it chose, and a row of `selection` for each that it tried.
+
+    The methods that give states take nothing, for the rows that were fitted; or new rows; or new values of
+    all the program's arguments, but for the size that `select_size` chose.
     """
 
     draws: dict[str, Array]
@@ -72,148 +55,178 @@ class ProgramFit:
     elbo_trace: Array | None = None
     size: int | None = None
     selection: pd.DataFrame | None = None
-    _program: Program = field(kw_only=True)
-    _record: dict[str, Array] = field(kw_only=True)
+    _call: partial = field(kw_only=True)
+    _drawn: own.Drawn = field(kw_only=True)
 
     def __repr__(self) -> str:
         return f"ProgramFit({', '.join(self.draws)}; {self.outcome})"
 
     @property
-    def _log_weights(self) -> Array:
-        if "log_weights" not in self._record:
+    def _log_weights(self) -> Float[Array, " S"]:
+        if self._drawn.log_weights is None:
             raise ValueError('NUTS has no q to score. Fit with method="svi" for a bound.')
-        return self._record["log_weights"]
+        return self._drawn.log_weights()
 
     def elbo(self, n_importance: int = 1) -> bounds.Estimate:
-        """The bound and its standard error. With `n_importance` above 1, the importance-weighted one."""
+        """The bound with the labels summed out, and its standard error.
+
+        With `n_importance` above 1, the importance-weighted one.
+        """
         return bounds.bound_of(self._log_weights, n_importance)
 
     @property
     def khat(self) -> float:
         """PSIS k-hat. Above 0.7 the guide misses much of the posterior."""
-        return bounds.pareto_shape(self._log_weights)
+        return arviz.pareto_shape(self._log_weights)
 
     def to_arviz(self) -> Any:
-        """The posterior, prior, posterior predictive, data and each observed site's log likelihood."""
+        """The posterior, prior, posterior predictive, data, and the log likelihood of each row."""
+        return arviz.export_program(bound_to(self._call), self.draws, self._drawn.record)
 
-        def dataset(arrays: dict[str, Array], leading: tuple[str, ...]) -> Any:
-            axes = {name: range(np.ndim(value) - len(leading)) for name, value in arrays.items()}
-            return arviz.dataset(
-                {
-                    name: ((*leading, *(f"{name}_dim_{i}" for i in axes[name])), arrays[name])
-                    for name in arrays
-                },
-                {},
-            )
+    @cached_property
+    def _fitted(self) -> states.Subject:
+        return states.Subject(bound_to(self._call))
 
-        drawn = {"posterior": self.draws} | _simulate(self.draws, program=self._program)
-        groups = {name: dataset(arrays, arviz.DRAW) for name, arrays in drawn.items()}
-        groups["observed_data"] = dataset(_observed(program=self._program), ())
-        return arviz.container(groups | arviz.sampler_groups(self._record))
+    @cached_property
+    def _aligned(self) -> tuple[dict[str, Array], Int[Array, "S K"]]:
+        """Some of the draws, and how to relabel each."""
+        draws = alignment.pooled(self.draws)
+        index = np.linspace(0, len(next(iter(draws.values()))) - 1, LABEL_DRAWS).astype(int)
+        some = {name: values[index] for name, values in draws.items()}
+        return some, states.orders(self._fitted, some)
 
+    def _subject(self, args: tuple, lengths: ArrayLike | None) -> states.Subject:
+        if not args and lengths is None:
+            return self._fitted
+        call, x, fixed = self._call, None, self._call.args[: self.size is not None]
+        if len(args) == 1:
+            with exact():
+                old = np.asarray(self._fitted.at({})[1])
+            x = np.asarray(args[0], old.dtype if old.dtype.kind == "f" else None)
 
-def _checked(program: Program, start: dict[str, ArrayLike] | None) -> dict[str, Array]:
-    """The start as arrays, once it and the program's sites have been found fit for gradients."""
-    values = {name: np.asarray(value, float) for name, value in (start or {}).items()}
-
-    def check(key: Array) -> None:
-        shapes = {}
-        for name, site in _sites(program, {}, key).items():
-            if site["type"] == "param":
-                raise ValueError(
-                    f"The program has the parameter {name!r}. Give it a prior with numpyro.sample."
-                )
-            if site["type"] == "sample" and not site["is_observed"]:
-                if site["fn"].support.is_discrete:
-                    raise ValueError(
-                        f"{name!r} is discrete. Sum it out, with vbem.HiddenBlocks or HiddenChain."
-                    )
-                shapes[name] = np.shape(site["value"])
-        for name, value in values.items():
-            if shapes.get(name) != value.shape:
-                raise ValueError(
-                    f"The start has {name!r} in shape {value.shape}, but the sites are {shapes}."
+            def renewed(value: Any) -> Any:
+                is_rows = np.shape(value)[:1] == old.shape[:1] and np.size(value) == old.size
+                return (
+                    x if is_rows and np.array_equal(np.ravel(value), old.ravel(), equal_nan=True) else value
                 )
 
-    with exact():
-        jax.eval_shape(check, jax.random.key(0))
-    return values
+            named = {name: renewed(value) for name, value in call.keywords.items() if name != "lengths"}
+            call = partial(call.func, *map(renewed, call.args), **named)
+        elif args:
+            call = partial(call.func, *fixed, *args, **call.keywords)
+        return states.Subject(
+            bound_to(call), x, None if lengths is None else tuple(np.ravel(lengths).tolist())
+        )
+
+    def predict(self, *args: Any, lengths: ArrayLike | None = None) -> Int[Array, " n"]:
+        """The most probable labelling of the rows: for a chain, the best path."""
+        return states.labelling(*self._aligned, subject=self._subject(args, lengths))[0]
+
+    def predict_proba(self, *args: Any, lengths: ArrayLike | None = None) -> Float[Array, "n K"]:
+        """The probability of each state for each row, given all the rows."""
+        return states.labelling(*self._aligned, subject=self._subject(args, lengths))[1]
+
+    def segments(self, *args: Any, lengths: ArrayLike | None = None) -> pd.DataFrame:
+        """The stays along the best path."""
+        with exact():
+            layout = self._subject(args, lengths).at({})[0].layout
+        return summaries.segments(self.predict(*args, lengths=lengths), np.array(layout.lengths))
+
+    def forecast(
+        self, *args: Any, n_steps: int | None = None, n_draws: int = 200, random_state: int | None = 0
+    ) -> tuple[Float[Array, "draws steps d"], Int[Array, "draws steps"]]:
+        """Draws of the rows after the last sequence, and of their states. `n_steps` may end the `args`."""
+        if n_steps is None and args:
+            args, n_steps = args[:-1], args[-1]
+        if not isinstance(n_steps, int | np.integer) or min(n_steps, n_draws) < 1:
+            raise ValueError("forecast needs n_steps, and at least one step and one draw.")
+        (draws, orders), index = self._aligned, np.arange(n_draws) % LABEL_DRAWS
+        draws, seed = (
+            {name: values[index] for name, values in draws.items()},
+            np.random.default_rng(random_state).integers(2**31),
+        )
+        return states.forecast(
+            draws, orders[index], seed, subject=self._subject(args, None), n_steps=int(n_steps)
+        )
 
 
 def fit_program(
-    program: Program,
+    program: Callable[..., Any],
     *args: Any,
     method: str | SVI | NUTS = "svi",
     start: dict[str, ArrayLike] | None = None,
     n_init: int = 1,
     max_iter: int = 1000,
     random_state: int | None = 0,
+    **keywords: Any,
 ) -> ProgramFit:
-    """Fit `program(*args)`, whose latent sites are continuous, by SVI or NUTS.
+    """Fit `program(*args, **keywords)`, whose latent sites are continuous, by "vbem", "svi" or "nuts".
 
-    `start` gives first values to any of the sites; the others start at random. SVI keeps the best of
-    `n_init` runs, each of at most `max_iter` iterations.
+    "vbem" reads the priors from the program's trace, and refuses a program that is not conjugate. SVI and
+    NUTS start from `start`, which gives first values to any of the sites; without it from the closed form,
+    if there is one; and otherwise at random. VBEM and SVI keep the best of `n_init` runs, each of at most
+    `max_iter` iterations.
     """
-    settings, rng, bound = settings_of(method), np.random.default_rng(random_state), partial(program, *args)
-    if settings is None:
-        raise ValueError(f'method must be "svi", "nuts", vbem.SVI(...) or vbem.NUTS(...), not {method!r}.')
+    settings, call = settings_of(method), partial(lambda *a, **k: program(*a, **k), *args, **keywords)
+    if settings is None and method != "vbem":
+        raise ValueError(
+            f'method must be "vbem", "svi", "nuts", vbem.SVI(...) or vbem.NUTS(...), not {method!r}.'
+        )
     if min(n_init, max_iter) < 1:
         raise ValueError("n_init and max_iter must be at least 1.")
-    values = _checked(bound, start)
-    if isinstance(settings, NUTS):
-        draws = nuts.sample(bound, (), [values] * settings.n_chains, settings, rng)
-        record = {name: draws.pop(name) for name in nuts.STATISTICS}
-        return ProgramFit(draws, nuts.verdict(record, draws.values()), _program=bound, _record=record)
-    if settings.guide == "conjugate" or settings.warm_start or settings.batch_size:
-        raise ValueError("The conjugate guide, warm_start and batch_size serve only vbem's own models.")
-    problem = svi.Problem((), values, bound, guides.AUTOGUIDES.get(settings.guide, guides.full_rank))
-    fits = []
-    for _ in range(n_init):
-        run = svi.optimize(problem, settings.learning_rate, max_iter, svi.LEAST_GAIN, rng)
-        drawn = run.draw(bounds.DRAWS, rng)
-        draws = {name: value[None] for name, value in drawn.sites.items()}
-        trace = np.array(run.trace(bounds.bound_of(drawn.log_weights).value))
-        fits.append(
-            ProgramFit(draws, run.outcome, trace, _program=bound, _record={"log_weights": drawn.log_weights})
-        )
-    best = max(fits, key=ProgramFit.elbo)
-    if best.outcome is not Outcome.CONVERGED:
+    if isinstance(settings, SVI) and settings.batch_size:
+        raise ValueError("batch_size serves only vbem's own models.")
+    values = {name: np.asarray(value, float) for name, value in (start or {}).items()}
+    drawn = own.fit(bound_to(call), settings, values, n_init, max_iter, np.random.default_rng(random_state))
+    if drawn.outcome is Outcome.OUT_OF_ITERATIONS:
         warnings.warn(
-            f"SVI had not converged after max_iter={max_iter} iterations. Raise it.", ConvergenceWarning, 2
+            f"The fit had not converged after max_iter={max_iter} iterations. Raise it.",
+            ConvergenceWarning,
+            2,
         )
-    return best
+    trace = None if drawn.trace is None else np.array(drawn.trace)
+    return ProgramFit(drawn.draws, drawn.outcome, trace, _call=call, _drawn=drawn)
 
 
 def select_size(
-    program: Program,
+    program: Callable[..., Any],
     sizes: Iterable[int],
     *args: Any,
     start: Callable[[int], dict[str, ArrayLike]] | None = None,
     exchangeable: bool = True,
     **options: Any,
 ) -> ProgramFit:
-    """Fit `program(size, *args)` by SVI from the smallest size up, while the evidence grows.
+    """Fit `program(size, *args)` from the smallest size up, while the evidence grows.
 
-    It takes the smallest size within three nats of the best.
+    By SVI it takes the smallest size within three nats of the best, and with `method="vbem"` the best.
     `start(size)` and the `options` go to `fit_program`.
     If the prior is `exchangeable` in the states, q covers one of K! equal modes, and ln K! is added.
+    The closed form counts the modes itself.
     """
     sizes = sorted(set(sizes))
     if not sizes or isinstance(settings_of(options.get("method")), NUTS):
         raise ValueError(
-            "select_size needs at least one size, and SVI, since NUTS gives no bound to compare."
+            "select_size needs at least one size, and VBEM or SVI, since NUTS gives no bound to compare."
         )
     fits: dict[int, ProgramFit] = {}
-    rows = []
+    rows, evidence, tie = [], {}, 0.0 if options.get("method") == "vbem" else TIE
 
     def evidence_at(size: int) -> float:
-        fits[size] = fit_program(program, size, *args, start=start(size) if start else None, **options)
-        elbo, correction = fits[size].elbo(), lgamma(size + 1) * exchangeable
-        rows.append((size, *elbo, correction))
-        return elbo.value + correction
+        fit = fits[size] = fit_program(program, size, *args, start=start(size) if start else None, **options)
+        trace, symmetry = fit._drawn.trace, fit._drawn.symmetry
+        elbo, error = (trace[-1], 0.0) if trace and symmetry is not None else fit.elbo()
+        correction = exchangeable * (lgamma(size + 1) if symmetry is None else symmetry)
+        rows.append({"size": size, "elbo": elbo, "standard_error": error, "correction": correction})
+        return evidence.setdefault(size, elbo + correction)
 
-    climb(sizes, evidence_at)
-    table = pd.DataFrame(rows, columns=["size", "elbo", "standard_error", "correction"])
-    table["q"] = softmax(table["elbo"] + table["correction"])
-    size = chosen(dict(zip(fits, table["elbo"] + table["correction"], strict=True)))
-    return replace(fits[size], size=size, selection=table)
+    climb(sizes, evidence_at, tie)
+    size, decided = chosen(evidence, tie), verdicts(evidence, tie)
+    with exact():
+        if is_improper(trace_at(bound_to(fits[size]._call), {})):
+            warnings.warn(
+                "The program has an improper prior, so its bounds may not compare between sizes.",
+                stacklevel=2,
+            )
+    return replace(
+        fits[size], size=size, selection=pd.DataFrame([row | decided[row["size"]] for row in rows])
+    )

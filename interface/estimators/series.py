@@ -8,38 +8,15 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from ...inference.data.rows import Rows
 from ...inference.posterior import decode, predictive
-from ...models.emissions.autoregressive import Autoregressive
 from ...models.tree import Array
 from ..reporting import summaries
 from . import inputs
-from .predictor import Predictor
+from .base import Estimator
 
 
-def _check_known_stays(rows: Rows, duration: int, blocks: bool) -> None:
-    """Refuse known labels that no labelling with this minimum duration agrees with."""
-    if rows.known is None or duration == 1:
-        return
-    given = np.flatnonzero(rows.known >= 0)
-    group = (rows.blocks(duration) if blocks else np.cumsum(rows.steps == 0))[given]
-    earliest_end, previous = 0, -1
-    for i in np.flatnonzero((np.diff(rows.known[given]) != 0) & (np.diff(group) == 0)):
-        earliest_end = max((earliest_end if group[i] == previous else 0) + duration, rows.steps[given[i]] + 1)
-        previous = group[i]
-        if blocks or earliest_end > rows.steps[given[i + 1]]:
-            raise ValueError(
-                f"known_labels change at row {given[i + 1]}, sooner than min_duration={duration} allows."
-            )
-
-
-class SeriesEstimator(Predictor):
+class SeriesEstimator(Estimator):
     _is_series = True
-    min_duration: int
-    ar_order: int | str
-
-    def _order(self) -> int | str:
-        return self.ar_order
 
     def fit(
         self,
@@ -55,13 +32,11 @@ class SeriesEstimator(Predictor):
         NaN marks a missing cell. `y` is ignored. `known_labels` fixes the state of each row where it
         is not −1; `initial_labels` only says where to start.
         """
-        self._validate_params()
         rows = inputs.annotated(self._read(X, lengths, reset=True), None, known_labels)
         if isinstance(y, list | tuple | np.ndarray) and len(y) < len(rows) and np.ndim(y[0]) == 0:
             raise ValueError(
                 "The second argument is scikit-learn's y, which is ignored. Did you mean lengths=...?"
             )
-        _check_known_stays(rows, self.min_duration, self._assumptions()["structure"] == "blocks")
         return self._fit(rows, initial_labels)
 
     def partial_fit(
@@ -75,8 +50,8 @@ class SeriesEstimator(Predictor):
 
     def filter_proba(self, X: Any, lengths: ArrayLike | None = None) -> Float[Array, "n K"]:
         """The probability of each state at each row, given only the rows up to it."""
-        rows, fitted = self._read(X, lengths), self._fitted
-        return decode.memberships(fitted.data(rows), fitted.model, fitted.potentials, causal=True)
+        rows, fit = self._read(X, lengths), self._fitted
+        return decode.memberships(fit.data(rows), fit.model, fit.labelling, causal=True)
 
     def segments(self, X: Any = None, lengths: ArrayLike | None = None) -> pd.DataFrame:
         """The stays along the best path through X, or through the training data."""
@@ -89,12 +64,12 @@ class SeriesEstimator(Predictor):
         self, X: Any, n_steps: int, n_draws: int = 200, random_state: Any = None
     ) -> tuple[Float[Array, "draws steps d"], Int[Array, "draws steps"]]:
         """Draws of the `n_steps` rows that follow the sequence X, and of their states."""
-        rows, fitted, seed = self._read(X), self._fitted, self._seed(random_state)
+        rows, fit, seed = self._read(X), self._fitted, self._seed(random_state)
         if len(rows.lengths) > 1 or min(n_steps, n_draws) < 1:
             raise ValueError("forecast takes one sequence, and at least one step and one draw.")
-        past, sites = fitted.scaling.apply(np.asarray(rows.values)), fitted.parameter_draws(n_draws, seed)
-        future, states = predictive.forecast(past, fitted.model, fitted.potentials, sites, n_steps, seed + 1)
-        return fitted.scaling.undo(future), states
+        past, sites = fit.scaling.apply(np.asarray(rows.values)), fit.parameter_draws(n_draws, seed)
+        future, states = predictive.forecast(past, fit.model, fit.labelling, sites, n_steps, seed + 1)
+        return fit.scaling.undo(future), states
 
     @property
     def n_states_(self) -> int:
@@ -104,31 +79,26 @@ class SeriesEstimator(Predictor):
     @property
     def startprob_(self) -> Float[Array, " K"]:
         """The posterior mean probability of each state at the start of a sequence, or of any block."""
-        return self._mean_weights("log_weights")
+        return self.posterior_.weights.mean()
 
     @property
     def transmat_(self) -> Float[Array, "K K"]:
         """Posterior mean transition probabilities, once the minimum duration is over, or between blocks."""
-        start = self.startprob_
-        return (
-            self._mean_weights("log_transitions")
-            if self._fitted.model.is_chain
-            else np.tile(start, (len(start), 1))
-        )
+        return self._result.transitions
 
     @property
     def stickiness_(self) -> float:
         """The pseudo-count on self-transitions, as given or estimated."""
         check_is_fitted(self)
-        return float(self._fitted.model.stickiness)
+        return float(vars(self._fitted.model.weights)["stickiness"])
 
     @property
     def ar_order_(self) -> int:
         """The autoregressive order, as given or chosen."""
-        return self._emission.order
+        return self.posterior_.emission.order
 
     @property
     def ar_coefs_(self) -> Float[Array, "K d q"]:
         """Each state's regression of a row on [1, the row before, the one before that, …]."""
-        emission = self._emission
-        return emission.regression if isinstance(emission, Autoregressive) else emission.mean[..., None]
+        emission = self.posterior_.emission
+        return emission.regression if emission.order else emission.mean[..., None]

@@ -1,12 +1,13 @@
 """Model files: a versioned .npz with no pickle. docs/formats.md lists the keys.
 
-Every later release must open these files, so the names in them are written out here. To rename a
-field in the code, change only the right-hand side of its pair.
+Every later release must open these files. A record's kind and the names of its fields are its keys, so
+to rename one, raise `VERSION` and add a step to `migrations.py`.
 """
 
+import dataclasses
 import json
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from os import PathLike
 from typing import Any
 
@@ -15,76 +16,48 @@ import numpy as np
 import pandas as pd
 
 from ...inference.compiled import exact
-from ...inference.data.shards import Scaling
 from ...inference.generic.methods import NUTS, SVI
-from ...inference.posterior.fitted import Fitted
-from ...inference.vbem.loop import Outcome
-from ...models.emissions.autoregressive import Autoregressive
-from ...models.emissions.diagonal import DiagonalGaussian
-from ...models.emissions.gaussian import FullGaussian
-from ...models.emissions.precision import Gammas, Wishart
-from ...models.model import Factors, Model, Statistics
-from ...models.weights.beta import Weights
-from ..estimators.estimators import GMM, HMM, IHMM
-from ..estimators.predictor import Predictor
-from ..estimators.prior import GaussianPrior
+from ...inference.posterior.fit import Fit, Outcome
+from ...models.emissions.gaussian.prior import GaussianPrior
+from ...models.model import Model
+from ...models.structures.base import Structure
+from ...models.tree import KINDS
 from ..version import __version__
 from .atomic import atomic
+from .migrations import STEPS, Arrays
 
 FORMAT = "vbem model"
-VERSION = 1
+VERSION = len(STEPS) + 1
 
-Arrays = dict[str, np.ndarray]
-
-
-def _fields(same: str, **renamed: str) -> dict[str, str]:
-    """From keys in the file to attributes. A key that ends in "?" is absent where its value is None."""
-    return {key: key.rstrip("?") for key in same.split()} | renamed
-
-
-ESTIMATORS: dict[str, Any] = {"GMM": GMM, "HMM": HMM, "IHMM": IHMM}
 SETTINGS: dict[str, Any] = {"gaussian prior": GaussianPrior, "svi": SVI, "nuts": NUTS}
 """Parameters that are objects."""
 
-GROUPS: dict[str, tuple[type, dict[str, str]]] = {
-    "fit": (Fitted, _fields("model posterior scaling point statistics?")),
-    "scaling": (Scaling, _fields("center unit")),
-    "model": (
-        Model,
-        _fields(
-            "structure sticks n_mix position size concentration transition_concentration "
-            "mixing_concentration stickiness",
-            min_duration="duration",
-            prior="emission",
-        ),
-    ),
-    "posterior": (Factors, _fields("weights transitions? mixing? emission")),
-    "statistics": (Statistics, _fields("weights transitions? occupancy emission")),
-    "sticks": (Weights, _fields("concentration remainder position size")),
-    "gaussian": (FullGaussian, _fields("mean mean_precision precision noise")),
-    "diagonal gaussian": (DiagonalGaussian, _fields("mean mean_precision precision noise")),
-    "autoregressive": (Autoregressive, _fields("regression regression_precision precision noise")),
-    "wishart": (Wishart, _fields("dof scale")),
-    "gammas": (Gammas, _fields("dof scale")),
+FIT = ("model", "posterior", "scaling", "point", "statistics")
+RESULTS = {
+    "labels": "labels_",
+    "pruned": "pruned_",
+    "n_iter": "n_iter_",
+    "lengths": "_lengths",
+    "rows": "_rows_seen",
 }
-"""Each kind of group, with the class that holds it and its members."""
-
-RESULTS = _fields(
-    "", labels="labels_", pruned="pruned_", n_iter="n_iter_", lengths="_lengths", rows="_rows_seen"
-)
 SCORES = {
-    False: _fields("", elbo="elbo_", trace="elbo_trace_"),
-    True: _fields("", bic="bic_", log_likelihood="log_likelihood_", trace="objective_trace_"),
+    False: {"elbo": "elbo_", "trace": "elbo_trace_"},
+    True: {"bic": "bic_", "log_likelihood": "log_likelihood_", "trace": "objective_trace_"},
 }
 """By whether the fit is a point estimate."""
 
+POSITIVE = ("/unit", "/concentration", "/remainder", "/mean_precision", "/dof", "/duration", "/size")
+"""Any other value out of range shows as a logarithm that is not finite."""
+
+OPTIONAL = ("/transitions", "fit/statistics")
+"""Keys that end so are absent where they do not apply."""
+
 
 def _flattened(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    kind = next((kind for kind, (cls, _) in GROUPS.items() if type(value) is cls), None)
-    if kind is not None:
-        yield f"{path}/kind", kind
-        for key, attribute in GROUPS[kind][1].items():
-            yield from _flattened(getattr(value, attribute), f"{path}/{key.rstrip('?')}")
+    if dataclasses.is_dataclass(value):
+        yield f"{path}/kind", next(kind for kind, cls in KINDS.items() if type(value) is cls)
+        for field in dataclasses.fields(value):
+            yield from _flattened(getattr(value, field.name), f"{path}/{field.name}")
     elif value is not None:
         yield path, value
 
@@ -94,21 +67,17 @@ def _unwrapped(array: np.ndarray) -> Any:
 
 
 def _rebuilt(arrays: Arrays, path: str) -> Any:
-    if path.endswith("?"):
-        path = path[:-1]
-        if path not in arrays and f"{path}/kind" not in arrays:
-            return None
     if f"{path}/kind" not in arrays:
+        if path not in arrays and path.endswith(OPTIONAL):
+            return None
         if arrays[path].dtype.kind == "f" and not np.isfinite(arrays[path]).all():
             raise ValueError(f"{path} is not finite")
         return arrays[path]
-    cls, members = GROUPS[arrays[f"{path}/kind"].item()]
-    values = {attribute: _rebuilt(arrays, f"{path}/{key}") for key, attribute in members.items()}
-    if cls in (Fitted, Model):
+    cls = KINDS[arrays[f"{path}/kind"].item()]
+    values = {field.name: _rebuilt(arrays, f"{path}/{field.name}") for field in dataclasses.fields(cls)}
+    if issubclass(cls, Model | Structure):
         # Their scalars select code, and so must be Python's own.
         values |= {name: _unwrapped(value) for name, value in values.items() if isinstance(value, np.ndarray)}
-    if cls is Fitted:
-        values["draws"] = _below(arrays, "draws/") or None
     return cls(**values)
 
 
@@ -127,46 +96,59 @@ def _from_json(fields: dict[str, Any]) -> Any:
     return SETTINGS[fields.pop("kind")](**fields) if "kind" in fields else fields
 
 
-def save(estimator: Predictor, path: str | PathLike[str]) -> None:
-    fitted = estimator._fitted
-    name, cls = next((name, cls) for name, cls in ESTIMATORS.items() if isinstance(estimator, cls))
+def save(estimator: Any, path: str | PathLike[str]) -> None:
+    fit = estimator._fitted
+    # A user's subclass is saved as the estimator that it extends.
+    cls = next(cls for cls in type(estimator).__mro__ if cls.__module__.startswith("vbem."))
     parameters = {key: getattr(estimator, key) for key in cls().get_params()}
-    results = RESULTS | SCORES[fitted.point]
+    results = RESULTS | SCORES[fit.point]
     arrays = {
         "format": FORMAT,
         "version": VERSION,
         "written_by": f"vbem {__version__}",
-        "estimator": name,
+        "estimator": cls.__name__,
         "parameters": json.dumps(parameters, default=_to_json),
         "columns": np.array(getattr(estimator, "feature_names_in_", []), str),
         "result/outcome": str(estimator.outcome_),
         **{f"result/{key}": getattr(estimator, attribute) for key, attribute in results.items()},
-        **{f"selection/{key}": column.to_numpy() for key, column in estimator.selection_.items()},
-        **{f"draws/{key}": draws for key, draws in (fitted.draws or {}).items()},
-        **dict(_flattened(fitted, "fit")),
+        **{f"selection/{key}": np.array(column.tolist()) for key, column in estimator.selection_.items()},
+        **{f"draws/{key}": draws for key, draws in (fit.draws or {}).items()},
+        **dict(pair for name in FIT for pair in _flattened(getattr(fit, name), f"fit/{name}")),
     }
     # Given a name, NumPy would append ".npz" to it.
     with atomic(path) as temporary, temporary.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, **arrays)
 
 
-def _check_shapes(fitted: Fitted) -> None:
-    model, d = fitted.model, len(fitted.scaling.unit)
+def _checked_fit(arrays: Arrays) -> Fit:
+    model, posterior, scaling, point, statistics = (_rebuilt(arrays, f"fit/{name}") for name in FIT)
     with exact():
-        expected = [jax.eval_shape(Model.priors, model), fitted.statistics and model.no_statistics()]
-    found = [fitted.posterior, fitted.statistics]
-    held, due = ([leaf.shape for leaf in jax.tree.leaves(tree)] for tree in (found, expected))
-    if held != due or not fitted.scaling.center.shape == fitted.emission.mean.shape[-1:] == (d,):
+        expected = [jax.eval_shape(Model.priors, model), statistics and model.no_statistics()]
+    held, due = (
+        [leaf.shape for leaf in jax.tree.leaves(tree)] for tree in ([posterior, statistics], expected)
+    )
+    if (
+        held != due
+        or not scaling.center.shape == posterior.emission.split()[1].mean.shape[-1:] == scaling.unit.shape
+    ):
         raise ValueError("the shapes of its arrays disagree")
+    fit = Fit.of(model, posterior, scaling, bool(point), statistics, draws=_below(arrays, "draws/") or None)
+    is_positive = all(
+        (array > 0).all()
+        for key, array in arrays.items()
+        if key.startswith("fit/") and key.endswith(POSITIVE)
+    )
+    if not is_positive or not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fit.potentials)):
+        raise ValueError("a scale or a count in it is not positive")
+    return fit
 
 
-def _restored(arrays: Arrays) -> Predictor:
-    fitted = _rebuilt(arrays, "fit")
-    _check_shapes(fitted)
-    estimator = ESTIMATORS[arrays["estimator"].item()](
+def _restored(arrays: Arrays, classes: dict[str, Any], check: Callable[[Any], None]) -> Any:
+    fitted = _checked_fit(arrays)
+    estimator = classes[arrays["estimator"].item()](
         **json.loads(arrays["parameters"].item(), object_hook=_from_json)
     )
-    estimator._validate_params()
+    check(estimator)
     for key, attribute in (RESULTS | SCORES[fitted.point]).items():
         setattr(estimator, attribute, _unwrapped(arrays[f"result/{key}"]))
     estimator._fitted, estimator._fits, estimator._training = fitted, {}, None
@@ -178,8 +160,8 @@ def _restored(arrays: Arrays) -> Predictor:
     return estimator
 
 
-def load(path: str | PathLike[str]) -> Predictor:
-    """Open a model that `save` wrote. Nothing in the file is run as code."""
+def load(path: str | PathLike[str], classes: dict[str, Any], check: Callable[[Any], None]) -> Any:
+    """The estimator in a file, of one of these `classes`, whose parameters pass the `check`."""
     with open(path, "rb") as file:
         if file.read(2) != b"PK":
             raise ValueError(f"{path} is not a vbem model file.")
@@ -189,8 +171,11 @@ def load(path: str | PathLike[str]) -> Predictor:
             file.seek(0)
             with np.load(file, allow_pickle=False) as stored:
                 version = int(stored["version"]) if is_ours and str(stored["format"]) == FORMAT else None
-                if version == VERSION:
-                    return _restored(dict(stored))
+                if version and 0 < version <= VERSION:
+                    arrays = dict(stored)
+                    for step in STEPS[version - 1 :]:
+                        arrays = step(arrays)
+                    return _restored(arrays, classes, check)
         except MemoryError:
             raise
         except Exception as error:
@@ -200,5 +185,6 @@ def load(path: str | PathLike[str]) -> Predictor:
     if version is None or version < VERSION:
         raise ValueError(f"{path} is not a vbem model file.")
     raise ValueError(
-        f"{path} has format version {version}, from a newer vbem; this one reads {VERSION}. Upgrade vbem."
+        f"{path} has format version {version}, from a newer vbem; this one reads up to {VERSION}. "
+        "Upgrade vbem."
     )

@@ -1,22 +1,29 @@
 """A fit as ArviZ takes it: `InferenceData` for 0.23, and a `DataTree` from 1.0 on."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
 
+import jax
 import numpy as np
 import psutil
 import xarray as xr
+from jaxtyping import Float
+from numpyro import handlers
+from numpyro.distributions import Unit
 
 from ...inference.compiled import compiled
 from ...inference.data.rows import Rows
 from ...inference.generic import nuts, observed
-from ...inference.posterior import predictive
-from ...inference.posterior.fitted import Fitted
+from ...inference.posterior import alignment, predictive
+from ...inference.posterior.fit import Fit
+from ...models.distributions.hidden import Hidden
+from ...models.distributions.missing import unwrapped
 from ...models.model import Model
+from ...models.programs.tracing import Program, is_improper, trace_at
 from ...models.tree import Array
-
-if TYPE_CHECKING:
-    from ..estimators.predictor import Predictor
+from .result import Result
 
 DRAW = ("chain", "draw")
 
@@ -31,13 +38,23 @@ DEPENDENT_ROWS = (
 _priors = compiled()(Model.priors)
 
 
-def container(groups: dict[str, Any]) -> Any:
-    """The one place that knows ArviZ's version."""
-    import arviz
+IS_OLD = version("arviz").startswith("0.")
+"""ArviZ takes seconds to import, so only what needs it does."""
 
-    if int(arviz.__version__.split(".")[0]) < 1:
-        return arviz.InferenceData(**groups)
-    return xr.DataTree.from_dict(groups)
+
+def container(groups: dict[str, Any]) -> Any:
+    return import_module("arviz").InferenceData(**groups) if IS_OLD else xr.DataTree.from_dict(groups)
+
+
+def pareto_shape(log_weights: Float[Array, " S"]) -> float:
+    """PSIS k-hat. Above 0.7, q misses so much of the posterior that importance sampling cannot correct it."""
+    if np.ptp(log_weights) < 1e-6:
+        return 0.0  # q is the posterior itself, and its weights differ by rounding alone.
+    with np.errstate(all="ignore"):
+        if IS_OLD:
+            return float(import_module("arviz").psislw(log_weights.copy())[1])
+        # From 1.0 on it takes log likelihoods, which it negates.
+        return float(import_module("arviz_stats.base").array_stats.psislw(-log_weights)[1])
 
 
 def dataset(variables: dict[str, tuple], labels: dict[str, list[str]], note: str | None = None) -> xr.Dataset:
@@ -55,38 +72,37 @@ def sampler_groups(draws: dict[str, Array]) -> dict[str, xr.Dataset]:
     return {"sample_stats": dataset({name: (DRAW, draws[name]) for name in nuts.STATISTICS}, {})}
 
 
-def _parameters(fitted: Fitted, sites: dict[str, Array], chains: int, state: str) -> dict[str, tuple]:
-    each = (state, "gaussian") if fitted.model.n_mix > 1 else (state,)
-    dims = {
-        "transmat": (state, "to_state"),
-        "mixing": each,
-        "means": (*each, "feature"),
-        "covariances": (*each, "feature", "other_feature"),
-        "regression": (*each, "feature", "regressor"),
-    }
-    return {
-        name: (DRAW + dims.get(name, (state,))[: value.ndim - 1], _by_chain(value, chains))
-        for name, value in fitted.in_data_units(sites).items()
-    }
+def _parameters(fit: Fit, sites: dict[str, Array], chains: int, state: str) -> dict[str, tuple]:
+    axes = {"weights": (), "startprob": (), "transmat": ("to_state",)}
+    named = {name: (axes[name], sites[name]) for name in axes if name in sites} | fit.emission.parameters(
+        sites, fit.scaling
+    )
+    return {name: ((*DRAW, state, *own), _by_chain(values, chains)) for name, (own, values) in named.items()}
 
 
 def _by_chain(values: Array, chains: int) -> Array:
     return values.reshape(chains, -1, *values.shape[1:])
 
 
-def export(estimator: "Predictor", rows: Rows, n_draws: int) -> Any:
+def export(result: Result, rows: Rows, n_draws: int, seed: int, has_prior: bool) -> Any:
     if n_draws < 1:
         raise ValueError("n_draws must be at least 1.")
-    fitted, seed, columns = estimator._fitted, estimator._seed(None), estimator._columns
-    model, groups = fitted.model, sampler_groups(fitted.draws or {})
+    fit, columns = result.fit, result.columns
+    model, groups = fit.model, sampler_groups(fit.draws or {})
     is_sampled = bool(groups)
-    if is_sampled and fitted.draws:
-        chains = len(fitted.draws["diverging"])
-        sites = {name: np.concatenate(values) for name, values in fitted.draws.items()}
+    if is_sampled and fit.draws:
+        chains = len(fit.draws["diverging"])
+        sites = alignment.pooled(fit.draws)
     else:
-        chains, sites = 1, fitted.parameter_draws(n_draws, seed)
+        chains, sites = 1, fit.parameter_draws(n_draws, seed)
     # Simulating draws every component for every row before it picks one.
-    needed = 8 * len(sites["covariances"]) * len(rows) * len(columns) * (model.capacity * model.n_mix + 3)
+    needed = (
+        8
+        * len(sites[model.structure.site])
+        * len(rows)
+        * len(columns)
+        * (model.capacity * model.emission.n_components + 3)
+    )
     if needed > psutil.virtual_memory().total / 2:
         raise MemoryError(
             f"These draws need about {needed / 2**30:,.0f} GiB. Pass fewer rows, or lower n_draws."
@@ -94,20 +110,77 @@ def export(estimator: "Predictor", rows: Rows, n_draws: int) -> Any:
 
     lags = [f"{name} lag {lag + 1}" for lag in range(model.emission.order) for name in columns]
     labels = {"feature": columns, "other_feature": columns, "regressor": ["intercept", *lags]}
-    state = "state" if estimator._is_series else "component"
-    note = None if is_sampled else "Every draw is the point estimate." if fitted.point else INDEPENDENT_DRAWS
-    groups["posterior"] = dataset(_parameters(fitted, sites, chains, state), labels, note)
-    if estimator.method != "ml":
+    state = "state" if result.is_series else "component"
+    note = None if is_sampled else "Every draw is the point estimate." if fit.point else INDEPENDENT_DRAWS
+    groups["posterior"] = dataset(_parameters(fit, sites, chains, state), labels, note)
+    if has_prior:
         prior = predictive.draw_sites(_priors(model), seed + 1, n_draws=n_draws)
-        groups["prior"] = dataset(_parameters(fitted, prior, 1, state), labels)
+        groups["prior"] = dataset(_parameters(fit, prior, 1, state), labels)
 
     rows = replace(rows, values=np.asarray(rows.values, float), weight=None, known=None)
-    simulated = fitted.scaling.undo(predictive.draw_rows(model, sites, seed + 2, layout=rows.layout)[0])
+    simulated = fit.scaling.undo(predictive.draw_rows(model, sites, seed + 2, layout=rows.layout)[0])
     cells = ("row", "feature")
     groups["posterior_predictive"] = dataset({"x": (DRAW + cells, _by_chain(simulated, chains))}, labels)
     groups["observed_data"] = dataset({"x": (cells, rows.values)}, labels)
-    terms = _by_chain(observed.log_likelihoods(fitted.data(rows), model, sites, pointwise=True), chains)
-    unit = "row" if model.is_chain or model.duration == 1 else "block"
-    note = None if observed.is_independent(model) else DEPENDENT_ROWS
+    terms = _by_chain(observed.log_likelihoods(fit.data(rows), model, sites, pointwise=True), chains)
+    unit = "row" if model.structure.block == 1 else "block"
+    note = None if model.is_independent else DEPENDENT_ROWS
     groups["log_likelihood"] = dataset({"x": ((*DRAW, unit), terms)}, labels, note)
     return container(groups)
+
+
+def _is_data(site: dict) -> bool:
+    return site["type"] == "sample" and site["is_observed"] and not isinstance(site["fn"], Unit)
+
+
+def _log_terms(site: dict) -> Array:
+    rows = unwrapped(site["fn"])
+    return (
+        rows.log_terms(rows.log_density(site["value"]))
+        if isinstance(rows, Hidden)
+        else site["fn"].log_prob(site["value"])
+    )
+
+
+def _replicate(site: dict, key: Array) -> Array:
+    """As many values as were observed, also where no plate says so."""
+    distribution, shape = site["fn"], np.shape(site["value"])
+    if isinstance(unwrapped(distribution), Hidden):
+        return distribution.sample(key).reshape(shape)
+    batch = np.broadcast_shapes(distribution.batch_shape, shape[: len(shape) - distribution.event_dim])
+    return distribution.expand(batch).sample(key)
+
+
+@compiled("program")
+def _simulate(
+    draws: dict[str, Array], *, program: Program
+) -> tuple[dict[str, dict[str, Array]], dict[str, Array]]:
+    def groups(key: Array, values: dict[str, Array]) -> dict[str, dict[str, Array]]:
+        trace = trace_at(program, values)
+        data = {name: site for name, site in trace.items() if _is_data(site)}
+        prior_key, *keys = jax.random.split(key, len(data) + 1)
+        found = {
+            "posterior_predictive": {name: _replicate(site, keys.pop()) for name, site in data.items()},
+            "log_likelihood": {name: _log_terms(site) for name, site in data.items()},
+        }
+        if not is_improper(trace):
+            prior = handlers.trace(handlers.seed(program, prior_key)).get_trace()
+            found["prior"] = {name: site["value"] for name, site in prior.items() if name in values}
+        return found
+
+    observed = {name: site["value"] for name, site in trace_at(program, {}).items() if _is_data(site)}
+    return predictive.for_each_draw(groups, draws, 0), observed
+
+
+def export_program(program: Program, draws: dict[str, Array], record: dict[str, Array]) -> Any:
+    def group(arrays: dict[str, Array], leading: tuple[str, ...]) -> xr.Dataset:
+        axes = {
+            name: [f"{name}_dim_{i}" for i in range(np.ndim(v) - len(leading))] for name, v in arrays.items()
+        }
+        return dataset({name: ((*leading, *axes[name]), arrays[name]) for name in arrays}, {})
+
+    simulated, observed = _simulate(alignment.pooled(draws), program=program)
+    chains = len(next(iter(draws.values())))
+    drawn = {"posterior": draws} | jax.tree.map(lambda values: _by_chain(values, chains), simulated)
+    groups = {name: group(arrays, DRAW) for name, arrays in drawn.items()}
+    return container(groups | {"observed_data": group(observed, ())} | sampler_groups(record))

@@ -1,26 +1,21 @@
 """A fitted estimator as a notebook shows it."""
 
 from html import escape
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .palette import colour, ink
-
-if TYPE_CHECKING:
-    from ..estimators.predictor import Predictor
+from .result import Result
 
 SHOWN_COLUMNS = 8
 
 
-def summary_html(estimator: "Predictor") -> str:
+def summary_html(result: Result, call: str) -> str:
     """What was found, and a row for each label in use. It reads stored results only, so it is instant."""
-    noun, used = "state" if estimator._is_series else "cluster", np.flatnonzero(~estimator.pruned_)
-    score = f"BIC {estimator.bic_:,.1f}" if estimator._fitted.point else f"bound {estimator.elbo_:,.1f} nats"
-    means = estimator.means_
-    if means.ndim == 3:
-        means = np.einsum("km,kmd->kd", estimator._mean_weights("log_mixing"), means)
-    counts, names = np.bincount(estimator.labels_, minlength=len(means)), estimator._columns
+    noun, used, (weights, means, _) = result.noun, np.flatnonzero(result.used), result.components
+    score = f"BIC {result.score:,.1f}" if result.fit.point else f"bound {result.score:,.1f} nats"
+    means = np.einsum("km,kmd->kd", weights, means)
+    counts, names = np.bincount(result.labels, minlength=len(means)), result.columns
     headings = [noun, "rows", *(f"mean {name}" for name in names[:SHOWN_COLUMNS])]
     rows = ["".join(f"<th>{escape(heading)}</th>" for heading in headings)]
     for k in used.tolist():
@@ -29,7 +24,7 @@ def summary_html(estimator: "Predictor") -> str:
         rows.append(swatch + "".join(f"<td>{cell}</td>" for cell in cells))
     more = f"<p>and {len(names) - SHOWN_COLUMNS:,} more columns</p>" * (len(names) > SHOWN_COLUMNS)
     return (
-        f"<div><p><code>{escape(repr(estimator))}</code></p>"
-        f"<p><b>{len(used)} {noun}{'s' * (len(used) != 1)}</b>; {score}; {estimator.outcome_}</p>"
+        f"<div><p><code>{escape(call)}</code></p>"
+        f"<p><b>{len(used)} {noun}{'s' * (len(used) != 1)}</b>; {score}; {result.fit.outcome}</p>"
         f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>{more}</div>"
     )

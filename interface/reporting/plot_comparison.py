@@ -1,6 +1,6 @@
 """One figure of a comparison of methods."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,6 @@ from matplotlib.ticker import MaxNLocator
 
 from . import palette
 from .plots import Picture
-
-if TYPE_CHECKING:
-    from ..estimators.compare import Comparison
 
 MARKERS = "osD^v"
 MOST_LABELS = 48
@@ -33,30 +30,30 @@ def _by_method(axes: Axes, values: pd.Series, errors: pd.Series | None = None, f
     axes.ticklabel_format(axis="x", useOffset=False)
 
 
-def _by_parameter(axes: Axes, comparison: "Comparison", column: str, neutral: float) -> None:
-    names = comparison.parameters.loc[comparison.reference].index
-    for place, method in enumerate(comparison.table.index):
-        if method != comparison.reference:
+def _by_parameter(axes: Axes, parameters: pd.DataFrame, reference: str, column: str, neutral: float) -> None:
+    names = parameters.loc[reference].index
+    for place, method in enumerate(parameters.index.unique("method")):
+        if method != reference:
             values, marker = (
-                comparison.parameters.loc[method, column].reindex(names),
+                parameters.loc[method, column].reindex(names),
                 MARKERS[place % len(MARKERS)],
             )
             axes.plot(
                 np.arange(len(names)), values, marker, color=palette.colour(place), alpha=0.8, label=method
             )
-    axes.axhline(neutral, color="0.3", linewidth=0.8, label=comparison.reference)
+    axes.axhline(neutral, color="0.3", linewidth=0.8, label=reference)
     if len(names) <= MOST_LABELS:
         axes.set_xticks(
             range(len(names)),
-            [f"{state}: {name}" for state, name in names],
+            [f"{state}: {name}".lstrip(": ") for state, name in names],
             size=8,
             rotation=90,
             parse_math=False,
         )
 
 
-def draw(comparison: "Comparison") -> Figure:
-    table, figure = comparison.table, Picture(figsize=(11, 8), layout="constrained")
+def draw(table: pd.DataFrame, parameters: pd.DataFrame, reference: str) -> Figure:
+    figure = Picture(figsize=(11, 8), layout="constrained")
     top, bottom = figure.subfigures(2, 1, height_ratios=[1, 2.8], squeeze=False).flat
     bound, khat, held_out, seconds, agreement = top.subplots(
         1, 5, sharey=True, width_ratios=[1.6, 1, 1.2, 1, 1]
@@ -68,7 +65,7 @@ def draw(comparison: "Comparison") -> Figure:
         (khat, "khat", "PSIS k-hat", "reliable below 0.7"),
         (held_out, "held_out", "Held-out density", "nats a row"),
         (seconds, "seconds", "Time to converge", "s, without compiling"),
-        (agreement, "agreement", "Labels", f"share as in {comparison.reference}"),
+        (agreement, "agreement", "Labels", f"share as in {reference}"),
     ):
         _by_method(axes, table[column])
         axes.set(title=title, xlabel=unit)
@@ -78,9 +75,9 @@ def draw(comparison: "Comparison") -> Figure:
     seconds.set_xlim(left=0)
 
     shift, spread = bottom.subplots(2, 1, sharex=True)
-    _by_parameter(shift, comparison, "shift", 0)
-    _by_parameter(spread, comparison, "spread_ratio", 1)
-    shift.set(title=f"Each parameter against {comparison.reference}", ylabel="shift of the mean, in SDs")
+    _by_parameter(shift, parameters, reference, "shift", 0)
+    _by_parameter(spread, parameters, reference, "spread_ratio", 1)
+    shift.set(title=f"Each parameter against {reference}", ylabel="shift of the mean, in SDs")
     spread.set(ylabel="ratio of SDs", xlabel="state: parameter")
     shift.legend(ncols=len(table), fontsize=9)
     return figure

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,7 @@ from ...inference.data.rows import Rows
 from ...inference.posterior import decode
 from ...models.tree import Array
 from .palette import colour, ink
-
-if TYPE_CHECKING:
-    from ..estimators.predictor import Predictor
+from .result import Result
 
 POINTS = 20_000
 """More would only cover each other."""
@@ -43,13 +41,12 @@ class Labelled:
     names: list[str]
 
     @classmethod
-    def of(cls, estimator: "Predictor", rows: Rows) -> Self:
-        if not estimator._is_series:
+    def of(cls, result: Result, rows: Rows) -> Self:
+        if not result.is_series:
             rows = rows.thinned(POINTS)
-        fitted = estimator._fitted
-        arguments = fitted.data(rows), fitted.model, fitted.potentials
+        arguments = result.fit.data(rows), result.fit.model, result.fit.labelling
         # Between dollar signs Matplotlib would read mathematics.
-        names = [name[:40].replace("$", r"\$") for name in estimator._columns]
+        names = [name[:40].replace("$", r"\$") for name in result.columns]
         labels, memberships = decode.best_path(*arguments), decode.memberships(*arguments)
         return cls(np.asarray(rows.values), labels, memberships, rows.bounds[:-1], names)
 
@@ -75,15 +72,12 @@ class Labelled:
         return sorted(order[:2]) + order[2:]
 
 
-def _gaussians(estimator: "Predictor", state: int, columns: list[int]) -> list[tuple[float, Array, Array]]:
-    """The weight, mean and covariance of each of a state's Gaussians, over these columns."""
-    means, covariances = estimator.means_[state], estimator.covariances_[state]
+def _gaussians(result: Result, state: int, columns: list[int]) -> list[tuple[float, Array, Array]]:
+    """The weight, mean and covariance of each of a state's components, over these columns."""
+    weights, means, covariances = (part[state] for part in result.components)
     if covariances.ndim == means.ndim:
         covariances = covariances[..., None] * np.eye(means.shape[-1])
-    means, covariances = means[..., columns], covariances[..., columns, :][..., columns]
-    if means.ndim == 1:
-        return [(1.0, means, covariances)]
-    parts = zip(estimator._mean_weights("log_mixing")[state], means, covariances, strict=True)
+    parts = zip(weights, means[:, columns], covariances[:, columns][..., columns], strict=True)
     return [part for part in parts if part[0] > 0.1 / len(means)]
 
 
@@ -92,15 +86,19 @@ def _badge(axes: Axes, state: int, x: float, y: float, size: int) -> None:
     axes.text(x, y, str(state), color=ink(state), size=size, ha="center", va="center", bbox=box, zorder=5)
 
 
-def _draw_histogram(axes: Axes, estimator: "Predictor", data: Labelled, column: int) -> None:
+def _draw_histogram(axes: Axes, result: Result, data: Labelled, column: int) -> None:
     values = data.values[:, column]
     seen = ~np.isnan(values)
     edges = np.histogram_bin_edges(values[seen], int(np.clip(2 * np.sqrt(seen.sum()), 10, 200)))
+    if is_discrete := result.fit.emission.split()[1].is_discrete:
+        # Bins of a fractional width would hold different numbers of values.
+        width = np.ceil(np.diff(edges)[0] + 1e-9)
+        edges = np.arange(np.floor(edges[0]) - 0.5, edges[-1] + width, width)
     grid = np.linspace(edges[0], edges[-1], 1000)
     for state in data.states:
         counts = np.histogram(values[seen & (data.labels == state)], edges)[0]
         axes.stairs(counts, edges, fill=True, color=colour(state), alpha=0.55)
-        for weight, mean, variance in _gaussians(estimator, state, [column]):
+        for weight, mean, variance in [] if is_discrete else _gaussians(result, state, [column]):
             mass = norm.cdf(
                 grid + np.diff(edges)[0] * np.array([[-0.5], [0.5]]), mean[0], np.sqrt(variance[0, 0])
             )
@@ -112,14 +110,14 @@ def _draw_histogram(axes: Axes, estimator: "Predictor", data: Labelled, column: 
     axes.set(xlabel=data.names[column], ylabel="rows", title="Values by label")
 
 
-def draw_rows(axes: Axes, estimator: "Predictor", data: Labelled, columns: list[int]) -> None:
+def draw_rows(axes: Axes, result: Result, data: Labelled, columns: list[int]) -> None:
     """Two columns against each other with each Gaussian's ellipse, or a histogram of one."""
     if len(columns) == 1:
-        return _draw_histogram(axes, estimator, data, columns[0])
+        return _draw_histogram(axes, result, data, columns[0])
     shown = data.sample(len(data.labels))
     points, labels = data.values[shown][:, columns], data.labels[shown]
     complete, sureness = ~np.isnan(points).any(1), data.memberships[shown, labels]
-    area = np.clip(12_000 / len(shown), 2, 18) * (0.6 if estimator._is_series else 1.5)
+    area = np.clip(12_000 / len(shown), 2, 18) * (0.6 if result.is_series else 1.5)
     angles = np.linspace(0, 2 * np.pi, 100)
     for state in data.states:
         own = complete & (labels == state)
@@ -139,7 +137,7 @@ def draw_rows(axes: Axes, estimator: "Predictor", data: Labelled, columns: list[
         ylabel=data.names[columns[1]],
     )
     for state in data.states:
-        for _, mean, covariance in _gaussians(estimator, state, columns):
+        for _, mean, covariance in _gaussians(result, state, columns):
             deviation = np.sqrt(np.diagonal(covariance))
             phase = np.arccos(np.clip(covariance[0, 1] / deviation.prod(), -1, 1))
             outline = mean + ELLIPSE * deviation * np.cos(angles[:, None] + [0, phase])

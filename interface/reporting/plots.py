@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
@@ -14,9 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from ...inference.data.rows import Rows
 from . import palette
 from .plot_rows import Labelled, draw_lanes, draw_rows, draw_series
-
-if TYPE_CHECKING:
-    from ..estimators.predictor import Predictor
+from .result import Result
 
 SERIES_SHOWN = 3
 CROWDED = 150
@@ -44,8 +41,8 @@ def _draw_shares(axes: Axes, data: Labelled) -> None:
     axes.set(title="Share of the rows", xlabel="cluster", ylabel="%")
 
 
-def _draw_transitions(axes: Axes, estimator: "Predictor", data: Labelled) -> None:
-    matrix = estimator.transmat_[np.ix_(data.states, data.states)]
+def _draw_transitions(axes: Axes, result: Result, data: Labelled) -> None:
+    matrix = result.transitions[np.ix_(data.states, data.states)]
     # Sticky states leave so rarely that a linear scale would show only the diagonal.
     image = axes.imshow(np.maximum(matrix, 1e-3), cmap="Blues", norm=LogNorm(1e-3, 1), aspect="auto")
     if len(matrix) <= 6:
@@ -60,27 +57,32 @@ def _draw_transitions(axes: Axes, estimator: "Predictor", data: Labelled) -> Non
     axes.set(title="Transition probabilities", xlabel="to state", ylabel="from state")
 
 
-def _draw_sizes(axes: Axes, estimator: "Predictor", noun: str) -> None:
-    sizes, name = estimator.selection_, "bic" if estimator._fitted.point else "elbo"
+def _draw_sizes(axes: Axes, result: Result, noun: str) -> None:
+    sizes, name = result.selection, "bic" if result.fit.point else "elbo"
     evidence = (sizes[name] + sizes["correction"]).to_numpy()
-    best, below = sizes["q"].argmax(), evidence - evidence.max()
-    axes.plot(sizes["in_use"], below, "o-", color=LINE, markersize=4)
+    vetoed = sizes.reindex(columns=["veto"], fill_value="")["veto"].ne("").to_numpy()
+    best = int(np.where(vetoed, -np.inf, evidence).argmax())
+    below = evidence - evidence[best]
+    axes.plot(sizes["in_use"][~vetoed], below[~vetoed], "o-", color=LINE, markersize=4)
+    if vetoed.any():
+        axes.plot(sizes["in_use"][vetoed], below[vetoed], "x", color="0.6", markersize=4, label="vetoed")
+        axes.legend(fontsize=8)
     axes.plot(sizes["in_use"].iloc[best], 0, "*", color=palette.colour(5), markersize=14)
     # The smallest sizes lie so far below that a linear scale would flatten the peak.
     axes.set_yscale("symlog", linthresh=10)
     axes.yaxis.set_major_formatter("{x:,.0f}")
-    axes.set_ylim(min(2 * below.min(), -12), 4)
+    axes.set_ylim(min(2 * below.min(), -12), max(2 * below.max(), 4))
     axes.set_xlim(sizes["in_use"].min() - 1, sizes["in_use"].max() + 1)
-    title = f"{'BIC' if name == 'bic' else 'Bound'} against size (★ q = {sizes['q'].max():.2f})"
+    title = f"{'BIC' if name == 'bic' else 'Bound'} against size (★ q = {sizes['q'].iloc[best]:.2f})"
     axes.set(title=title, xlabel=f"{noun}s in use", ylabel="nats below the best")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
 
 
-def _draw_trace(axes: Axes, estimator: "Predictor", trace: Float[np.ndarray, " iterations"]) -> None:
-    point = estimator._fitted.point
+def _draw_trace(axes: Axes, result: Result, trace: Float[np.ndarray, " iterations"]) -> None:
+    point = result.fit.point
     axes.plot(np.arange(1, len(trace) + 1), trace, "o-" if len(trace) < 40 else "-", color=LINE, markersize=3)
     axes.set(title=f"{'Objective' if point else 'Bound'} against iteration", ylabel="nats")
-    axes.set_xlabel(f"iteration ({estimator.outcome_})")
+    axes.set_xlabel(f"iteration ({result.fit.outcome})")
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
 
@@ -101,38 +103,36 @@ def _draw_timeline(figure: SubFigure, data: Labelled, heights: list[float]) -> N
         axes.label_outer()
 
 
-def overview(estimator: "Predictor", rows: Rows) -> Figure:
-    data = Labelled.of(estimator, rows)
-    columns, noun = data.telling_columns, "state" if estimator._is_series else "cluster"
+def overview(result: Result, rows: Rows) -> Figure:
+    data = Labelled.of(result, rows)
+    columns, noun = data.telling_columns, result.noun
     heights = [1.5] * min(len(columns), SERIES_SHOWN) + [0.5 + 0.13 * min(max(len(data.states), 4), 40)]
-    top_height = sum(heights) + 0.8 if estimator._is_series else 5.5
+    top_height = sum(heights) + 0.8 if result.is_series else 5.5
     figure = Picture(
-        figsize=(14 if estimator._is_series else 11, top_height + 3.6), layout="constrained", dpi=110
+        figsize=(14 if result.is_series else 11, top_height + 3.6), layout="constrained", dpi=110
     )
     top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[top_height, 3.3])[:, 0]
     panels: list[Callable[[Axes], None]] = []
-    if estimator._is_series:
+    if result.is_series:
         _draw_timeline(top, data, heights)
         # The states of an autoregression differ in how rows move, and overlap in where they lie.
-        if not estimator._fitted.model.emission.order:
-            panels.append(lambda axes: draw_rows(axes, estimator, data, columns[:2]))
-        panels.append(lambda axes: _draw_transitions(axes, estimator, data))
+        if not result.fit.model.emission.order:
+            panels.append(lambda axes: draw_rows(axes, result, data, columns[:2]))
+        panels.append(lambda axes: _draw_transitions(axes, result, data))
     else:
         pairs = [columns[:2], columns[2:4] if len(columns) > 3 else columns[::2]][: 1 + (len(columns) > 2)]
         for axes, pair in zip(top.subplots(1, len(pairs), squeeze=False)[0], pairs, strict=True):
-            draw_rows(axes, estimator, data, pair)
+            draw_rows(axes, result, data, pair)
         panels.append(lambda axes: _draw_shares(axes, data))
-    if len(estimator.selection_) > 1:
-        panels.append(lambda axes: _draw_sizes(axes, estimator, noun))
-    trace = estimator.objective_trace_ if estimator._fitted.point else estimator.elbo_trace_
+    if len(result.selection) > 1:
+        panels.append(lambda axes: _draw_sizes(axes, result, noun))
+    trace = np.array(result.fit.trace)
     if len(trace) > 1:
-        panels.append(lambda axes: _draw_trace(axes, estimator, trace))
+        panels.append(lambda axes: _draw_trace(axes, result, trace))
     for draw, axes in zip(panels, bottom.subplots(1, len(panels), squeeze=False)[0], strict=True):
         draw(axes)
     count = len(data.states)
-    figure.suptitle(
-        f"{type(estimator).__name__}: {count} {noun}{'s' * (count > 1)} in {len(rows):,} rows", size=14
-    )
+    figure.suptitle(f"{result.name}: {count} {noun}{'s' * (count > 1)} in {len(rows):,} rows", size=14)
     for axes in figure.axes:
         axes.title.set_fontsize(10)
     return figure

@@ -2,52 +2,29 @@
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from ...inference.posterior.fitted import Fitted
 from ...models.tree import Array
+from .result import Result
 
 DRAWS = 2000
 
 
-def _quantities(fitted: Fitted, columns: list[str]) -> dict[str, Float[Array, "draws K"]]:
-    draws = fitted.in_data_units(fitted.parameter_draws(DRAWS, seed=0))
-    model, named = fitted.model, {}
-    if model.is_chain:
-        leaving = (draws["transmat"] * (1 - np.eye(model.capacity))).sum(-1)
-        named["dwell"] = (
-            model.duration - 1 + 1 / np.maximum(leaving, 1e-300) if model.capacity > 1 else leaving + np.inf
-        )
-    else:
-        named["weight"] = draws["weights"]
-    means, variances = draws["means"], draws["covariances"]
-    if variances.ndim > means.ndim:
-        variances = np.diagonal(variances, axis1=-2, axis2=-1)
-    if model.n_mix > 1:
-        mixing = draws["mixing"][..., None]
-        overall = (mixing * means).sum(2)
-        means, variances = overall, (mixing * (variances + (means - overall[:, :, None]) ** 2)).sum(2)
-    named |= {f"mean[{name}]": means[..., i] for i, name in enumerate(columns)}
-    named |= {f"sd[{name}]": np.sqrt(variances[..., i]) for i, name in enumerate(columns)}
-    if "regression" in draws and model.n_mix == 1:
-        slopes = draws["regression"][..., 1:].reshape(*means.shape, -1, len(columns))
-        for row, lag, column in np.ndindex(slopes.shape[2:]):
-            named[f"lag{lag + 1}[{columns[row]}, {columns[column]}]"] = slopes[:, :, row, lag, column]
-    return named
+def quantities(result: Result) -> dict[str, Float[Array, "draws K"]]:
+    fit, sites = result.fit, result.fit.parameter_draws(DRAWS, seed=0)
+    return fit.model.structure.summary(sites) | fit.emission.summary(sites, fit.scaling, result.columns)
 
 
-def parameters(
-    fitted: Fitted, labels: Int[Array, " n"], used: Bool[Array, " K"], columns: list[str], level: float
-) -> pd.DataFrame:
+def parameters(result: Result, level: float) -> pd.DataFrame:
     """Posterior medians and central intervals. Occupancy and point estimates have no interval."""
-    occupancy = np.bincount(labels, minlength=len(used)) / len(labels)
+    occupancy = np.bincount(result.labels, minlength=len(result.used)) / len(result.labels)
     table = {"occupancy": np.stack([occupancy, occupancy * np.nan, occupancy * np.nan])}
-    for name, draws in _quantities(fitted, columns).items():
+    for name, draws in quantities(result).items():
         table[name] = np.quantile(draws, [0.5, (1 - level) / 2, (1 + level) / 2], axis=0, method="nearest")
-        if fitted.point:
+        if result.fit.point:
             table[name][1:] = np.nan
-    index = pd.MultiIndex.from_product([np.flatnonzero(used), table], names=["state", "parameter"])
-    values = np.stack(list(table.values()))[..., used].transpose(2, 0, 1).reshape(-1, 3)
+    index = pd.MultiIndex.from_product([np.flatnonzero(result.used), table], names=["state", "parameter"])
+    values = np.stack(list(table.values()))[..., result.used].transpose(2, 0, 1).reshape(-1, 3)
     return pd.DataFrame(values, index, ["estimate", "lower", "upper"])
 
 

@@ -1,7 +1,8 @@
 """Gamma draws without a loop, and NumPyro's distributions drawing from them.
 
 JAX's own sampler nests three loops and differentiates through a fourth, which takes seconds to compile
-at each site and most of the time of a step of SVI.
+at each site and most of the time of a step of SVI. The draws here are exact. Their gradient in the
+shape is slightly biased, which can only move where SVI stops: its bound is always scored on exact draws.
 """
 
 import math
@@ -30,7 +31,7 @@ def log_gamma(key: Array, shape: Float[Array, "..."]) -> Float[Array, "..."]:
     shape = jnp.asarray(shape, float)[..., None]
     # Random numbers in one axis compile eight times as fast as in four.
     uniform = jax.random.uniform(key, (shape.size * (2 * PROPOSALS + BOOST),), minval=1e-37)
-    uniform = uniform.reshape(*shape.shape[:-1], -1)
+    uniform = uniform.reshape(*shape.shape[:-1], 2 * PROPOSALS + BOOST)
     proposals, tests, boosts = jnp.split(uniform, [PROPOSALS, 2 * PROPOSALS], axis=-1)
     normal, center = np.sqrt(2) * jax.lax.erf_inv(2 * proposals - 1), shape + BOOST - 1 / 3
     log_cube = 3 * jnp.log1p(normal / jnp.sqrt(9 * center))

@@ -1,10 +1,12 @@
 """NumPyro distributions over the rows of a data set, with the labels summed out.
 
+NumPyro can enumerate labels itself, but through `scan` that is slow, and it knows no minimum duration.
+
 `components` is any NumPyro distribution over a row with batch shape (K,), or (K, M) with `log_mixing`.
-A sample's intermediates are its labels.
+NaN cells are integrated out. A sample's intermediates are its labels.
 """
 
-from dataclasses import replace
+import math
 from functools import partial
 
 import jax
@@ -12,42 +14,26 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax.nn import logsumexp
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from ..emissions.base import Layout
-from ..structures import durations
-from ..structures import plain as chain
-from ..tree import Array
-
-
-def chain_marginals(potentials: chain.Chain, duration: int) -> chain.Marginals:
-    """Forward-backward in float64, by the faster recursion that the minimum duration allows."""
-    potentials = replace(potentials, log_density=potentials.log_density.astype(float))
-    if duration == 1:
-        return chain.forward_backward(potentials)
-    return durations.forward_backward(potentials, duration)
+from ..layout import Layout
+from ..structures.base import Scores, Structure
+from ..structures.blocks import Blocks
+from ..structures.chain import Chain
+from ..tree import NEVER, Array
+from .missing import log_prob_of_seen
 
 
-def _chain_of(log_start: Array, log_transitions: Array, log_density: Array, first: Array) -> chain.Chain:
-    return chain.Chain(log_start, log_transitions, log_density, first, jnp.ones_like(first))
+def _finite(logs: Array | None) -> Array | None:
+    return None if logs is None else jnp.maximum(logs, NEVER)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _log_normalizer(duration: int, *arrays: Array) -> Float[Array, ""]:
-    return chain_marginals(_chain_of(*arrays), duration).log_normalizer
+class Hidden(dist.Distribution):
+    """What the two distributions share: all but the structure of the labels."""
 
-
-@_log_normalizer.defjvp
-def _log_normalizer_slope(duration: int, arrays: tuple, tangents: tuple) -> tuple[Array, Array]:
-    """The gradient of a log normaliser is the marginals, so the recursion itself is never differentiated."""
-    value, *marginals = chain_marginals(_chain_of(*arrays), duration)
-    return value, sum((m * tangent).sum() for m, tangent in zip(marginals, tangents[:3], strict=True))
-
-
-class _Labelled(dist.Distribution):
-    support = dist.constraints.real_matrix
-    pytree_data_fields: tuple[str, ...] = ("log_weights", "components", "log_mixing")
+    pytree_data_fields = ("log_weights", "log_transitions", "components", "log_mixing")
     pytree_aux_fields = ("layout", "duration")
+    structure_type: type[Blocks | Chain]
 
     def __init__(
         self,
@@ -57,20 +43,53 @@ class _Labelled(dist.Distribution):
         duration: int = 1,
         log_mixing: Float[Array, "K M"] | None = None,
     ) -> None:
-        self.log_weights, self.components, self.log_mixing = log_weights, components, log_mixing
-        self.layout, self.duration = layout, duration
+        self.log_weights, self.log_mixing = _finite(log_weights), _finite(log_mixing)
+        self.components, self.layout, self.duration, self.log_transitions = components, layout, duration, None
         super().__init__(event_shape=(layout.n_rows, *components.event_shape), validate_args=False)
+
+    @property
+    def support(self) -> dist.constraints.Constraint:
+        return dist.constraints.independent(dist.constraints.real, len(self.event_shape))
+
+    @property
+    def structure(self) -> Structure:
+        return self.structure_type(self.duration)
+
+    @property
+    def component_shape(self) -> tuple[int, ...]:
+        """(K,) or (K, M)."""
+        return (
+            jnp.shape(self.log_weights)[-1],
+            *(() if self.log_mixing is None else self.log_mixing.shape[-1:]),
+        )
 
     def log_density(self, rows: Float[Array, "T d"]) -> Float[Array, "T K"]:
         """log p(row | state)."""
-        if self.log_mixing is None:
-            return self.components.log_prob(jnp.asarray(rows)[:, None])
-        return logsumexp(
-            self.components.log_prob(jnp.asarray(rows)[:, None, None]) + self.log_mixing, axis=-1
-        )
+        rows = rows if isinstance(rows, jax.core.Tracer) else np.asarray(rows)
+        if len(rows) != self.layout.n_rows or rows.size != math.prod(self.event_shape):
+            raise ValueError(
+                f"The data have shape {rows.shape}, but their distribution has {self.event_shape}."
+            )
+        rows = rows.reshape(len(rows), *[1] * len(self.component_shape), *self.event_shape[1:])
+        terms = log_prob_of_seen(self.components, rows, self.layout.gaps)
+        terms = jnp.maximum(jnp.broadcast_to(terms, (len(rows), *self.component_shape)), NEVER)
+        return terms if self.log_mixing is None else logsumexp(terms + self.log_mixing, axis=-1)
 
-    def draw_labels(self, key: Array) -> Int[Array, " T"]:
+    def scores(self, log_density: Float[Array, "T K"]) -> Scores:
+        """What the structure needs. Its results line up with the rows where `real` holds."""
+        first = self.layout.steps == 0
+        return Scores(self.log_weights, self.log_transitions, log_density, first, np.ones_like(first))
+
+    def log_terms(self, log_density: Float[Array, "T K"]) -> Float[Array, " T"]:
+        """log p(row | rows before it), which add up to `log_prob`."""
+        scores = self.scores(log_density)
+        return self.structure.filter(scores)[1][scores.real]
+
+    def log_total(self, log_density: Float[Array, "T K"]) -> Float[Array, ""]:
         raise NotImplementedError
+
+    def log_prob(self, value: Float[Array, "T d"], intermediates: object = None) -> Float[Array, ""]:
+        return self.log_total(self.log_density(value))
 
     def draw_rows(
         self, key: Array, labels: Int[Array, " T"], history: Array | None = None
@@ -83,12 +102,25 @@ class _Labelled(dist.Distribution):
             component = labels * self.log_mixing.shape[1] + within
         if hasattr(self.components, "simulate"):
             return self.components.simulate(key, component, history)
-        draws = self.components.sample(key, labels.shape).reshape(len(labels), -1, *self.event_shape[1:])
-        return draws[jnp.arange(len(labels)), component]
+        draws = self.components.expand((len(labels), *self.component_shape)).sample(key)
+        return draws.reshape(len(labels), -1, *self.event_shape[1:])[jnp.arange(len(labels)), component]
+
+    def continued(
+        self, key: Array, belief: Float[Array, "D K"], n_steps: int, history: Array
+    ) -> tuple[Float[Array, "n_steps d"], Int[Array, " n_steps"]]:
+        """Rows and labels to follow a sequence that ended in this `Structure.belief`."""
+        now_key, label_key, row_key = jax.random.split(key, 3)
+        age, state = jnp.divmod(jax.random.categorical(now_key, belief.ravel()), belief.shape[1])
+        labels = self.structure.simulate(
+            label_key, self.log_weights, self.log_transitions, np.zeros(n_steps, bool), (state, age + 1)
+        )
+        return self.draw_rows(row_key, labels, history), labels
 
     def sample_with_intermediates(self, key: Array, sample_shape: tuple[int, ...] = ()) -> tuple[Array, list]:
-        keys = jax.random.split(key, (2, int(np.prod(sample_shape))))
-        labels = jax.vmap(self.draw_labels)(keys[0])
+        keys, first = jax.random.split(key, (2, math.prod(sample_shape))), self.layout.steps == 0
+        labels = jax.vmap(
+            lambda k: self.structure.simulate(k, self.log_weights, self.log_transitions, first)
+        )(keys[0])
         rows = jax.vmap(self.draw_rows)(keys[1], labels)
         return rows.reshape(self.shape(sample_shape)), [labels.reshape(*sample_shape, -1)]
 
@@ -96,57 +128,78 @@ class _Labelled(dist.Distribution):
         return self.sample_with_intermediates(key, sample_shape)[0]
 
 
-class HiddenBlocks(_Labelled):
+class HiddenBlocks(Hidden):
     """Each block of `duration` rows draws one label, whatever came before. With one row, a mixture.
 
     A sequence's last block may be shorter.
     """
 
+    structure_type = Blocks
+
     @property
     def block(self) -> Int[Array, " T"]:
         return np.cumsum(self.layout.steps % self.duration == 0) - 1
 
-    def block_log_probs(self, rows: Float[Array, "T d"]) -> Float[Array, " B"]:
+    def scores(self, log_density: Float[Array, "T K"]) -> Scores:
+        place = self.block * self.duration + self.layout.steps % self.duration
+        real = np.bincount(place, minlength=(self.block[-1] + 1) * self.duration) > 0
+        padded = jnp.zeros((len(real), log_density.shape[1])).at[place].set(log_density)
+        # The weights go with each block's first row, since they may differ from block to block.
+        padded = padded.at[:: self.duration].add(self.log_weights)
+        return Scores(jnp.zeros(log_density.shape[1]), None, padded, ~real, real)
+
+    def block_totals(self, log_density: Float[Array, "T K"]) -> Float[Array, " B"]:
         """The independent terms of `log_prob`."""
-        log_density = self.log_density(rows)
         if self.duration > 1:
             log_density = jax.ops.segment_sum(log_density, self.block, int(self.block[-1]) + 1, True)
         return logsumexp(self.log_weights + log_density, axis=1)
 
-    def log_prob(self, value: Float[Array, "T d"], intermediates: object = None) -> Float[Array, ""]:
-        return self.block_log_probs(value).sum()
+    def block_log_probs(self, rows: Float[Array, "T d"]) -> Float[Array, " B"]:
+        return self.block_totals(self.log_density(rows))
 
-    def draw_labels(self, key: Array) -> Int[Array, " T"]:
-        return jax.random.categorical(key, self.log_weights, shape=(self.block[-1] + 1,))[self.block]
+    def log_total(self, log_density: Float[Array, "T K"]) -> Float[Array, ""]:
+        return self.block_totals(log_density).sum()
 
 
-class HiddenChain(_Labelled):
-    """Labels follow a Markov chain in which each stay lasts at least `duration` rows."""
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _log_normalizer(chain: Structure, *arrays: Array) -> Float[Array, ""]:
+    return chain.marginals(Scores(*arrays)).log_normalizer
 
-    pytree_data_fields = ("log_transitions",)
+
+@_log_normalizer.defjvp
+def _log_normalizer_slope(chain: Structure, arrays: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """The gradient of a log normaliser is the marginals, so the recursion itself is never differentiated."""
+    value, *marginals = chain.marginals(Scores(*arrays))
+    return value, sum((m * tangent).sum() for m, tangent in zip(marginals, tangents[:3], strict=True))
+
+
+class HiddenChain(Hidden):
+    """Labels follow a Markov chain in which each stay lasts at least `duration` rows.
+
+    `log_transitions` is one matrix, or one for each row: that of row t governs the move to row t + 1.
+    """
+
+    structure_type = Chain
 
     def __init__(
         self,
         log_start: Float[Array, " K"],
-        log_transitions: Float[Array, "K K"],
+        log_transitions: Float[Array, "*T K K"],
         components: dist.Distribution,
         layout: Layout,
         duration: int = 1,
         log_mixing: Float[Array, "K M"] | None = None,
     ) -> None:
-        self.log_transitions = log_transitions
         super().__init__(log_start, components, layout, duration, log_mixing)
+        logs, square = jnp.maximum(log_transitions, NEVER), jnp.shape(log_start) * 2
+        if logs.shape == (layout.n_rows - 1, *square):
+            logs = jnp.concatenate([logs, jnp.zeros((1, *square))])
+        if logs.shape not in (square, (layout.n_rows, *square)):
+            raise ValueError(
+                f"log_transitions has shape {logs.shape}. It needs {square}, or one such matrix for each of "
+                f"the {layout.n_rows} rows."
+            )
+        self.log_transitions = logs
 
-    @property
-    def first(self) -> Bool[Array, " T"]:
-        return jnp.asarray(self.layout.steps == 0)
-
-    def chain(self, rows: Float[Array, "T d"]) -> chain.Chain:
-        return _chain_of(self.log_weights, self.log_transitions, self.log_density(rows), self.first)
-
-    def log_prob(self, value: Float[Array, "T d"], intermediates: object = None) -> Float[Array, ""]:
-        log_density = self.log_density(value)
-        return _log_normalizer(self.duration, self.log_weights, self.log_transitions, log_density, self.first)
-
-    def draw_labels(self, key: Array) -> Int[Array, " T"]:
-        return durations.simulate(key, self.log_weights, self.log_transitions, self.first, self.duration)
+    def log_total(self, log_density: Float[Array, "T K"]) -> Float[Array, ""]:
+        return _log_normalizer(self.structure, *vars(self.scores(log_density)).values())

@@ -1,17 +1,25 @@
 """What an emission family provides. docs/architecture.md says how to add one."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
+from numpyro import handlers
 
+from ..distributions.placed import Find, Reading, Spread
+from ..layout import Layout
 from ..tree import Array
+from ..weights.beta import Weights
+from .columns import Sample, Scaling
 
-Collect: TypeAlias = Callable[[Float[Array, "C n"]], Float[Array, "C F"]]
+Sites: TypeAlias = dict[str, Array]
+"""Draws of NumPyro sites, by name."""
+
+Collect: TypeAlias = Callable[[Float[Array, "C n"]], Float[Array, "C *F"]]
 """From each component's responsibility for the rows of a chunk to its statistics."""
 
 Kernel: TypeAlias = Callable[
@@ -23,23 +31,6 @@ Rows run along the last axis, so that sums over the C components vectorise.
 """
 
 
-@dataclass(frozen=True)
-class Layout:
-    """The shape of a data set, as a NumPyro program needs it: sequence lengths, and whether cells are NaN."""
-
-    lengths: tuple[int, ...]
-    gaps: bool = False
-
-    @property
-    def n_rows(self) -> int:
-        return sum(self.lengths)
-
-    @property
-    def steps(self) -> Int[Array, " n"]:
-        """Each row's index within its sequence."""
-        return np.concatenate([np.arange(length) for length in self.lengths])
-
-
 class Emission(ABC):
     """A conjugate distribution over the parameters of components whose log density is linear in features.
 
@@ -48,15 +39,22 @@ class Emission(ABC):
     return NumPy arrays; the others are traced.
     """
 
+    statistics_correspond: ClassVar[bool] = True
+    """Whether two states' statistics mean the same, so that their sum is that of the merged state."""
+
     @property
     @abstractmethod
+    def statistics_shape(self) -> tuple[int, ...]:
+        """F, the shape of one state's features."""
+
+    @property
     def n_statistics(self) -> int:
-        """F, the number of features."""
+        return math.prod(self.statistics_shape)
 
     @property
     @abstractmethod
     def n_parameters(self) -> int:
-        """Free parameters of one component, for BIC."""
+        """Free parameters of one state, for BIC."""
 
     @property
     def order(self) -> int:
@@ -64,15 +62,15 @@ class Emission(ABC):
         return 0
 
     @abstractmethod
-    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
+    def update(self, statistics: Float[Array, "..."]) -> Self:
         """The posterior, given features summed over rows."""
 
     @abstractmethod
-    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
+    def coefficients(self, point: bool) -> Float[Array, "..."]:
         """W, such that E log p(row | component) = W · features(row)."""
 
     @abstractmethod
-    def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
+    def kernel(self, coefficients: Float[Array, "C *F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
         """The E-step for a chunk. `patterns` lists which cells may be missing together, if any are."""
 
     @abstractmethod
@@ -80,8 +78,23 @@ class Emission(ABC):
         """KL(self ‖ prior); with `point`, how far the log prior at the mode lies below its peak."""
 
     @abstractmethod
-    def sample(self, layout: Layout) -> dist.Distribution:
+    def sites(self, layout: Layout) -> dist.Distribution:
         """Draw the parameters at NumPyro sites, and return the components' distribution over a row."""
+
+    def sample(self, layout: Layout) -> dist.Distribution:
+        """`sites`, each marked with this prior, so that the closed form can read it from a trace."""
+        with handlers.infer_config(config_fn=lambda site: {"family": self}):
+            return self.sites(layout)
+
+    def freed(self, name: str) -> Self:
+        """A member of this family whose distance from this one lies in NumPyro parameters: the guide."""
+        raise ValueError(
+            f'{type(self).__name__} has no conjugate guide. Use guide="mean-field" or "full-rank".'
+        )
+
+    def matched(self, sites: Sites) -> Self:
+        """*Host.* The member of this family that has the moments of these draws."""
+        raise NotImplementedError
 
     def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n w"]:
         """*Host.* The rows as the kernel reads them, given each one's index within its sequence."""
@@ -95,35 +108,106 @@ class Emission(ABC):
         """The kernel's working memory, which sets the size of a chunk."""
         return self.n_statistics + n_components
 
+    def split(self) -> tuple[Weights | None, Any]:
+        """The weights within a state, if it emits a mixture, and the family of its components."""
+        return None, self
+
+    def occupancy(self, rows: Float[Array, " K"], statistics: Float[Array, "K *F"]) -> Float[Array, "K M"]:
+        """*Host.* The rows in each component of each state."""
+        return rows[:, None]
+
+    @property
+    def n_components(self) -> int:
+        """M, the components of one state."""
+        return 1
+
+    def without_noise(self) -> Self:
+        """*Host.* This prior as its sites state it, without anything that only the kernel knows of."""
+        return self
+
 
 class RowEmission(Emission):
-    """A family for the columns of a table, which the estimators can score and report in the data's units."""
+    """A family for the columns of a table, which the estimators can score and report in the data's units.
+
+    Its default prior comes from a function `(Sample, Options) -> (Scaling, prior)` in `FAMILIES`.
+    """
 
     mean: Float[Array, "*batch d"]
+    n_knobs: ClassVar[int]
+    """How many factors `strengthened` takes."""
+    takes_lags: ClassVar[bool] = False
+    is_discrete: ClassVar[bool] = False
+
+    @classmethod
+    def read(cls, components: dist.Distribution, spread: Spread, find: Find) -> Reading | None:
+        """*Host.* The prior, if a program wrote these components of this family in NumPyro's own terms."""
+        return None
+
+    def scaling(self, sample: Sample) -> Scaling:
+        """*Host.* The units in which this family's kernel is accurate for such rows."""
+        return Scaling.identity(sample.values.shape[1])
+
+    def check(self, values: Float[Array, "n d"], columns: Sequence[str]) -> None:
+        """*Host.* Raise a `ValueError` that names the first cell that the family cannot emit."""
+
+    @property
+    def is_tame(self) -> bool:
+        """*Host.* Whether draws from this prior stay finite."""
+        return True
 
     @abstractmethod
     def log_predictive(self, design: Float[Array, "n w"], point: bool) -> Float[Array, "*batch n"]:
-        """*Host.* The log posterior predictive density of each row under each component."""
+        """*Host.* The log posterior predictive density of each row under each state."""
 
     @abstractmethod
     def covariance(self) -> Float[Array, "..."]:
-        """*Host.* The inverse of the expected precision: matrices, or their diagonals."""
+        """*Host.* A row's spread about `mean`: matrices, or their diagonals."""
 
-    @abstractmethod
     def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
         """*Host.* The same distribution, for the rows center + unit · x."""
+        return self
 
     @abstractmethod
-    def rescaled_draws(self, sites: dict[str, Array], center: Array, unit: Array) -> dict[str, Array]:
-        """*Host.* The parameters among draws of the NumPyro sites, for the rows center + unit · x."""
+    def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
+        """*Host.* The parameters that users know, in the data's units, each with the names of its axes."""
 
     @abstractmethod
-    def strengthened(self, mean_precision: float, dof: float, scale: float) -> Self:
-        """*Host.* This prior with its three hyperparameters multiplied by these factors."""
+    def moments(self, sites: Sites, scaling: Scaling) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
+        """*Host.* A row's mean and variance under each draw, in the data's units."""
+
+    def summary(
+        self, sites: Sites, scaling: Scaling, columns: Sequence[str]
+    ) -> dict[str, Float[Array, "S K"]]:
+        """*Host.* The rows of a state's summary."""
+        means, variances = self.moments(sites, scaling)
+        return by_column("mean", means, columns) | by_column("sd", np.sqrt(variances), columns)
 
     @abstractmethod
-    def vanishing(self, share: float) -> Self:
-        """*Host.* This prior with only a share of its weight, under which MAP is maximum likelihood."""
+    def traits(self, sites: Sites) -> Float[Array, "... F"]:
+        """*Host.* Unbounded numbers that tell one component from another, by which draws are relabelled."""
+
+    @abstractmethod
+    def strengthened(self, *factors: float) -> Self:
+        """*Host.* This prior with its hyperparameters multiplied by these factors."""
+
+    @abstractmethod
+    def tempered(self, share: float) -> Self:
+        """*Host.* The same mode with this share of the weight. Under a tiny share, MAP is ML."""
+
+
+def by_column(name: str, values: Float[Array, "... d"], columns: Sequence[str]) -> dict[str, Array]:
+    return {f"{name}[{column}]": values[..., i] for i, column in enumerate(columns)}
+
+
+def refuse(
+    is_wrong: Bool[Array, "n d"], values: Float[Array, "n d"], columns: Sequence[str], why: str
+) -> None:
+    """For `RowEmission.check`."""
+    if is_wrong.any():
+        row, column = divmod(int(is_wrong.argmax()), len(columns))
+        raise ValueError(
+            f"Column {columns[column]!r} holds {float(values[row, column]):g} in data row {row + 1}, {why}"
+        )
 
 
 def linear_kernel(

@@ -18,9 +18,10 @@ import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
+from ..distributions.normal import LOG_2PI
+from ..layout import Layout
 from ..tree import Array, pytree
-from .base import Emission, Kernel, Layout, linear_kernel
-from .precision import LOG_2PI
+from .base import Emission, Kernel, linear_kernel
 
 
 def measurement_rows(precision: Float[Array, "n G"], value: Float[Array, "n G d"]) -> Float[Array, "n w"]:
@@ -76,8 +77,8 @@ class Offsets(Emission):
         return self.n_groups * self.mean.shape[-1]
 
     @property
-    def n_statistics(self) -> int:
-        return 1 + self.n_groups + self.n_parameters
+    def statistics_shape(self) -> tuple[int, ...]:
+        return (1 + self.n_groups + self.n_parameters,)
 
     def design(self, rows: Float[Array, "n w"], steps: Int[Array, " n"]) -> Float[Array, "n F"]:
         """The features themselves: the log density at μ = 0, each p_g, and each p_g y_g."""
@@ -114,6 +115,6 @@ class Offsets(Emission):
         spread = 0.0 if point else ratio - 1 - jnp.log(ratio)
         return ((self.mean - prior.mean) ** 2 / prior.variance + spread).sum((-2, -1)) / 2
 
-    def sample(self, layout: Layout) -> dist.Distribution:
+    def sites(self, layout: Layout) -> dist.Distribution:
         normal = dist.Normal(self.mean, jnp.sqrt(self.variance), validate_args=False)
-        return _Measured(numpyro.sample("offsets", normal.to_event()))
+        return _Measured(numpyro.sample("offsets", normal.to_event(2)))

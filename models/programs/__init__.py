@@ -1,65 +1,145 @@
-"""The three models as NumPyro programs. Given rows `x` they score them; without, they simulate.
+"""The models, as plain NumPyro programs. Given rows `x` they score them; without, they simulate.
 
-A `Model` holds the size and the hyperparameters, and a `Layout` the sequence lengths.
+Copy one and change it: `vbem.fit_program(program, ..., method="vbem")` reads the priors from its trace.
+
+`prior` is that of one component: a `vbem.GaussianPrior`, or what `default_prior` returns, which is also
+the default. Its `sample` draws the component's own sites. For a Gaussian those are, in effect,
+
+    precision = sample("precision", Wishart(prior.dof, rate_matrix=prior.scale))
+    mean = sample("means", MultivariateNormal(prior.mean, precision_matrix=prior.mean_precision * precision))
+
+`lengths` are those of the sequences in `x`. Without `x`, give both `prior` and `lengths`.
 """
 
-from collections.abc import Callable
+from typing import Any
 
-import numpyro
+import jax.numpy as jnp
 from jaxtyping import Float
+from numpyro import deterministic, plate, plate_stack, sample
+from numpyro.distributions import Dirichlet, Distribution
 
 from ..distributions.hidden import HiddenBlocks, HiddenChain
-from ..emissions.base import Layout
-from ..model import Factors, Model
+from ..distributions.sticks import LogitBeta, break_sticks
+from ..emissions.base import Emission
+from ..layout import Layout
 from ..tree import Array
+from .arguments import default_prior, prepare
+
+__all__ = [
+    "LogitBeta",
+    "block_hmm",
+    "break_sticks",
+    "default_prior",
+    "emissions",
+    "gmm",
+    "hmm",
+    "igmm",
+    "ihmm",
+    "prepare",
+]
 
 
-def gmm(model: Model, layout: Layout, x: Float[Array, "n d"] | None = None) -> Array:
-    """A mixture, with Dirichlet or stick-breaking weights."""
-    prior = model.priors()
-    log_weights = prior.weights.sample("weights")
-    components = prior.emission.sample(layout)
-    return numpyro.sample("x", HiddenBlocks(log_weights, components, layout), obs=x)
+def gmm(
+    n_components: int, x: Array = None, *, concentration: float = 1.0, prior: Any = None, lengths: Any = None
+) -> Array:
+    """A mixture: each row draws a component, whatever came before."""
+    x, prior, layout = prepare(x, prior, lengths)
+    weights = sample("weights", Dirichlet(jnp.full(n_components, concentration)))
+    with plate("component", n_components):
+        components = prior.sample(layout)
+    return sample("x", HiddenBlocks(jnp.log(weights), components, layout), obs=x)
 
 
-def block_hmm(model: Model, layout: Layout, x: Float[Array, "n d"] | None = None) -> Array:
-    """Valente and Wellekens' HMM: each block of `model.duration` rows has one state, a mixture."""
-    prior = model.priors()
-    log_weights = prior.weights.sample("weights")
-    log_mixing = prior.mixing and prior.mixing.sample("mixing")
-    components = prior.emission.sample(layout)
-    return numpyro.sample(
-        "x", HiddenBlocks(log_weights, components, layout, model.duration, log_mixing), obs=x
-    )
+def igmm(
+    max_components: int, x: Array = None, *, alpha: float = 1.0, prior: Any = None, lengths: Any = None
+) -> Array:
+    """A mixture whose weights are a truncated Dirichlet process."""
+    x, prior, layout = prepare(x, prior, lengths)
+    sticks = sample("weights_sticks", LogitBeta(jnp.ones(max_components - 1), alpha).to_event(1))
+    weights = deterministic("weights", break_sticks(sticks))
+    with plate("component", max_components):
+        components = prior.sample(layout)
+    return sample("x", HiddenBlocks(jnp.log(weights), components, layout), obs=x)
 
 
-def hmm(model: Model, layout: Layout, x: Float[Array, "n d"] | None = None) -> Array:
-    """An ergodic HMM whose states last at least `model.duration` rows and emit a mixture.
+def emissions(
+    prior: Emission, layout: Layout, n_states: int, n_mix: int = 1, concentration: float = 1.0
+) -> tuple[Distribution, Float[Array, "K M"] | None]:
+    """What each state emits: its components, and their log weights if it has several."""
+    with plate("state", n_states):
+        if n_mix == 1:
+            return prior.sample(layout), None
+        mixing = sample("mixing", Dirichlet(jnp.full(n_mix, concentration)))
+    with plate_stack("component", (n_states, n_mix)):
+        return prior.sample(layout), jnp.log(mixing)
 
-    With `model.sticks`, the start and each row of the transition matrix are truncated sticks, which
-    is Sokursky's infinite HMM.
+
+def block_hmm(
+    n_states: int,
+    x: Array = None,
+    *,
+    duration: int = 1,
+    n_mix: int = 1,
+    concentration: float = 1.0,
+    mixing_concentration: float = 1.0,
+    prior: Any = None,
+    lengths: Any = None,
+) -> Array:
+    """Valente and Wellekens' model: each block of `duration` rows draws a state, which is a mixture."""
+    x, prior, layout = prepare(x, prior, lengths, n_mix)
+    weights = sample("weights", Dirichlet(jnp.full(n_states, concentration)))
+    components, log_mixing = emissions(prior, layout, n_states, n_mix, mixing_concentration)
+    return sample("x", HiddenBlocks(jnp.log(weights), components, layout, duration, log_mixing), obs=x)
+
+
+def hmm(
+    n_states: int,
+    x: Array = None,
+    *,
+    min_duration: int = 1,
+    n_mix: int = 1,
+    concentration: float = 1.0,
+    transition_concentration: float = 1.0,
+    stickiness: float = 0.0,
+    mixing_concentration: float = 1.0,
+    prior: Any = None,
+    lengths: Any = None,
+) -> Array:
+    """An ergodic hidden Markov model, whose states last at least `min_duration` rows."""
+    x, prior, layout = prepare(x, prior, lengths, n_mix)
+    start = sample("startprob", Dirichlet(jnp.full(n_states, concentration)))
+    with plate("state", n_states):
+        transmat = sample("transmat", Dirichlet(transition_concentration + stickiness * jnp.eye(n_states)))
+    components, log_mixing = emissions(prior, layout, n_states, n_mix, mixing_concentration)
+    chain = HiddenChain(jnp.log(start), jnp.log(transmat), components, layout, min_duration, log_mixing)
+    return sample("x", chain, obs=x)
+
+
+def ihmm(
+    max_states: int,
+    x: Array = None,
+    *,
+    alpha: float = 1.0,
+    alpha_start: float = 1.0,
+    stickiness: float = 0.0,
+    min_duration: int = 1,
+    prior: Any = None,
+    lengths: Any = None,
+) -> Array:
+    """Sokursky's infinite HMM: the start and each row of the transitions break a stick, v ~ Beta(1, α).
+
+    `stickiness` counts as that many self-transitions: they took row k's own stick and passed those before.
     """
-    prior = model.priors()
-    assert prior.transitions is not None
-    log_start = prior.weights.sample("startprob")
-    log_transitions = prior.transitions.sample("transmat")
-    log_mixing = prior.mixing and prior.mixing.sample("mixing")
-    components = prior.emission.sample(layout)
-    rows = HiddenChain(log_start, log_transitions, components, layout, model.duration, log_mixing)
-    return numpyro.sample("x", rows, obs=x)
-
-
-def program_of(model: Model) -> Callable[..., Array]:
-    if model.is_chain:
-        return hmm
-    return gmm if model.duration == model.n_mix == 1 else block_hmm
-
-
-def guide(posterior: Factors, layout: Layout) -> None:
-    """A closed-form posterior, as a NumPyro guide for its program."""
-    posterior.weights.sample("startprob" if posterior.transitions else "weights")
-    if posterior.transitions:
-        posterior.transitions.sample("transmat")
-    if posterior.mixing:
-        posterior.mixing.sample("mixing")
-    posterior.emission.sample(layout)
+    x, prior, layout = prepare(x, prior, lengths)
+    own, before = jnp.eye(max_states, max_states - 1), jnp.tri(max_states, max_states - 1, -1)
+    sticks = sample("startprob_sticks", LogitBeta(jnp.ones(max_states - 1), alpha_start).to_event(1))
+    start = deterministic("startprob", break_sticks(sticks))
+    with plate("state", max_states):
+        sticks = sample(
+            "transmat_sticks", LogitBeta(1 + stickiness * own, alpha + stickiness * before).to_event(1)
+        )
+        transmat = deterministic("transmat", break_sticks(sticks))
+        components = prior.sample(layout)
+    return sample(
+        "x", HiddenChain(jnp.log(start), jnp.log(transmat), components, layout, min_duration), obs=x
+    )

@@ -10,15 +10,13 @@ from jax import lax
 from jaxtyping import Bool, Float
 
 from ..tree import Array
-from .plain import LOG_FLOOR, Chain, Marginals
+from .base import Marginals, Scores
+from .plain import floored
 
 STEPS = 1024
 RUN_UP = 192
 FEWEST_ROWS = 16 * STEPS
 """With fewer lanes a step is too small to gain on the plain recursion."""
-
-LOG_FLOOR_32 = -34.0
-"""As `LOG_FLOOR`, for messages in float32."""
 
 
 def suits(n_rows: int) -> bool:
@@ -31,12 +29,10 @@ def _agree(guess: Float[Array, "K L"], truth: Float[Array, "K L"], used: Bool[Ar
     return ((jnp.abs(guess - truth) <= precision.eps**0.75 * truth + precision.tiny) | ~used).all()
 
 
-def forward_backward(chain: Chain) -> tuple[Marginals, Bool[Array, ""]]:
+def forward_backward(chain: Scores) -> tuple[Marginals, Bool[Array, ""]]:
     """The marginals, in the precision of the log densities, and whether every guess held."""
     (n_rows, size), dtype = chain.log_density.shape, chain.log_density.dtype
-    floor = LOG_FLOOR_32 if dtype == jnp.float32 else LOG_FLOOR
-    start = jnp.exp(jnp.maximum(chain.log_start, floor)).astype(dtype)[:, None]
-    matrix = jnp.exp(jnp.maximum(chain.log_transitions, floor)).astype(dtype)
+    start, matrix = floored(chain.log_start, dtype)[:, None], floored(chain.log_transitions, dtype)
     peak = chain.log_density.T.max(0)
     evidence = jnp.exp(chain.log_density.T - peak).reshape(size, -1, STEPS).transpose(2, 0, 1)
     first, last, real = (flags.reshape(-1, STEPS).T for flags in (chain.first, chain.last, chain.real))

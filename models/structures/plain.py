@@ -1,16 +1,11 @@
-"""Label marginals of a Markov chain, from a (T, K) array of log densities.
-
-Sequences lie end to end, and `first` marks the row that opens each. Padding comes last:
-rows that each open a sequence and have `real` false.
-"""
-
-from typing import NamedTuple
+"""Recursions for a chain with one transition matrix and no minimum duration."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from ..tree import Array, pytree
+from ..tree import Array
+from .base import Marginals, Scores
 
 LOG_FLOOR = -230.0
 """The scaled recursion raises start and transition probabilities to e^−230 = 10^−100.
@@ -20,28 +15,13 @@ hold. It matters only to a path that pays 230 nats for a step, and the next M-st
 """
 
 
-@pytree
-class Chain:
-    """Log potentials of a chain over the rows of a data set. They need not be normalised."""
-
-    log_start: Float[Array, " K"]
-    log_transitions: Float[Array, "K K"]
-    log_density: Float[Array, "T K"]
-    first: Bool[Array, " T"]
-    real: Bool[Array, " T"]
-
-    @property
-    def last(self) -> Bool[Array, " T"]:
-        return jnp.roll(self.first, -1)
+LOG_FLOOR_32 = -34.0
+"""The same for messages in float32."""
 
 
-class Marginals(NamedTuple):
-    """q(labels), as far as the bound and the M-step need it."""
-
-    log_normalizer: Float[Array, ""]
-    start: Float[Array, " K"]
-    transitions: Float[Array, "K K"]
-    labels: Float[Array, "T K"]
+def floored(logs: Float[Array, "..."], dtype: jnp.dtype) -> Float[Array, "..."]:
+    """Probabilities, for messages of this type."""
+    return jnp.exp(jnp.maximum(logs, LOG_FLOOR_32 if dtype == jnp.float32 else LOG_FLOOR)).astype(dtype)
 
 
 def _step_by_step(
@@ -59,10 +39,11 @@ def _step_by_step(
     return jax.lax.fori_loop(0, length, step, (opening, jnp.ones_like(evidence)))[1]
 
 
-def forward_backward(chain: Chain) -> Marginals:
+def forward_backward(chain: Scores) -> Marginals:
     """Exact marginals and expected transition counts, in O(T K²)."""
-    start = jnp.exp(jnp.maximum(chain.log_start, LOG_FLOOR))
-    matrix = jnp.exp(jnp.maximum(chain.log_transitions, LOG_FLOOR))
+    start, matrix = (
+        floored(logs, chain.log_density.dtype) for logs in (chain.log_start, chain.log_transitions)
+    )
     peak = chain.log_density.max(1)
     evidence = jnp.exp(chain.log_density - peak[:, None])
     ahead = _step_by_step(start, matrix, evidence, chain.first, chain.real.sum(), False)
@@ -82,7 +63,7 @@ def forward_backward(chain: Chain) -> Marginals:
     )
 
 
-def best_path(chain: Chain) -> Int[Array, " T"]:
+def best_path(chain: Scores) -> Int[Array, " T"]:
     """The single most probable labelling."""
 
     def back(after: Float[Array, " K"], row: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -99,7 +80,7 @@ def best_path(chain: Chain) -> Int[Array, " T"]:
     return jax.lax.scan(forth, jnp.argmax(chain.log_start), (best, chain.first))[1]
 
 
-def mean_field(chain: Chain, labels: Float[Array, "T K"]) -> Marginals:
+def mean_field(chain: Scores, labels: Float[Array, "T K"]) -> Marginals:
     """Improve a q(labels) that factorises over time; zeros are a valid start.
 
     Given the even rows the odd ones are independent, and the reverse, so each half-step is exact

@@ -7,46 +7,22 @@ with small λ would underflow.
 """
 
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
-import numpyro.distributions as dist
-from jax.scipy.special import digamma, gammaln
+from jax.scipy.special import digamma
 from jaxtyping import Bool, Float, Int
+from scipy.special import expit
 
-from ..distributions.gamma import log_gamma
-from ..tree import NEVER, Array, pytree
-
-
-def _log_beta(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
-    # jax.scipy's betaln loses eight digits for arguments near 8.
-    terms = gammaln(jnp.stack([a, b, a + b]))
-    return terms[0] + terms[1] - terms[2]
+from .. import free
+from ..distributions.sticks import LogitBeta, log_beta, positive_exp
+from ..tree import NEVER, TINY, Array, pytree, stored
 
 
-class LogitBeta(dist.Distribution):
-    """The logit of a Beta variable, which keeps log v and log(1 − v) exact far into the tails."""
-
-    arg_constraints: ClassVar = {"take": dist.constraints.positive, "leave": dist.constraints.positive}
-    support = dist.constraints.real
-    reparametrized_params: ClassVar = ["take", "leave"]
-
-    def __init__(self, take: Float[Array, "..."], leave: Float[Array, "..."]) -> None:
-        self.take, self.leave = jnp.broadcast_arrays(take, leave)
-        super().__init__(batch_shape=self.take.shape, validate_args=False)
-
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
-        both = jnp.stack([self.take, self.leave], axis=-1)
-        draws = log_gamma(key, jnp.broadcast_to(both, sample_shape + both.shape))
-        return draws[..., 0] - draws[..., 1]
-
-    def log_prob(self, value: Float[Array, "..."], intermediates: object = None) -> Float[Array, "..."]:
-        kernel = self.take * jax.nn.log_sigmoid(value) + self.leave * jax.nn.log_sigmoid(-value)
-        return kernel - _log_beta(self.take, self.leave)
-
-
+@stored("sticks")
 @pytree
 class Weights:
     """A distribution over probability vectors; leading axes are independent vectors.
@@ -61,15 +37,23 @@ class Weights:
     size: Int[Array, ""]
 
     @classmethod
-    def dirichlet(cls, concentration: Float[Array, ""], position: Int[Array, " K"], size: Array) -> Self:
-        """The symmetric Dirichlet with this concentration on each weight."""
-        later = jnp.maximum(size - 1 - position, 1)
-        return cls(jnp.full(position.shape, concentration, float), concentration * later, position, size)
+    def dirichlet(
+        cls, concentration: Float[Array, "*batch"], position: Int[Array, " K"], size: Array
+    ) -> Self:
+        """The Dirichlet with this concentration on each weight, or with one for each."""
+        xp = position.__array_namespace__()
+        each = concentration * xp.ones(position.shape)
+        later = (each * (position < size)) @ (position[:, None] > position[None, :])
+        return cls(each, xp.where(position < size - 1, later, each), position, xp.asarray(size))
 
     @classmethod
     def sticks(cls, alpha: Float[Array, ""], position: Int[Array, " K"], size: Array) -> Self:
         """Truncated sticks, v_j ~ Beta(1, alpha)."""
         return cls(jnp.ones(position.shape), jnp.full(position.shape, alpha, float), position, size)
+
+    @property
+    def n_categories(self) -> int:
+        return len(self.position)
 
     @property
     def _precedes(self) -> Float[Array, "K K"]:
@@ -105,23 +89,73 @@ class Weights:
             terms = prior.concentration * (peak_taken - taken) + prior.remainder * (peak_left - left)
         else:
             terms = (
-                _log_beta(prior.concentration, prior.remainder)
-                - _log_beta(self.concentration, self.remainder)
+                log_beta(prior.concentration, prior.remainder)
+                - log_beta(self.concentration, self.remainder)
                 + (self.concentration - prior.concentration) * taken
                 + (self.remainder - prior.remainder) * left
             )
         return jnp.where(self._is_broken, terms, 0.0).sum(-1)
 
     def sample(self, name: str) -> Float[Array, "*batch K"]:
-        """Log probabilities, from the NumPyro site `{name}_sticks`; the site `name` records them unlogged.
-
-        Only for weights without padding.
-        """
+        """Probabilities, from the NumPyro site `{name}_sticks`."""
+        broken = jnp.argsort(self.position)[:-1]
+        # A stick of the padding is the same under the prior and under q, and so costs nothing.
+        ends = (jnp.where(self._is_broken, p, 1.0) for p in (self.concentration, self.remainder))
+        shares = LogitBeta(*(jnp.take(p, broken, -1) for p in ends))
         logits = jnp.zeros(self.concentration.shape)
-        if len(self.position) > 1:
-            broken = jnp.argsort(self.position)[:-1]
-            shares = LogitBeta(*(jnp.take(p, broken, -1) for p in (self.concentration, self.remainder)))
-            logits = logits.at[..., broken].set(numpyro.sample(f"{name}_sticks", shares.to_event()))
+        logits = logits.at[..., broken].set(numpyro.sample(f"{name}_sticks", shares.to_event(1)))
         log_p = self._assemble(jax.nn.log_sigmoid(jnp.stack([logits, -logits])))
-        numpyro.deterministic(name, jnp.exp(log_p))
-        return log_p
+        return jnp.where(self.position < self.size, positive_exp(log_p), 0.0)
+
+    def freed(self, name: str) -> Self:
+        odds = free.scaled(f"{name}.odds", self.concentration / self.remainder)
+        total = free.scaled(f"{name}.total", self.concentration + self.remainder)
+        return replace(self, concentration=total * odds / (1 + odds), remainder=total / (1 + odds))
+
+    def matched(self, sticks: Float[Array, "S *batch K-1"]) -> Self:
+        """*Host.* With these draws' moments: a Beta with mean m has variance m (1 − m) / (a + b + 1)."""
+        if len(self.position) == 1:
+            return self
+        taken, left = expit(sticks).mean(0) + TINY, expit(-sticks).mean(0) + TINY
+        total = np.maximum(taken * left / (expit(sticks).var(0) + TINY**2) - 1, 0.01)
+        stick = np.minimum(self.position, len(self.position) - 2)
+        return replace(self, concentration=(taken * total)[..., stick], remainder=(left * total)[..., stick])
+
+    def mean(self) -> Float[Array, "*batch K"]:
+        """*Host.* E p."""
+        taken, left = np.where(self._is_broken, [self.concentration, self.remainder], 1.0)
+        total = np.where(self._is_broken, self.concentration + self.remainder, 1.0)
+        return taken / total * np.exp(np.log(left / total) @ self._precedes) * (self.position < self.size)
+
+    def tempered(self, share: float) -> Self:
+        """*Host.* The same mode, with this share of the weight."""
+        return replace(self, concentration=self.concentration * share, remainder=self.remainder * share)
+
+    def reordered(self, order: Int[Array, " size"]) -> Self:
+        """*Host.* Category k is the former `order[k]`, and keeps its place along the stick."""
+        return type(self)(
+            *(p[..., order] for p in (self.concentration, self.remainder, self.position)), self.size
+        )
+
+
+@pytree
+class Constant:
+    """Probabilities that a program states and does not learn. It stands in for `Weights`."""
+
+    log_p: Float[Array, "*batch K"]
+
+    @property
+    def n_categories(self) -> int:
+        return self.log_p.shape[-1]
+
+    def update(self, counts: Float[Array, "*batch K"]) -> Self:
+        return type(self)(jnp.broadcast_to(self.log_p, counts.shape))
+
+    def expected_log(self, point: bool = False) -> Float[Array, "*batch K"]:
+        return self.log_p
+
+    def penalty(self, prior: Self, point: bool = False) -> Float[Array, "*batch"]:
+        return jnp.zeros(self.log_p.shape[:-1])
+
+    def freed(self, name: str) -> Self:
+        return self

@@ -11,13 +11,18 @@ from scipy.cluster.hierarchy import fcluster, ward
 from scipy.special import softmax
 
 from ...inference.data.rows import Rows
-from ...inference.data.shards import Data, Scaling
+from ...inference.data.shards import Data
 from ...inference.posterior.decode import memberships
-from ...inference.selection.search import Plan, Search
+from ...inference.selection.rule import Plan
+from ...inference.selection.search import Search
 from ...inference.vbem.loop import Settings
-from ...models.emissions.diagonal import DiagonalGaussian
-from ...models.emissions.precision import Gammas
+from ...models.emissions.columns import Scaling
+from ...models.emissions.gaussian.diagonal import DiagonalGaussian
+from ...models.emissions.gaussian.precision import Gammas
+from ...models.emissions.mixture import Mixture
 from ...models.model import Model, Statistics
+from ...models.structures.blocks import Blocks
+from ...models.weights.priors import Dirichlet
 from ..signal.audio import RATE, Samples
 from ..signal.frames import PERIOD
 from ..signal.linear_prediction import ORDER, lpcc
@@ -72,8 +77,7 @@ def _flat_model(size: int) -> Model:
     """
     tau = np.full(ORDER, FLAT)
     prior = DiagonalGaussian(np.zeros(ORDER), tau, Gammas(ORDER - 1 + tau, tau), np.zeros(ORDER))
-    weights = {"concentration": FLAT, "mixing_concentration": FLAT}
-    return Model.of_size(size, prior, duration=BLOCK, n_mix=GAUSSIANS, **weights)
+    return Model.of_size(size, Mixture.of(prior, GAUSSIANS, FLAT), Dirichlet(FLAT), Blocks(BLOCK))
 
 
 class _SparingSearch(Search):
@@ -84,11 +88,9 @@ class _SparingSearch(Search):
 
     def _start(self, labels: Int[np.ndarray, " frames"]) -> tuple[Model, Statistics]:
         model, start = super()._start(labels)
-        rank = np.argsort(np.argsort(-start.occupancy, axis=1), axis=1)
+        rank = np.argsort(np.argsort(-start.emission[..., 0], axis=1), axis=1)
         is_kept = rank < start.rows[:, None] / FRAMES_PER_GAUSSIAN
-        return model, replace(
-            start, occupancy=start.occupancy * is_kept, emission=start.emission * is_kept[..., None]
-        )
+        return model, replace(start, emission=start.emission * is_kept[..., None])
 
 
 def _sweep(features: Float[np.ndarray, "frames 12"], fewest: int, largest: int, request: Request) -> Search:

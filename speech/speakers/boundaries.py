@@ -9,7 +9,7 @@ from scipy.special import softmax
 from ...inference.compiled import compiled
 from ...inference.data.rows import bucket
 from ...models.structures import durations
-from ...models.structures.plain import Chain
+from ...models.structures.base import Scores as Chain
 from ...models.tree import NEVER
 
 SHORTEST = 70

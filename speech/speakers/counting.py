@@ -14,11 +14,14 @@ from scipy.special import softmax
 from ...inference.data.rows import Rows
 from ...inference.data.shards import Data
 from ...inference.posterior.decode import best_path
-from ...inference.selection.search import Plan, Search
+from ...inference.selection.rule import Plan
+from ...inference.selection.search import Search
 from ...inference.vbem import slots
 from ...inference.vbem.loop import Settings, iterate
 from ...models.emissions.offsets import Offsets, measurement_rows
 from ...models.model import Model, Statistics
+from ...models.structures.chain import Chain
+from ...models.weights.priors import Dirichlet
 from ..turns import Evidence, Request
 from .eigenvoices import FULL_LENGTH, length_weight, pooled
 from .plda import Space
@@ -74,9 +77,8 @@ def find_voices(space: Space, request: Request) -> Labels:
         Offsets.centered(space.between[None]),
         np.arange(_capacity(size)),
         size,
-        transition_concentration=3 / size,
-        stickiness=STICKINESS,
-        structure="chain",
+        Dirichlet(transition_concentration=3 / size, stickiness=STICKINESS),
+        Chain(),
     )
     data = Data(Rows.single(measurement_rows(CHAIN_WEIGHT * space.precision[:, None], space.vectors)), model)
     given = np.eye(model.capacity)[start]

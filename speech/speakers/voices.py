@@ -17,12 +17,15 @@ from sklearn.cluster import AgglomerativeClustering
 from ...inference.data.rows import Rows
 from ...inference.data.shards import Data
 from ...inference.posterior.decode import best_path, memberships
-from ...inference.selection.search import Plan, Search
+from ...inference.selection.rule import Plan
+from ...inference.selection.search import Search
 from ...inference.vbem import slots
 from ...inference.vbem.loop import maximize
 from ...inference.vbem.starts import statistics_of
 from ...models.emissions.offsets import Offsets, measurement_rows
 from ...models.model import Model
+from ...models.structures.chain import Chain
+from ...models.weights.priors import Dirichlet
 from ..turns import Evidence, Request
 from .plda import Space
 
@@ -113,7 +116,7 @@ def _chain(space: Space, weight: float, limit: int) -> Data:
     rows = measurement_rows(weight * space.precision[:, None], space.vectors[:, None])
     prior = Offsets.centered(space.between[None])
     model = Model.of_size(
-        limit, prior, structure="chain", stickiness=STICKINESS, transition_concentration=SWITCHES
+        limit, prior, Dirichlet(transition_concentration=SWITCHES, stickiness=STICKINESS), Chain()
     )
     return Data(Rows.single(rows), model)
 

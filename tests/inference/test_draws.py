@@ -5,14 +5,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from vbem.inference.generic import alignment, bounds, nuts
-from vbem.inference.generic.matching import matched
+from vbem.inference.generic import bounds, nuts
+from vbem.inference.posterior import alignment
 from vbem.inference.posterior.predictive import draw_sites
-from vbem.inference.selection.ascent import chosen, climb
-from vbem.models.emissions.autoregressive import Autoregressive
-from vbem.models.emissions.diagonal import DiagonalGaussian
-from vbem.models.emissions.gaussian import FullGaussian
-from vbem.models.emissions.precision import Gammas, Wishart
+from vbem.inference.selection.ascent import climb
+from vbem.inference.selection.rule import TIE, chosen
+from vbem.interface.reporting.arviz import pareto_shape
+from vbem.models.emissions.gaussian.autoregressive import Autoregressive
+from vbem.models.emissions.gaussian.diagonal import DiagonalGaussian
+from vbem.models.emissions.gaussian.full import FullGaussian
+from vbem.models.emissions.gaussian.precision import Gammas, Wishart
+from vbem.models.emissions.mixture import Mixture
+from vbem.models.emissions.poisson import Poisson
 from vbem.models.model import Factors, Model
 from vbem.models.weights.beta import Weights
 
@@ -30,11 +34,13 @@ def emission(kind):
     if kind == "diag":
         counts = np.stack([count, 2 * count], -1)
         return DiagonalGaussian(place, counts / 2, Gammas(counts, 3 * counts), np.zeros(2))
+    if kind == "poisson":
+        return Poisson(9 * (place + 9) ** 2, 9 * (place + 9))
     lags = count[..., None, None] * (np.eye(3) + 1)
     return Autoregressive(np.stack([place, place / 9, 1 - place / 7], -1), lags, wishart, np.zeros((2, 2)))
 
 
-@pytest.fixture(scope="module", params=["full", "diag", "autoregressive"])
+@pytest.fixture(scope="module", params=["full", "diag", "autoregressive", "poisson"])
 def known(request):
     """A posterior with every kind of factor, and draws from it."""
     rng = np.random.default_rng(0)
@@ -42,21 +48,22 @@ def known(request):
     def weights(shape, position):
         return Weights(*rng.uniform(3, 30, (2, *shape)), position, len(position))
 
-    family = emission(request.param)
-    posterior = Factors(
-        weights((K,), POSITION), weights((K, K), POSITION), weights((K, M), np.arange(M)), family
-    )
+    family = Mixture(weights((K, M), np.arange(M)), emission(request.param))
+    posterior = Factors(weights((K,), POSITION), weights((K, K), POSITION), family)
     draws = {name: value[None] for name, value in draw_sites(posterior, 0, n_draws=8000).items()}
-    return Model(family, POSITION, K, structure="chain", n_mix=M), posterior, draws
+    return Model(family, POSITION, K), posterior, draws
 
 
 def test_matching_recovers_the_posterior_that_the_draws_came_from(known):
     _, posterior, draws = known
-    found = matched(posterior, draws)
-    for ours, theirs in zip(*map(jax.tree.leaves, (found.emission, posterior.emission)), strict=True):
+    found = posterior.matched(alignment.pooled(draws))
+    for ours, theirs in zip(
+        *map(jax.tree.leaves, (found.emission.components, posterior.emission.components)), strict=True
+    ):
         np.testing.assert_allclose(ours, theirs, rtol=0.1, atol=0.02)
-    for name in ("weights", "transitions", "mixing"):
-        ours, theirs = getattr(found, name), getattr(posterior, name)
+    for ours, theirs in zip(
+        *((q.weights, q.transitions, q.emission.mixing) for q in (found, posterior)), strict=True
+    ):
         broken = theirs.position < theirs.size - 1
         np.testing.assert_allclose(
             ours.concentration[..., broken], theirs.concentration[..., broken], rtol=0.1
@@ -88,10 +95,10 @@ def test_alignment_undoes_a_different_relabelling_of_each_draw(known):
 def test_reordering_moves_the_states_and_leaves_the_sticks(known):
     _, _, draws = known
     order = np.array([1, 2, 0])
-    moved = alignment.reordered(draws, POSITION, order)
+    moved = alignment.reordered(draws, order)
     np.testing.assert_allclose(moved["transmat"], draws["transmat"][:, :, order][..., order])
     np.testing.assert_allclose(moved["startprob_sticks"], draws["startprob_sticks"], atol=1e-10)
-    np.testing.assert_array_equal(moved["covariances"], draws["covariances"][:, :, order])
+    np.testing.assert_array_equal(moved["mixing"], draws["mixing"][:, :, order])
 
 
 def test_importance_weighting_climbs_from_the_elbo_to_the_evidence():
@@ -107,7 +114,7 @@ def test_importance_weighting_climbs_from_the_elbo_to_the_evidence():
 @pytest.mark.parametrize("shape", [0.2, 0.6, 1.2])
 def test_khat_finds_the_shape_of_a_pareto_tail(shape):
     weights = stats.genpareto(shape).rvs(400_000, random_state=0)
-    assert bounds.pareto_shape(np.log(weights) - 1e4) == pytest.approx(shape, abs=0.1)
+    assert pareto_shape(np.log(weights) - 1e4) == pytest.approx(shape, abs=0.1)
 
 
 def test_the_climb_outlasts_one_poor_size_but_not_two():
@@ -117,7 +124,7 @@ def test_the_climb_outlasts_one_poor_size_but_not_two():
 
 
 def test_a_further_state_needs_strong_evidence():
-    assert chosen({1: -20, 2: 0, 3: 2}) == 2 and chosen({1: -20, 2: 0, 3: 4}) == 3
+    assert chosen({1: -20, 2: 0, 3: 2}, TIE) == 2 and chosen({1: -20, 2: 0, 3: 4}, TIE) == 3
 
 
 def test_chains_that_disagree_or_diverge_are_reported():

@@ -9,17 +9,19 @@ import numpy as np
 import pytest
 from numpyro import handlers
 from scipy import stats
-from scipy.special import entr, logsumexp
+from scipy.special import entr, gammaln, logsumexp
 
 import cases
 from cases import CASES, FAMILIES, LENGTHS, Enumeration, some_rows
 from vbem.inference.compiled import compiled
 from vbem.inference.data.rows import Rows
 from vbem.inference.posterior import decode, predictive
+from vbem.inference.posterior.fit import Outcome
 from vbem.inference.vbem.estep import expect
-from vbem.inference.vbem.loop import Outcome, Settings, iterate
-from vbem.models import programs
+from vbem.inference.vbem.loop import Settings, iterate
+from vbem.models.emissions.mixture import Mixture
 from vbem.models.model import Model
+from vbem.models.programs.running import distribution_of_rows
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -28,7 +30,11 @@ DRAWS = 20_000
 
 
 def sequential_evidence(rows, family):
-    """log p(rows) as a product of Student-t predictives, updating the prior one row at a time."""
+    """log p(rows) as a product of predictives, updating the prior one row at a time."""
+    if family == "poisson":
+        shape = cases.SHAPE + rows.values.cumsum(0) - rows.values
+        rate = cases.RATE + np.arange(len(rows))[:, None]
+        return stats.nbinom.logpmf(rows.values, shape, rate / (1 + rate)).sum(1)
     is_lagged, is_diagonal = family.startswith("ar"), family.endswith("diag")
     regression = cases.REGRESSION if is_lagged else cases.MEAN[:, None]
     precision = cases.REGRESSION_PRECISION if is_lagged else np.array([[cases.MEAN_PRECISION]])
@@ -54,7 +60,7 @@ def sequential_evidence(rows, family):
     ("structure", "family"), [*(("mixture", f) for f in FAMILIES), ("chain", "diag"), ("infinite", "full")]
 )
 def test_one_component_gives_the_exact_evidence_and_predictive(structure, family):
-    rows = some_rows()
+    rows = some_rows(family)
     terms = sequential_evidence(rows, family)
     assert cases.fit_case(structure, family, size=1)[1].bound == pytest.approx(terms.sum(), abs=1e-9)
     data, fit = cases.fit_case(structure, family, rows.between(0, 9), size=1)
@@ -66,20 +72,25 @@ def component_log_density(fit, rows):
     """E log p(row | component), shaped (rows, K, M), from explicit features rather than the kernels."""
     design = fit.model.emission.design(rows.values, rows.steps)
     first, second = np.triu_indices(design.shape[1] + (1 if design is rows.values else -1))
-    if fit.model.emission is FAMILIES["diag"]:
+    mixing, family = fit.model.emission.split()
+    if family is FAMILIES["poisson"]:
+        features = np.column_stack([np.ones_like(rows.values), rows.values, -gammaln(rows.values + 1).sum(1)])
+    elif family is FAMILIES["diag"]:
         features = np.hstack([np.ones_like(design), design, design**2])
-    elif fit.model.emission is FAMILIES["full"]:
+    elif family is FAMILIES["full"]:
         z = np.column_stack([np.ones(len(design)), design])
         features = z[:, first] * z[:, second]
     else:
         features = np.column_stack([design[:, first] * design[:, second], design[:, -1]])
-    result = np.einsum("nf,kmf->nkm", features, fit.potentials.coefficients.reshape(2, fit.model.n_mix, -1))
-    return result if fit.potentials.log_mixing is None else result + fit.potentials.log_mixing
+    features = np.column_stack([np.ones(len(design)), features]) if mixing else features
+    return np.einsum("nf,kmf->nkm", features, fit.potentials.coefficients.reshape(2, -1, features.shape[1]))
 
 
 def enumeration_of(fit, rows):
     p, log_density = fit.potentials, logsumexp(component_log_density(fit, rows), axis=2)
-    return Enumeration.of(log_density, LENGTHS, p.log_weights, p.log_transitions, fit.model.duration)
+    return Enumeration.of(
+        log_density, LENGTHS, p.log_weights, p.log_transitions, fit.model.structure.duration
+    )
 
 
 @pytest.mark.parametrize(("structure", "family"), [case for case in CASES if case[0] != "factorized"])
@@ -101,14 +112,13 @@ def draws_of_the_program(fit, rows):
 
     def log_prob(trace):
         latent = [site for name, site in trace.items() if site["type"] == "sample" and name != "x"]
-        return sum(site["fn"].log_prob(site["value"]) for site in latent)
+        return sum(site["fn"].log_prob(site["value"]).sum() for site in latent)
 
     def draw(key):
-        guide = handlers.trace(handlers.seed(programs.guide, key)).get_trace(fit.posterior, layout)
-        program = handlers.replay(programs.program_of(fit.model), guide)
-        trace = handlers.trace(program).get_trace(fit.model, layout, rows.values)
-        x = trace["x"]["fn"]
-        density = x.components.log_prob(rows.values.reshape(10, *[1] * len(fit.model.components), 2))
+        guide = handlers.trace(handlers.seed(fit.posterior.sample, key)).get_trace()
+        with handlers.trace() as trace, handlers.replay(trace=guide):
+            x = distribution_of_rows(fit.model, layout)
+        density = x.components.log_prob(rows.values.reshape(10, *[1] * len(x.component_shape), 2))
         return {
             "ratio": log_prob(trace) - log_prob(guide),
             "start": x.log_weights,
@@ -134,7 +144,7 @@ def test_a_monte_carlo_elbo_of_the_program_equals_the_bound(structure, family):
 
     def label_term(start, transitions):
         terms = [
-            cases.log_label_weight(z, LENGTHS, start, transitions, fit.model.duration)
+            cases.log_label_weight(z, LENGTHS, start, transitions, fit.model.structure.duration)
             for z in oracle.labellings[q > 0]
         ]
         return q[q > 0] @ terms
@@ -147,7 +157,11 @@ def test_a_monte_carlo_elbo_of_the_program_equals_the_bound(structure, family):
     assert terms.mean() == pytest.approx(fit.bound, abs=4 * error)
     first = jax.tree.map(lambda leaf: leaf[0], draws)
     one = Enumeration.of(
-        logsumexp(first["density"], 2), LENGTHS, first["start"], first["transitions"], fit.model.duration
+        logsumexp(first["density"], 2),
+        LENGTHS,
+        first["start"],
+        first["transitions"],
+        fit.model.structure.duration,
     )
     assert first["summed out"] == pytest.approx(one.log_normalizer, abs=1e-9)
 
@@ -190,9 +204,9 @@ def test_the_bound_never_falls_and_ends_where_its_slope_is_zero(structure, famil
 @pytest.mark.parametrize("family", ["full", "diag"])
 def test_one_state_of_blocks_of_one_row_is_a_mixture(family):
     data, mixture = fit_case("mixture", family)
-    model = Model.of_size(1, FAMILIES[family], n_mix=2, mixing_concentration=0.8)
-    own = mixture.statistics
-    start = replace(own, weights=np.array([10.0]), occupancy=own.occupancy[None], emission=own.emission[None])
+    model = Model.of_size(1, Mixture.of(FAMILIES[family], 2, 0.8))
+    own, ten = mixture.statistics, np.array([10.0])
+    start = replace(own, weights=ten, rows=ten, emission=np.column_stack([own.rows, own.emission])[None])
     settings = Settings(max_iter=3, tol=0)
     as_blocks = iterate(type(data)(data.rows, model), model, start, settings)
     np.testing.assert_allclose(as_blocks.trace, iterate(data, mixture.model, own, settings).trace, atol=1e-10)
@@ -244,8 +258,17 @@ def test_missing_cells_of_a_diagonal_covariance_drop_out_of_the_exact_evidence()
     assert cases.fit_case("mixture", "diag", rows, size=1)[1].bound == pytest.approx(total, abs=1e-9)
 
 
+def test_missing_counts_drop_out_of_the_exact_evidence():
+    rows, total = some_rows("poisson", gaps=True), 0.0
+    for column, shape, rate in zip(rows.values.T, cases.SHAPE, cases.RATE, strict=True):
+        seen = column[~np.isnan(column)]
+        total += stats.nbinom.logpmf(seen.sum(), shape, rate / (rate + len(seen)))
+        total += stats.multinomial.logpmf(seen, seen.sum(), np.full(len(seen), 1 / len(seen)))
+    assert cases.fit_case("mixture", "poisson", rows, size=1)[1].bound == pytest.approx(total, abs=1e-9)
+
+
 def test_the_wide_kernel_equals_the_packed_one(monkeypatch):
-    from vbem.models.emissions import quadratic
+    from vbem.models.emissions.gaussian import quadratic
 
     rng = np.random.default_rng(0)
     coefficients, z, weight = (

@@ -13,6 +13,7 @@ from sklearn.base import clone
 import vbem
 from helpers import simulate
 from vbem.interface.files import model_file
+from vbem.models.tree import KINDS
 
 FIXTURES = sorted((Path(__file__).parent / "model_files").glob("version-*/*.npz"))
 X = simulate(0)[0]
@@ -85,16 +86,35 @@ def test_settings_and_draws_come_back():
     assert vbem.load(folder / "gmm.npz").prior.scale == [100.0, 0.01]
 
 
-@pytest.mark.parametrize("kind", model_file.GROUPS)
-def test_every_field_has_a_key(kind):
-    cls, members = model_file.GROUPS[kind]
-    assert set(members.values()) == {field.name for field in dataclasses.fields(cls)} - {"draws"}
+def test_the_newest_files_show_every_kind_of_record_with_every_field():
+    """A renamed or new field changes the format, and needs a new version."""
+    found = {}
+    for fixture in (path for path in FIXTURES if path.parent.name == f"version-{model_file.VERSION}"):
+        with np.load(fixture) as stored:
+            for key in (key for key in stored if key.endswith("/kind")):
+                below = {
+                    other[len(key) - 4 :].split("/")[0] for other in stored if other.startswith(key[:-4])
+                }
+                found[str(stored[key])] = found.get(str(stored[key]), set()) | below - {"kind"}
+    assert found == {kind: {field.name for field in dataclasses.fields(cls)} for kind, cls in KINDS.items()}
+
+
+def test_a_migrated_mixture_of_version_1_goes_on_learning_as_one_of_version_2():
+    rows = pd.read_csv(FIXTURES[0].parent / "hmm.csv")[["a", "b"]]
+    old, new = (
+        vbem.load(FIXTURES[0].parents[1] / f"version-{v}" / "hmm.npz").partial_fit(rows) for v in (1, 2)
+    )
+    np.testing.assert_allclose(old.score(rows), new.score(rows), atol=0.05)
+    assert old._fitted.statistics.emission[..., 0].sum() == pytest.approx(150 + len(rows))
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "format version 2, from a newer vbem"),
+        ({"version": 99}, "format version 99, from a newer vbem"),
+        ({"fit/scaling/unit": np.array([1.0, -1.0])}, "damaged: a scale"),
+        ({"fit/posterior/emission/precision/scale": -np.tile(np.eye(2), (3, 1, 1))}, "damaged: a scale"),
+        ({"fit/posterior/emission/mean_precision": -np.ones(3)}, "damaged: a scale"),
         ({"format": None}, "not a vbem model file"),
         ({"fit/scaling/unit": None}, "damaged: 'fit/scaling/unit' is missing"),
         ({"fit/posterior/emission/mean": np.zeros((2, 2))}, "damaged: the shapes"),

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -61,6 +62,88 @@ def test_a_hidden_chain_takes_student_t_emissions():
     fit = vbem.fit_program(robust, x, start={"means": [[1], [5]]})
     np.testing.assert_allclose(fit.draws["means"][0].mean(0)[:, 0], [0, 8], atol=0.3)
     assert (np.diag(fit.draws["transitions"][0].mean(0)) > 0.95).all()
+    stays = fit.segments()
+    assert stays["state"].tolist() == [0, 1, 0, 1] and np.abs(stays["start"] - [0, 50, 100, 150]).max() <= 1
+    np.testing.assert_allclose(fit.predict_proba([[0.0], [0.0], [np.nan]])[:, 0], 1, atol=0.05)
+    future, labels = fit.forecast(3)
+    assert future.shape == (200, 3, 1) and labels.mean() > 0.9 and abs(np.median(future) - 8) < 0.5
+
+
+def test_transitions_may_follow_a_covariate_across_missing_rows():
+    rng, push = np.random.default_rng(0), np.tile(np.repeat([-1.0, 1.0], 10), 10)
+    states = np.append(0, rng.random(199) < 1 / (1 + np.exp(-3 * push[:-1]))).astype(int)
+    x = np.where(np.arange(200) % 7 == 3, np.nan, 6 * states + rng.normal(size=200))
+
+    def driven(x, push):
+        slope = numpyro.sample("slope", dist.Normal(0, 5))
+        logs = jax.nn.log_softmax(slope * push[:, None, None] * jnp.array([[0.0, 1.0]] * 2))
+        rows = dist.Normal(jnp.array([0.0, 6.0]))
+        numpyro.sample(
+            "x", vbem.HiddenChain(jnp.log(jnp.full(2, 0.5)), logs, rows, vbem.Layout((len(x),))), obs=x
+        )
+
+    fit = vbem.fit_program(driven, x, push)
+    assert fit.draws["slope"].mean() == pytest.approx(3, abs=0.7)
+    assert fit.predict(np.full(3, np.nan), np.array([1.0, -1.0, 0.0]))[1:].tolist() == [1, 0]
+    terms = fit.to_arviz().log_likelihood["x"]
+    assert terms.shape == (1, 1000, 200) and np.abs(terms[..., 3::7]).max() < 1e-9
+    with pytest.raises(ValueError, match="future covariates"):
+        fit.forecast(2)
+
+
+def truncated(y):
+    low = numpyro.sample("w", dist.Normal(0, 3))
+    numpyro.sample("y", dist.Normal(numpyro.sample("v", dist.TruncatedNormal(0, 3, low=low))), obs=y)
+
+
+def nested(y):
+    high = numpyro.sample("w", dist.Exponential(0.2))
+    numpyro.sample("y", dist.Normal(numpyro.sample("v", dist.Uniform(0, high))), obs=y)
+
+
+def uniform_rows(y):
+    numpyro.sample("y", dist.Uniform(0, numpyro.sample("high", dist.Exponential())), obs=y)
+
+
+@pytest.mark.parametrize(
+    ("program", "y", "prior"),
+    [
+        (
+            truncated,
+            Y - 4,
+            lambda w, v: stats.norm.pdf([w, v], 0, 3).prod(0) * (v > w) / stats.norm.sf(w, 0, 3),
+        ),
+        (nested, Y + 2, lambda w, v: stats.expon.pdf(w, 0, 5) * ((v > 0) & (v < w)) / np.abs(w)),
+    ],
+)
+def test_a_support_may_depend_on_another_site(program, y, prior):
+    w, v = np.meshgrid(np.arange(-19.995, 40, 0.02), np.arange(-6, 6, 0.01))
+    joint = prior(w, v) * np.exp(stats.norm.logpdf(y, v[:, :1]).sum(1))[:, None]
+    fit = vbem.fit_program(program, y)
+    assert set(fit.draws) == {"w", "v"}
+    assert fit.draws["v"].mean() == pytest.approx((joint * v).sum() / joint.sum(), abs=0.1)
+    assert -1.5 < fit.elbo().value - np.log(joint.sum() * 0.02 * 0.01) < 0
+
+
+def test_a_subsampled_plate_is_scored_on_all_its_rows():
+    def subsampled(y):
+        mean = numpyro.sample("mean", dist.Normal(0, 10))
+        with numpyro.plate("row", len(y), subsample_size=5) as index:
+            numpyro.sample("y", dist.Normal(mean), obs=jnp.asarray(y)[index])
+
+    assert vbem.fit_program(subsampled, Y).elbo().value == pytest.approx(exact(1, Y)[0], abs=0.05)
+
+
+@pytest.mark.parametrize("method", ["svi", vbem.NUTS(n_chains=1)], ids=["svi", "nuts"])
+def test_an_improper_site_named_energy_with_no_plate(method):
+    def flat(y):
+        energy = numpyro.sample("energy", dist.ImproperUniform(dist.constraints.real, (), ()))
+        numpyro.sample("y", dist.Normal(energy), obs=y)
+
+    data = vbem.fit_program(flat, Y, method=method).to_arviz()
+    assert float(data.posterior["energy"].mean()) == pytest.approx(Y.mean(), abs=0.05)
+    assert data.posterior_predictive["y"].shape[2:] == Y.shape
+    assert float(data.posterior_predictive["y"].std("y_dim_0").mean()) == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -69,8 +152,11 @@ def test_a_hidden_chain_takes_student_t_emissions():
         (lambda: vbem.fit_program(lambda: numpyro.sample("z", dist.Bernoulli(0.5))), "Sum it out"),
         (lambda: vbem.fit_program(lambda: numpyro.param("p", 1.0)), "Give it a prior"),
         (lambda: vbem.fit_program(polynomial, 2, Y, start={"slope": 1}), "the sites are"),
-        (lambda: vbem.fit_program(polynomial, 2, Y, method="vbem"), "method must be"),
-        (lambda: vbem.fit_program(polynomial, 2, Y, method=vbem.SVI(guide="conjugate")), "own models"),
+        (lambda: vbem.fit_program(polynomial, 2, Y, method="map"), "method must be"),
+        (lambda: vbem.fit_program(polynomial, 2, Y, method="vbem"), "'y' breaks conjugacy.*SVI"),
+        (lambda: vbem.fit_program(polynomial, 2, Y, method=vbem.SVI(batch_size=9)), "own models"),
+        (lambda: vbem.fit_program(uniform_rows, np.abs(Y)), "observed site 'y' depends on a latent"),
+        (lambda: vbem.fit_program(polynomial, 2, Y, method=vbem.SVI(guide="conjugate")), "breaks conjugacy"),
         (lambda: vbem.select_size(polynomial, [1, 2], Y, method="nuts"), "no bound"),
     ],
 )

@@ -5,6 +5,7 @@ from itertools import product
 
 import jax
 import numpy as np
+import numpyro
 import pytest
 from numpyro.infer import Predictive, Trace_ELBO
 from scipy.special import digamma, gammaln, logsumexp, softmax
@@ -15,12 +16,16 @@ from vbem.inference.compiled import exact
 from vbem.inference.data.rows import Rows
 from vbem.inference.data.shards import Data
 from vbem.inference.posterior.decode import best_path, memberships
-from vbem.inference.selection.search import Plan, Search
+from vbem.inference.selection.rule import Plan
+from vbem.inference.selection.search import Search
 from vbem.inference.vbem.loop import Settings, iterate
 from vbem.inference.vbem.starts import statistics_of
 from vbem.models.emissions.offsets import Offsets, measurement_rows
 from vbem.models.model import Model
-from vbem.models.programs import guide, program_of
+from vbem.models.programs import gmm
+from vbem.models.programs.running import distribution_of_rows
+from vbem.models.structures.blocks import Blocks
+from vbem.models.structures.chain import Chain
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -83,7 +88,7 @@ def test_enumeration_gives_the_marginals_and_an_evidence_just_above_the_bound():
     np.testing.assert_allclose(memberships(data, fit.model, fit.potentials), softmax(expected, 1), atol=1e-8)
 
 
-@pytest.mark.parametrize("structure", ["blocks", "chain"])
+@pytest.mark.parametrize("structure", [Blocks(), Chain()])
 def test_the_programs_monte_carlo_elbo_is_the_bound_and_the_bound_never_falls(structure):
     rng = np.random.default_rng(1)
     labels = np.asarray(markov_labels(rng, 2, 40, stay=0.8))
@@ -98,10 +103,10 @@ def test_the_programs_monte_carlo_elbo_is_the_bound_and_the_bound_never_falls(st
     layout, x = data.rows.layout, data.rows.values
 
     def elbo(key):
-        program = program_of(fit.model)
-        return -Trace_ELBO().loss(
-            key, {}, lambda: program(fit.model, layout, x), lambda: guide(fit.posterior, layout)
-        )
+        def program():
+            numpyro.sample("x", distribution_of_rows(fit.model, layout), obs=x)
+
+        return -Trace_ELBO().loss(key, {}, program, fit.posterior.sample)
 
     with exact():
         draws = np.asarray(jax.jit(jax.vmap(elbo))(jax.random.split(jax.random.key(0), 50)))
@@ -111,11 +116,10 @@ def test_the_programs_monte_carlo_elbo_is_the_bound_and_the_bound_never_falls(st
 
 def test_the_search_recovers_the_sources_that_the_program_simulates():
     prior, layout = Offsets.centered(np.full((G, D), 16.0)), Rows.single(np.zeros((150, 1))).layout
-    truth = Model.of_size(3, prior, concentration=50.0)
     with exact():
-        sites = jax.jit(Predictive(lambda: program_of(truth)(truth, layout), num_samples=1))(
-            jax.random.key(2)
-        )
+        sites = jax.jit(
+            Predictive(lambda: gmm(3, concentration=50.0, prior=prior, lengths=layout), num_samples=1)
+        )(jax.random.key(2))
     x, offsets = np.asarray(sites["x"][0]), np.asarray(sites["offsets"][0]).reshape(3, -1)
     search = Search(Data(Rows.single(x), Model.of_size(8, prior)), Plan(), np.random.default_rng(0)).run()
     nearest = np.linalg.norm(x[:, None, G:] - offsets, axis=2).argmin(1)

@@ -1,5 +1,7 @@
 """The chain's recursions against enumeration, and against a chain of K·D states."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -7,11 +9,12 @@ from scipy.special import logsumexp
 
 from cases import Enumeration
 from vbem.inference.compiled import exact
-from vbem.models.distributions.hidden import chain_marginals
 from vbem.models.structures import durations, lanes
 from vbem.models.structures import plain as chain
+from vbem.models.structures.base import Scores
+from vbem.models.structures.chain import Chain
 
-marginals_of = jax.jit(chain_marginals, static_argnums=1)
+marginals_of = jax.jit(lambda scores, duration: Chain(duration).marginals(scores), static_argnums=1)
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +27,7 @@ def random_chain(lengths, size=3, seed=0, sharpness=1.5):
     rng = np.random.default_rng(seed)
     first = np.concatenate([np.arange(length) == 0 for length in lengths])
     log_density = sharpness * rng.normal(size=(len(first), size))
-    return chain.Chain(rng.normal(size=size), rng.normal(size=(size, size)), log_density, first, first | True)
+    return Scores(rng.normal(size=size), rng.normal(size=(size, size)), log_density, first, first | True)
 
 
 def enumerated(c, lengths, duration):
@@ -61,7 +64,7 @@ def test_transition_counts_are_the_slope_of_the_enumerated_normaliser(duration):
     c, step = random_chain((4, 2)), 1e-5
 
     def normaliser(shift):
-        moved = chain.Chain(c.log_start, c.log_transitions + shift, c.log_density, c.first, c.real)
+        moved = Scores(c.log_start, c.log_transitions + shift, c.log_density, c.first, c.real)
         return enumerated(moved, (4, 2), duration).log_normalizer
 
     slopes = [(normaliser(step * e) - normaliser(-step * e)) / (2 * step) for e in np.eye(9).reshape(9, 3, 3)]
@@ -76,6 +79,23 @@ def test_the_filter_is_the_marginal_of_each_prefix(duration):
         prefix = Enumeration.of(c.log_density[:t], [t], c.log_start, c.log_transitions, duration)
         np.testing.assert_allclose(filtered[t - 1], prefix.marginals[-1], atol=1e-10)
         assert np.sum(log_scales[:t]) == pytest.approx(prefix.log_normalizer, abs=1e-10)
+
+
+@pytest.mark.parametrize("duration", [1, 2])
+def test_transitions_that_vary_by_row_match_enumeration(duration):
+    stack = np.random.default_rng(1).normal(size=(6, 3, 3))
+    c = replace(random_chain((6,)), log_transitions=stack)
+    oracle = enumerated(replace(c, log_transitions=np.zeros((3, 3))), (6,), duration)
+    for z, labels in enumerate(oracle.labellings):
+        age = 1
+        for t in range(5):
+            oracle.log_weights[z] += stack[t, labels[t], labels[t + 1]] * (age >= duration)
+            age = age + 1 if labels[t] == labels[t + 1] else 1
+    result, structure = marginals_of(c, duration), Chain(duration)
+    assert result.log_normalizer == pytest.approx(oracle.log_normalizer, abs=1e-10)
+    np.testing.assert_allclose(result.labels, oracle.marginals, atol=1e-10)
+    np.testing.assert_array_equal(jax.jit(structure.best_path)(c), oracle.best)
+    assert jax.jit(structure.filter)(c)[1].sum() == pytest.approx(oracle.log_normalizer, abs=1e-10)
 
 
 def test_a_minimum_duration_is_a_chain_of_copied_states():

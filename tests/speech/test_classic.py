@@ -52,11 +52,12 @@ def test_long_blocks_that_states_share_get_the_papers_statistics():
     rng, model = np.random.default_rng(0), classic._flat_model(3)
     x = rng.normal(size=(530, 12))
     coefficients = rng.normal(0, 0.1, (15, 36)) + rng.normal(0, 0.001, (3, 15, 36))
-    potentials = Potentials(np.log([0.2, 0.3, 0.5]), None, np.log(rng.dirichlet([99] * 15, 3)), coefficients)
+    log_mixing = np.log(rng.dirichlet([99] * 15, 3))[..., None]
+    potentials = Potentials(np.log([0.2, 0.3, 0.5]), None, np.append(log_mixing, coefficients, -1))
     [found] = Data(Rows.single(x), model).map(expect, model, potentials, None, dtype="float64")
 
     terms = np.hstack([np.ones_like(x), x, x**2])
-    joint = coefficients @ terms.T + potentials.log_mixing[..., None]
+    joint = coefficients @ terms.T + log_mixing
     by_state = logsumexp(joint, 1)
     by_block = np.add.reduceat(by_state, [0, 200, 400], 1) + potentials.log_weights[:, None]
     states = np.exp(by_block - logsumexp(by_block, 0))
@@ -64,5 +65,5 @@ def test_long_blocks_that_states_share_get_the_papers_statistics():
     assert (states > 0.01).sum() > 3
     assert found.log_normalizer == pytest.approx(logsumexp(by_block, 0).sum(), rel=1e-12)
     np.testing.assert_allclose(found.statistics.weights, states.sum(1))
-    np.testing.assert_allclose(found.statistics.occupancy, shares.sum(2))
-    np.testing.assert_allclose(found.statistics.emission, shares @ terms, atol=1e-10)
+    np.testing.assert_allclose(found.statistics.emission[..., 0], shares.sum(2))
+    np.testing.assert_allclose(found.statistics.emission[..., 1:], shares @ terms, atol=1e-10)

@@ -17,6 +17,7 @@ MODELS = {
     "gmm-nuts": vbem.GMM(3, method=vbem.NUTS(n_chains=2, n_warmup=100, n_draws=20)),
     "hmm": vbem.HMM(3, min_duration=2, n_mix=2, covariance_type="diag", method="map"),
     "ihmm": vbem.IHMM(5, ar_order=1),
+    "counts": vbem.IHMM(4, emission="poisson", factorized=True),
 }
 
 
@@ -28,8 +29,9 @@ def main():
     rows = pd.DataFrame(
         (means + rng.normal(size=means.shape)) * [10, 0.1] + [100, 0], columns=["a", "b"]
     ).round(4)
-    training, held_out = rows[:150], rows[120:]
     for name, model in MODELS.items():
+        table = (rows * [0.1, 10]).abs().round() if model.emission == "poisson" else rows
+        training, held_out = table[:150], table[120:]
         model.fit(training).save(folder / f"{name}.npz")
         expected = held_out.assign(
             label=model.predict(held_out),

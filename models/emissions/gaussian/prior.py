@@ -6,9 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...inference.data.shards import Scaling
-from ...models.emissions.gaussian import FullGaussian
-from ...models.emissions.precision import Wishart
+from .full import FullGaussian
+from .precision import Wishart
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +48,7 @@ class GaussianPrior:
             background.means_, relevance, d - 1 + relevance, covariances[..., None] * np.eye(d) * relevance
         )
 
-    def _scaled(self, scaling: Scaling, n_mix: int) -> FullGaussian:
-        d = len(scaling.unit)
+    def _family(self, d: int, n_mix: int) -> FullGaussian:
         mean, mean_precision, dof, scale = (np.asarray(value, float) for value in vars(self).values())
         batch = mean.shape[:-1] if mean.size > d or n_mix > 1 else ()
         if batch not in ((), (n_mix,)):
@@ -70,5 +68,4 @@ class GaussianPrior:
         shape = scale / deviation[..., None] / deviation[..., None, :]
         if not np.allclose(shape, shape.mT) or np.linalg.eigvalsh(shape).min() <= 0:
             raise ValueError("The prior's scale must be symmetric and positive definite.")
-        family = FullGaussian(mean, mean_precision, Wishart(dof, scale), np.zeros((d, d)))
-        return family.rescaled(-scaling.center / scaling.unit, 1 / scaling.unit)
+        return FullGaussian(mean, mean_precision, Wishart(dof, scale), np.zeros((d, d)))

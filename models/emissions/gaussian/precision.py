@@ -13,10 +13,10 @@ from jax.scipy.special import digamma, gammaln
 from jaxtyping import Float
 from scipy import special
 
-from ..distributions import gamma
-from ..tree import Array, pytree
-
-LOG_2PI = float(np.log(2 * np.pi))
+from ... import free
+from ...distributions import gamma
+from ...distributions.normal import LOG_2PI
+from ...tree import TINY, Array, pytree, stored
 
 ROUNDING_GUARD = 1e-14
 """A scatter is a difference of raw moments. This share of them keeps it positive through rounding."""
@@ -40,6 +40,7 @@ def _log_student_t(distance: Array, log_det_scale: Array, dof: Array, dims: int,
     return constant - log_det_scale / 2 - (dof + dims) / 2 * np.log1p(distance / dof)
 
 
+@stored("wishart")
 @pytree
 class Wishart:
     """Λ ~ Wishart(dof, scale⁻¹): ν and Φ."""
@@ -82,7 +83,7 @@ class Wishart:
     def sample_root(self) -> Float[Array, "*batch d d"]:
         """A triangular U with U Uᵀ = Λ⁻¹, from the NumPyro site `precision_factor`."""
         wishart = gamma.WishartCholesky(self.dof, rate_matrix=self.scale, validate_args=False)
-        factor = numpyro.sample("precision_factor", wishart.to_event())
+        factor = numpyro.sample("precision_factor", wishart)
         identity = jnp.broadcast_to(jnp.eye(factor.shape[-1]), factor.shape)
         upper = solve_triangular(factor, identity, lower=True).mT
         numpyro.deterministic("covariances", upper @ upper.mT)
@@ -121,15 +122,31 @@ class Wishart:
         least = self.scale.shape[-1] - 1
         return type(self)(np.asarray(least + (self.dof - least) * dof), self.scale * scale)
 
-    def vanishing(self, share: float) -> Self:
+    def tempered(self, share: float) -> Self:
         return type(self)(np.asarray(self.dof * share), self.scale * share)
+
+    def freed(self, name: str) -> Self:
+        least = self.scale.shape[-1] - 1
+        dof = least + free.scaled(f"{name}.dof", self.dof - least)
+        return type(self)(dof, dof[..., None, None] * free.stretched(f"{name}.covariance", self.covariance()))
+
+    def matched(self, sites: dict[str, Array]) -> tuple[Self, Float[Array, "S *batch d d"]]:
+        """A diagonal element with mean m has the variance 2 m² / ν. Also returns the draws as matrices."""
+        matrices = sites["precision_factor"] @ sites["precision_factor"].mT
+        diagonal = self.diagonal(matrices)
+        dof = np.maximum(2 / ((diagonal / diagonal.mean(0)).var(0).mean(-1) + TINY), diagonal.shape[-1])
+        return type(self)(dof, dof[..., None, None] * np.linalg.inv(matrices.mean(0))), matrices
+
+    def diagonal(self, covariances: Float[Array, "... d d"]) -> Float[Array, "... d"]:
+        return np.diagonal(covariances, axis1=-2, axis2=-1)
 
     def marginals(self) -> "Gammas":
         """The distributions of the variances, as independent ones."""
-        scale = np.diagonal(self.scale, axis1=-2, axis2=-1).copy()
+        scale = self.diagonal(self.scale).copy()
         return Gammas(np.broadcast_to(self.dof[..., None] + 1 - scale.shape[-1], scale.shape).copy(), scale)
 
 
+@stored("gammas")
 @pytree
 class Gammas:
     """Independent precisions λ_i ~ Gamma(dof_i / 2, scale_i / 2), each a Wishart of one dimension."""
@@ -167,7 +184,7 @@ class Gammas:
         """Standard deviations, from the NumPyro site `precisions`."""
         precisions = gamma.Gamma(self.dof / 2, self.scale / 2, validate_args=False)
         return jnp.sqrt(
-            numpyro.deterministic("covariances", 1 / numpyro.sample("precisions", precisions.to_event()))
+            numpyro.deterministic("covariances", 1 / numpyro.sample("precisions", precisions.to_event(1)))
         )
 
     def sample_root(self) -> Float[Array, "*batch d d"]:
@@ -194,5 +211,20 @@ class Gammas:
     def strengthened(self, dof: float, scale: float) -> Self:
         return type(self)(self.dof * dof, self.scale * scale)
 
-    def vanishing(self, share: float) -> Self:
+    def tempered(self, share: float) -> Self:
         return self.strengthened(share, share)
+
+    def freed(self, name: str) -> Self:
+        dof = free.scaled(f"{name}.dof", self.dof)
+        return type(self)(dof, dof * free.scaled(f"{name}.covariance", self.covariance()))
+
+    def matched(self, sites: dict[str, Array]) -> tuple[Self, Float[Array, "S *batch d d"]]:
+        draws = sites["precisions"]
+        dof = 2 / ((draws / draws.mean(0)).var(0) + TINY)
+        return type(self)(dof, dof / draws.mean(0)), draws[..., None] * np.eye(draws.shape[-1])
+
+    def diagonal(self, covariances: Float[Array, "... d"]) -> Float[Array, "... d"]:
+        return covariances
+
+    def marginals(self) -> Self:
+        return self

@@ -9,18 +9,17 @@ import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
-from ..tree import Array, pytree
-from .base import Collect, Kernel, Layout, RowEmission, linear_kernel
-from .gaussian import FullGaussian
-from .precision import LOG_2PI, ROUNDING_GUARD, Gammas
+from ... import free
+from ...distributions.gamma import Gamma
+from ...distributions.normal import LOG_2PI
+from ...distributions.placed import Find, Reading, Spread
+from ...layout import Layout
+from ...tree import TINY, Array, pytree, stored
+from ..base import Collect, Kernel, Sites, linear_kernel
+from .base import Gaussian
+from .full import FullGaussian
+from .precision import ROUNDING_GUARD, Gammas
 from .quadratic import with_ones
-
-
-class _ObservedNormal(dist.Normal):
-    """A normal distribution under which a NaN has density one."""
-
-    def log_prob(self, value: Float[Array, "..."], intermediates: object = None) -> Float[Array, "..."]:
-        return jnp.where(jnp.isnan(value), 0.0, super().log_prob(jnp.nan_to_num(value)))
 
 
 def _gap_features(rows: Float[Array, "d n"]) -> Float[Array, "3*d n"]:
@@ -28,8 +27,9 @@ def _gap_features(rows: Float[Array, "d n"]) -> Float[Array, "3*d n"]:
     return jnp.concatenate([(~jnp.isnan(rows)).astype(rows.dtype), known, known**2])
 
 
+@stored("diagonal gaussian")
 @pytree
-class DiagonalGaussian(RowEmission):
+class DiagonalGaussian(Gaussian):
     """`FullGaussian` in one dimension, d times over.
 
     Each dimension keeps its own count, so that a missing cell drops out exactly.
@@ -46,9 +46,28 @@ class DiagonalGaussian(RowEmission):
         mean_precision = np.broadcast_to(full.mean_precision[..., None], full.mean.shape).copy()
         return cls(full.mean, mean_precision, full.precision.marginals(), np.diagonal(full.noise).copy())
 
+    @classmethod
+    def read(cls, components: dist.Distribution, spread: Spread, find: Find) -> Reading | None:
+        if not isinstance(components, dist.Normal):
+            return None
+        variance, means = spread(components.scale) ** 2, find(dist.Normal, spread(components.loc))
+        precisions = find(dist.Gamma, 1 / variance)
+        if not means or not (spreads := precisions or find(dist.InverseGamma, variance)):
+            return None
+        kind, power = (Gamma, -0.5) if precisions else (dist.InverseGamma, 0.5)
+
+        def sample(q: DiagonalGaussian) -> dist.Distribution:
+            deviation = spreads.sample(kind, q.precision.dof / 2, q.precision.scale / 2) ** power
+            mean = means.sample(dist.Normal, q.mean, deviation / jnp.sqrt(q.mean_precision))
+            return dist.Normal(mean, deviation).to_event(1)
+
+        gammas = Gammas(2 * spreads.parameter("concentration"), 2 * spreads.parameter("rate"))
+        ratio = variance / means.parameter("scale") ** 2
+        return Reading(cls(means.parameter("loc"), ratio, gammas, np.zeros(variance.shape[-1])), sample)
+
     @property
-    def n_statistics(self) -> int:
-        return 3 * len(self.noise)
+    def statistics_shape(self) -> tuple[int, ...]:
+        return (3 * len(self.noise),)
 
     @property
     def n_parameters(self) -> int:
@@ -93,30 +112,33 @@ class DiagonalGaussian(RowEmission):
         spread = 0.0 if point else ratio - 1 - jnp.log(ratio)
         return self.precision.penalty(prior.precision, point) + (distance + spread).sum(-1) / 2
 
-    def sample(self, layout: Layout) -> dist.Distribution:
+    def sites(self, layout: Layout) -> dist.Distribution:
         deviations = self.precision.sample_deviations()
         spread = deviations / jnp.sqrt(self.mean_precision)
-        means = numpyro.sample("means", dist.Normal(self.mean, spread, validate_args=False).to_event())
-        normal = _ObservedNormal if layout.gaps else dist.Normal
-        return dist.Independent(normal(means, deviations, validate_args=False), 1, validate_args=False)
+        means = numpyro.sample("means", dist.Normal(self.mean, spread, validate_args=False).to_event(1))
+        return dist.Independent(dist.Normal(means, deviations, validate_args=False), 1, validate_args=False)
+
+    def freed(self, name: str) -> Self:
+        mean = self.mean + jnp.sqrt(self.covariance()) * free.shift(f"{name}.mean", self.mean)
+        mean_precision = free.scaled(f"{name}.mean_precision", self.mean_precision)
+        return type(self)(mean, mean_precision, self.precision.freed(name), self.noise)
+
+    def matched(self, sites: Sites) -> Self:
+        precision, center, offset, pulled = self._matched(sites, "means")
+        mean_precision = 1 / ((offset * pulled).mean(0)[..., 0] + TINY)
+        return self._changed(mean=center[..., 0], mean_precision=mean_precision, precision=precision)
 
     def log_predictive(self, design: Float[Array, "n d"], point: bool) -> Float[Array, "*batch n"]:
         inflation = 1 + 1 / self.mean_precision[..., None, :]
         return self.precision.log_predictive(design - self.mean[..., None, :], inflation, point)
 
-    def covariance(self) -> Float[Array, "*batch d"]:
-        return self.precision.covariance()
-
     def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
         precision = self.precision.rescaled(unit)
         return type(self)(center + unit * self.mean, self.mean_precision, precision, self.noise * unit**2)
 
-    def rescaled_draws(self, sites: dict[str, Array], center: Array, unit: Array) -> dict[str, Array]:
-        return {"means": center + unit * sites["means"], "covariances": sites["covariances"] * unit**2}
+    def strengthened(self, *factors: float) -> Self:
+        precision = self.precision.strengthened(*factors[1:])
+        return replace(self, mean_precision=self.mean_precision * factors[0], precision=precision)
 
-    def strengthened(self, mean_precision: float, dof: float, scale: float) -> Self:
-        precision = self.precision.strengthened(dof, scale)
-        return replace(self, mean_precision=self.mean_precision * mean_precision, precision=precision)
-
-    def vanishing(self, share: float) -> Self:
+    def tempered(self, share: float) -> Self:
         return self.strengthened(share, share, share)

@@ -1,76 +1,71 @@
 """Gaussian emissions with a full covariance, under the Normal-Wishart prior."""
 
-import math
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float
 
-from ..tree import Array, pytree
+from ... import free
+from ...distributions.normal import LOG_2PI, RootNormal
+from ...distributions.placed import Find, Reading, Spread
+from ...layout import Layout
+from ...tree import Array, pytree, stored
+from ..base import Kernel, Sites
 from . import quadratic
-from .base import Kernel, Layout, RowEmission
-from .precision import LOG_2PI, ROUNDING_GUARD, Wishart
+from .base import Gaussian, sureness
+from .precision import ROUNDING_GUARD, Wishart
 
 
 def _outer(vector: Float[Array, "*batch d"]) -> Float[Array, "*batch d d"]:
     return vector[..., :, None] * vector[..., None, :]
 
 
-class RootNormal(dist.Distribution):
-    """N(loc, U Uᵀ) for an upper triangular U. With `gaps`, NaN cells of a value are integrated out."""
-
-    arg_constraints: ClassVar = {"loc": dist.constraints.real_vector, "root": dist.constraints.real_matrix}
-    support = dist.constraints.real_vector
-    reparametrized_params: ClassVar = ["loc", "root"]
-    pytree_aux_fields = ("gaps",)
-
-    def __init__(
-        self, loc: Float[Array, "*batch d"], root: Float[Array, "*batch d d"], gaps: bool = False
-    ) -> None:
-        self.loc, self.root, self.gaps = loc, root, gaps
-        batch_shape = jnp.broadcast_shapes(loc.shape[:-1], root.shape[:-2])
-        super().__init__(batch_shape, loc.shape[-1:], validate_args=False)
-
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Float[Array, "... d"]:
-        shape = self.shape(sample_shape)
-        # A flat draw compiles several times faster than one with many axes.
-        white = jax.random.normal(key, (math.prod(shape),)).reshape(shape)
-        return self.loc + jnp.einsum("...ij,...j->...i", self.root, white)
-
-    def log_prob(self, value: Float[Array, "... d"], intermediates: object = None) -> Float[Array, "..."]:
-        identity = jnp.eye(self.event_shape[0])
-        root, seen = self.root, ~jnp.isnan(value)
-        if self.gaps:
-            root = jnp.linalg.cholesky(jnp.where(_outer(seen), root @ root.mT, identity))
-        whiten = solve_triangular(root, jnp.broadcast_to(identity, root.shape), lower=self.gaps)
-        residual = jnp.where(seen, value - self.loc, 0.0) if self.gaps else value - self.loc
-        white = jnp.einsum("...ij,...j->...i", whiten, residual)
-        log_volume = jnp.log(jnp.diagonal(root, 0, -2, -1)).sum(-1)
-        return -((white**2).sum(-1) + seen.sum(-1) * LOG_2PI) / 2 - log_volume
+_MATRICES = [
+    (dist.Wishart, "rate_matrix", lambda precision: precision, lambda value: value),
+    (dist.WishartCholesky, "rate_matrix", np.linalg.cholesky, lambda value: value @ value.mT),
+    (dist.InverseWishart, "scale_matrix", np.linalg.inv, jnp.linalg.inv),
+]
+"""How NumPyro can state a Wishart precision: the argument that is Φ, and from Λ to the value and back."""
 
 
+@stored("gaussian")
 @pytree
-class FullGaussian(RowEmission):
-    """Λ ~ `precision`, μ | Λ ~ N(mean, (mean_precision · Λ)⁻¹): ρ and ξ.
-
-    `noise` is the covariance of an error that each row is taken to carry, such as its rounding. The
-    log density is averaged over that error, so no component gains by becoming narrower than it.
-    """
+class FullGaussian(Gaussian):
+    """Λ ~ `precision`, μ | Λ ~ N(mean, (mean_precision · Λ)⁻¹): ρ and ξ."""
 
     mean: Float[Array, "*batch d"]
     mean_precision: Float[Array, "*batch"]
     precision: Wishart
     noise: Float[Array, "d d"]
 
+    @classmethod
+    def read(cls, components: dist.Distribution, spread: Spread, find: Find) -> Reading | None:
+        if not isinstance(components, dist.MultivariateNormal):
+            return None
+        drawn = spread(components.precision_matrix, matrix=True)
+        found = [(find(form[0], form[2](drawn), 2), *form) for form in _MATRICES]
+        means, usable = find(dist.MultivariateNormal, spread(components.loc), 1), [f for f in found if f[0]]
+        if not means or not usable:
+            return None
+        (matrices, kind, scale, _, undo), d = usable[0], drawn.shape[-1]
+
+        def sample(q: FullGaussian) -> dist.Distribution:
+            precision = undo(matrices.sample(lambda a, b: kind(a, **{scale: b}), *vars(q.precision).values()))
+            tighter = q.mean_precision[..., None, None] * precision
+            mean = means.sample(lambda a, b: dist.MultivariateNormal(a, precision_matrix=b), q.mean, tighter)
+            return dist.MultivariateNormal(mean, precision_matrix=precision)
+
+        wishart = Wishart(matrices.parameter("concentration"), matrices.parameter(scale, (d, d)))
+        ratio = means.parameter("precision_matrix", (d, d))[..., 0, 0] / drawn[..., 0, 0]
+        return Reading(cls(means.parameter("loc", (d,)), ratio, wishart, np.zeros((d, d))), sample)
+
     @property
-    def n_statistics(self) -> int:
-        return quadratic.triangle(len(self.noise) + 1)
+    def statistics_shape(self) -> tuple[int, ...]:
+        return (quadratic.triangle(len(self.noise) + 1),)
 
     @property
     def n_parameters(self) -> int:
@@ -116,11 +111,20 @@ class FullGaussian(RowEmission):
         spread = 0.0 if point else len(self.noise) * (ratio - 1 - jnp.log(ratio))
         return self.precision.penalty(prior.precision, point) + (prior.mean_precision * distance + spread) / 2
 
-    def sample(self, layout: Layout) -> dist.Distribution:
+    def sites(self, layout: Layout) -> dist.Distribution:
         root = self.precision.sample_root()
         spread = root / jnp.sqrt(self.mean_precision)[..., None, None]
-        return RootNormal(
-            numpyro.sample("means", RootNormal(self.mean, spread).to_event()), root, layout.gaps
+        return RootNormal(numpyro.sample("means", RootNormal(self.mean, spread)), root)
+
+    def freed(self, name: str) -> Self:
+        mean = self.mean + jnp.matvec(self._width, free.shift(f"{name}.mean", self.mean))
+        mean_precision = free.scaled(f"{name}.mean_precision", self.mean_precision)
+        return type(self)(mean, mean_precision, self.precision.freed(name), self.noise)
+
+    def matched(self, sites: Sites) -> Self:
+        precision, center, *offsets = self._matched(sites, "means")
+        return self._changed(
+            mean=center[..., 0], mean_precision=sureness(*offsets)[..., 0, 0], precision=precision
         )
 
     def log_predictive(self, design: Float[Array, "n d"], point: bool) -> Float[Array, "*batch n"]:
@@ -128,24 +132,18 @@ class FullGaussian(RowEmission):
         inflation = 1 + 1 / self.mean_precision[..., None]
         return self.precision.log_predictive(design - self.mean[..., None, :], inflation, point)
 
-    def covariance(self) -> Float[Array, "*batch d d"]:
-        return self.precision.covariance()
-
     def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
         precision = self.precision.rescaled(unit)
         return type(self)(
             center + unit * self.mean, self.mean_precision, precision, self.noise * _outer(unit)
         )
 
-    def rescaled_draws(self, sites: dict[str, Array], center: Array, unit: Array) -> dict[str, Array]:
-        return {"means": center + unit * sites["means"], "covariances": sites["covariances"] * _outer(unit)}
-
-    def strengthened(self, mean_precision: float, dof: float, scale: float) -> Self:
-        precision = self.precision.strengthened(dof, scale)
+    def strengthened(self, *factors: float) -> Self:
+        mean_precision = np.asarray(self.mean_precision * factors[0])
         return replace(
-            self, mean_precision=np.asarray(self.mean_precision * mean_precision), precision=precision
+            self, mean_precision=mean_precision, precision=self.precision.strengthened(*factors[1:])
         )
 
-    def vanishing(self, share: float) -> Self:
-        precision = self.precision.vanishing(share)
-        return replace(self, mean_precision=np.asarray(self.mean_precision * share), precision=precision)
+    def tempered(self, share: float) -> Self:
+        mean_precision = np.asarray(self.mean_precision * share)
+        return replace(self, mean_precision=mean_precision, precision=self.precision.tempered(share))

@@ -5,6 +5,7 @@ state, so that the bounds of different orders cover the same rows. It is centred
 scale: this family expects standardised rows.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -16,11 +17,15 @@ import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 from scipy import special
 
-from ..tree import Array, pytree
+from ... import free
+from ...distributions.normal import LOG_2PI, RootNormal
+from ...layout import Layout
+from ...tree import Array, pytree, stored
+from ..base import Collect, Kernel, Sites
+from ..columns import Sample, Scaling
 from . import quadratic
-from .base import Collect, Kernel, Layout, RowEmission
-from .gaussian import RootNormal
-from .precision import LOG_2PI, ROUNDING_GUARD, Gammas, Wishart, inverse_factor, log_det
+from .base import Gaussian, sureness
+from .precision import ROUNDING_GUARD, Gammas, Wishart, inverse_factor, log_det
 
 OPENING_DOF = 4.0
 """Tails heavy enough that an outlier in a first row does not decide the order."""
@@ -77,11 +82,12 @@ class LaggedNormal(dist.Distribution):
         return jax.lax.scan(step, lags, (component, noise, opening, self.steps + len(past) >= self.order))[1]
 
 
+@stored("autoregressive")
 @pytree
-class Autoregressive(RowEmission):
+class Autoregressive(Gaussian):
     """Matrix-Normal-Wishart: Λ ~ `precision`, A | Λ ~ MN(regression, Λ⁻¹, regression_precision⁻¹).
 
-    A row is N(A z, Λ⁻¹) with z = [1, x_{t−1}, …, x_{t−p}]. `noise` is as in `FullGaussian`.
+    A row is N(A z, Λ⁻¹) with z = [1, x_{t−1}, …, x_{t−p}].
     """
 
     regression: Float[Array, "*batch d q"]
@@ -96,12 +102,20 @@ class Autoregressive(RowEmission):
     @property
     def mean(self) -> Float[Array, "*batch d"]:
         """The expected row, at the average of the lags that the component has seen."""
-        average = self.regression_precision[..., :1] / self.regression_precision[..., :1, :1]
-        return (self.regression @ average)[..., 0]
+        return self._at_average(self.regression)
+
+    def _at_average(self, regression: Float[Array, "... d q"]) -> Float[Array, "... d"]:
+        return (regression @ (self.regression_precision[..., :1] / self.regression_precision[..., :1, :1]))[
+            ..., 0
+        ]
+
+    def scaling(self, sample: Sample) -> Scaling:
+        """The density of a sequence's first rows is tied to the units that the prior was stated in."""
+        return Scaling.identity(len(self.noise))
 
     @property
-    def n_statistics(self) -> int:
-        return quadratic.triangle(sum(self.regression.shape[-2:])) + 1
+    def statistics_shape(self) -> tuple[int, ...]:
+        return (quadratic.triangle(sum(self.regression.shape[-2:])) + 1,)
 
     @property
     def n_parameters(self) -> int:
@@ -173,14 +187,25 @@ class Autoregressive(RowEmission):
             )
         return self.precision.penalty(prior.precision, point) + total / 2  # type: ignore[arg-type]
 
-    def sample(self, layout: Layout) -> dist.Distribution:
+    def sites(self, layout: Layout) -> dist.Distribution:
         root = self.precision.sample_root()
         d, q = self.regression.shape[-2:]
         across = inverse_factor(self.regression_precision).mT
         joint = jnp.einsum("...ij,...kl->...ikjl", root, across).reshape(*root.shape[:-2], d * q, d * q)
-        flat = RootNormal(self.regression.reshape(*root.shape[:-2], d * q), joint)
-        regression = numpyro.sample("regression", flat.to_event()).reshape(self.regression.shape)
+        flat = RootNormal(self.regression.reshape(*self.regression.shape[:-2], d * q), joint)
+        regression = numpyro.sample("regression", flat).reshape(*root.shape[:-2], d, q)
         return LaggedNormal(regression, root, layout.steps)
+
+    def freed(self, name: str) -> Self:
+        lags = self.regression_precision
+        step = self._width @ free.shift(f"{name}.regression", self.regression)
+        regression = self.regression + step @ inverse_factor(lags / lags[..., :1, :1])
+        lags = free.stretched(f"{name}.regression_precision", lags)
+        return type(self)(regression, lags, self.precision.freed(name), self.noise)
+
+    def matched(self, sites: Sites) -> Self:
+        precision, center, *offsets = self._matched(sites, "regression")
+        return type(self)(center, sureness(*offsets), precision, self.noise)
 
     def log_predictive(self, design: Float[Array, "n w"], point: bool) -> Float[Array, "*batch n"]:
         """Student-t about M z, with its scale inflated by 1 + zᵀ V⁻¹ z."""
@@ -189,9 +214,6 @@ class Autoregressive(RowEmission):
         residual = self.locate(design) - regressors @ self.regression.mT
         lagged = self.precision.log_predictive(residual, 1 + (white**2).sum(-1), point)
         return np.where(design[:, 0] > 0, lagged, design[:, -1])
-
-    def covariance(self) -> Float[Array, "..."]:
-        return self.precision.covariance()
 
     def _rescaled_regression(self, regression: Array, center: Array, unit: Array) -> Float[Array, "... d q"]:
         slopes = unit[:, None] * regression[..., 1:] / np.tile(unit, self.order)
@@ -208,22 +230,32 @@ class Autoregressive(RowEmission):
             self.noise * np.outer(unit, unit),
         )
 
-    def rescaled_draws(self, sites: dict[str, Array], center: Array, unit: Array) -> dict[str, Array]:
-        regression = sites["regression"].reshape(*sites["regression"].shape[:-1], *self.regression.shape[-2:])
-        average = self.regression_precision[..., :1] / self.regression_precision[..., :1, :1]
-        squared = np.outer(unit, unit) if isinstance(self.precision, Wishart) else unit**2
-        return {
-            "means": center + unit * (regression @ average)[..., 0],
-            "regression": self._rescaled_regression(regression, center, unit),
-            "covariances": sites["covariances"] * squared,
-        }
+    def _drawn(self, sites: Sites) -> Float[Array, "... d q"]:
+        return sites["regression"].reshape(*sites["regression"].shape[:-1], *self.regression.shape[-2:])
 
-    def strengthened(self, mean_precision: float, dof: float, scale: float) -> Self:
-        precision = self.precision.strengthened(dof, scale)
-        return replace(
-            self, regression_precision=self.regression_precision * mean_precision, precision=precision
+    def _means(self, sites: Sites) -> Float[Array, "... d"]:
+        return self._at_average(self._drawn(sites))
+
+    def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
+        regression = self._rescaled_regression(self._drawn(sites), scaling.center, scaling.unit)
+        return super().parameters(sites, scaling) | {"regression": (("feature", "regressor"), regression)}
+
+    def summary(
+        self, sites: Sites, scaling: Scaling, columns: Sequence[str]
+    ) -> dict[str, Float[Array, "S K"]]:
+        named, slopes = (
+            super().summary(sites, scaling, columns),
+            self.parameters(sites, scaling)["regression"][1],
         )
+        for row, lag, column in np.ndindex(len(columns), self.order, len(columns)):
+            name = f"lag{lag + 1}[{columns[row]}, {columns[column]}]"
+            named[name] = slopes[..., row, 1 + lag * len(columns) + column]
+        return named
 
-    def vanishing(self, share: float) -> Self:
-        precision = self.precision.vanishing(share)
+    def strengthened(self, *factors: float) -> Self:
+        precision = self.precision.strengthened(*factors[1:])
+        return replace(self, regression_precision=self.regression_precision * factors[0], precision=precision)
+
+    def tempered(self, share: float) -> Self:
+        precision = self.precision.tempered(share)
         return replace(self, regression_precision=self.regression_precision * share, precision=precision)

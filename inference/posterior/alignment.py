@@ -5,12 +5,15 @@ from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
 from scipy.special import log_expit
 
+from ...models.emissions.base import RowEmission, Sites
 from ...models.model import Model
 from ...models.tree import Array
 
-Sites = dict[str, Array]
+_WEIGHTS = ("weights", "startprob", "transmat")
 
-_EMISSION = ("means", "regression", "covariances", "precision_factor", "precisions")
+
+def pooled(draws: dict[str, Float[Array, "chain draw ..."]]) -> dict[str, Float[Array, "S ..."]]:
+    return {name: np.concatenate(values) for name, values in draws.items()}
 
 
 def _picked(values: Array, order: Int[Array, "... K"], axis: int) -> Array:
@@ -31,34 +34,30 @@ def _sticks(log_weights: Float[Array, "... K"], position: Int[Array, " K"]) -> F
     return in_turn[..., :-1] - np.logaddexp.accumulate(in_turn[..., :0:-1], axis=-1)[..., ::-1]
 
 
-def _with_columns(sites: Sites, name: str, order: Array, before: Array, after: Array) -> Sites:
-    """The probability vectors `name` in another order, and the sticks at positions `after` that give them."""
+def _with_columns(sites: Sites, name: str, order: Array, position: Array) -> Sites:
+    """The probability vectors `name` in another order, and the sticks at `position` that give them."""
     if name not in sites or order.shape[-1] == 1:
         return sites
-    logs = _picked(_log_weights(sites[f"{name}_sticks"], before), order, -1)
-    return sites | {name: np.exp(logs), f"{name}_sticks": _sticks(logs, after)}
+    logs = _picked(_log_weights(sites[f"{name}_sticks"], position), order, -1)
+    return sites | {name: np.exp(logs), f"{name}_sticks": _sticks(logs, position)}
 
 
-def _with_states(sites: Sites, order: Int[Array, "chain draw K"], before: Array, after: Array) -> Sites:
-    by_state = [name for name in sites if name in _EMISSION or name.startswith(("transmat", "mixing"))]
-    sites = sites | {name: _picked(sites[name], order, 2) for name in by_state}
-    for name in ("weights", "startprob", "transmat"):
-        sites = _with_columns(sites, name, order, before, after)
-    return sites
+def _along(sites: Sites, order: Int[Array, "... K"], axis: int, but: tuple[str, ...]) -> Sites:
+    """Reorder an axis of the sites that have it."""
+    names = [name for name, values in sites.items() if values.ndim > axis and not name.startswith(but)]
+    return sites | {name: _picked(sites[name], order, axis) for name in names}
 
 
-def reordered(draws: Sites, position: Int[Array, " K"], order: Int[Array, " K"]) -> Sites:
+def reordered(draws: Sites, order: Int[Array, " K"]) -> Sites:
     """The same draws, in which state k is the former `order[k]` and keeps its place along the stick."""
-    return _with_states(draws, order[None, None], position, position[order])
+    draws = _along(draws, order[None, None], 2, _WEIGHTS[:2])
+    return draws | {name: draws[name][..., order] for name in _WEIGHTS if name in draws}
 
 
 def features(draws: Sites, model: Model) -> Float[Array, "chain draw K M F"]:
-    """What tells components apart: their place or dynamics, and their log variances."""
-    place, variances = draws["means" if "means" in draws else "regression"], draws["covariances"]
-    if "precision_factor" in draws:
-        variances = np.diagonal(variances, axis1=-2, axis2=-1)
-    both = np.append(place, np.log(variances), axis=-1)
-    return both.reshape(*both.shape[:3], model.n_mix, -1)
+    assert isinstance(model.emission, RowEmission)
+    traits = model.emission.traits(draws)
+    return traits.reshape(*traits.shape[:3], model.emission.n_components, -1)
 
 
 def aligned(draws: Sites, reference: Sites, model: Model) -> Sites:
@@ -77,7 +76,9 @@ def aligned(draws: Sites, reference: Sites, model: Model) -> Sites:
         cost = np.log1p(offset**2).sum(-1)
         states[draw] = linear_sum_assignment(cost.min(3).sum(2))[1]
         within[draw] = [linear_sum_assignment(cost[k, state])[1] for k, state in enumerate(states[draw])]
-    draws = _with_states(draws, states, model.position, model.position)
-    if model.n_mix > 1:
-        draws |= {name: _picked(draws[name], within, 3) for name in _EMISSION if name in draws}
-    return _with_columns(draws, "mixing", within, np.arange(model.n_mix), np.arange(model.n_mix))
+    draws = _along(draws, states, 2, _WEIGHTS[:2])
+    for name in _WEIGHTS:
+        draws = _with_columns(draws, name, states, model.position)
+    if "mixing" in draws:
+        draws = _along(draws, within, 3, (*_WEIGHTS, "mixing"))
+    return _with_columns(draws, "mixing", within, np.arange(within.shape[-1]))

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ..tree import Array
-from .base import Collect, Kernel, linear_kernel
-from .precision import LOG_2PI, inverse_factor
+from ...distributions.normal import LOG_2PI
+from ...tree import Array
+from ..base import Collect, Kernel, linear_kernel
+from .precision import inverse_factor
 
 WIDE = 64
 """From this many terms on, a row's products outgrow the cache and one product per component is faster."""

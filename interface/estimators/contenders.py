@@ -1,0 +1,168 @@
+"""What `compare` needs of one method's fit, for an estimator and for a program."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
+from numpyro.primitives import Messenger
+from scipy.special import logsumexp
+from sklearn.base import clone
+
+from ...inference.compiled import compiled, exact
+from ...inference.data.rows import Rows
+from ...inference.generic import bounds, observed
+from ...inference.posterior import alignment
+from ...inference.posterior.states import Subject
+from ...models.distributions.hidden import Hidden
+from ...models.distributions.missing import unwrapped
+from ...models.programs.tracing import hidden_rows, latent_sites, trace_at
+from ...models.tree import Array
+from ..reporting import summaries
+from .base import Estimator
+from .programs import bound_to, fit_program
+
+
+class Contender(ABC):
+    """Making one fits it."""
+
+    fit: Any
+    labels: Int[Array, " n"] | None
+
+    @abstractmethod
+    def log_weights(self) -> Float[Array, " S"]: ...
+
+    @abstractmethod
+    def held_out(self, share: float) -> float:
+        """Nats for each hidden row, given those before it, under a second fit that never saw them."""
+
+    @abstractmethod
+    def quantities(self, states: dict[int, int]) -> dict[tuple[Any, str], Float[Array, " S"]]:
+        """Draws of each parameter, by state and name. `states` maps the reference's to this fit's."""
+
+
+def _hidden(lengths: Int[Array, " S"], is_series: bool, block: int, share: float) -> Bool[Array, " n"]:
+    """Random rows of a mixture, or the end of each sequence from the start of a block on."""
+    if not is_series:
+        return np.random.default_rng(0).permutation(lengths.sum()) < share * lengths.sum() // 1
+    return Rows(None, lengths).steps >= np.repeat(np.ceil(lengths * (1 - share) / block) * block, lengths)
+
+
+def _mean_density(terms_of: Any, sites: dict[str, Array]) -> float:
+    """The sum over rows of the log of their mean density. All draws by all rows would not fit in memory."""
+    batches = np.array_split(np.arange(len(next(iter(sites.values())))), 50)
+    parts = [
+        logsumexp(terms_of(jax.tree.map(lambda x, few=few: x[few], sites)), axis=0)
+        for few in batches
+        if len(few)
+    ]
+    return float((logsumexp(parts, axis=0) - np.log(sum(map(len, batches)))).sum())
+
+
+class OfEstimator(Contender):
+    def __init__(
+        self, method: Any, first: Any, estimator: Estimator, X: Any, lengths: ArrayLike | None = None
+    ) -> None:
+        self.fit = self._fitted(clone(estimator).set_params(method=method), X, lengths)
+        rows = self.fit._read(X, lengths)
+        self.rows, self.labels = replace(rows, values=np.asarray(rows.values)), self.fit.labels_
+
+    @staticmethod
+    def _fitted(estimator: Estimator, X: Any, lengths: ArrayLike | None) -> Estimator:
+        return estimator.fit(X, **({"lengths": lengths} if estimator._is_series else {}))
+
+    def log_weights(self) -> Float[Array, " S"]:
+        fit = self.fit._fitted
+        return bounds.log_weights_of(fit, fit.data(self.rows), bounds.DRAWS, self.fit._seed(None))
+
+    def held_out(self, share: float) -> float:
+        rows, block = self.rows, self.fit._fitted.model.structure.block
+        if not (hidden := _hidden(rows.lengths, self.fit._is_series, block, share)).any():
+            return np.nan
+        seen = rows.take(np.flatnonzero(~hidden))
+        fit = self._fitted(clone(self.fit), seen.values, seen.lengths)._fitted
+        terms, is_hidden = (
+            partial(observed.log_likelihoods, fit.data(rows), fit.model),
+            np.bincount(rows.blocks(block), hidden) > 0,
+        )
+        return (
+            _mean_density(lambda few: terms(few, True)[:, is_hidden], fit.parameter_draws(bounds.DRAWS, 0))
+            / hidden.sum()
+        )
+
+    def quantities(self, states: dict[int, int]) -> dict[tuple[Any, str], Float[Array, " S"]]:
+        named = summaries.quantities(self.fit._result)
+        if named.pop("dwell", None) is not None:
+            matrices = self.fit._fitted.parameter_draws(summaries.DRAWS, seed=0)["transmat"]
+            named |= {f"to[{ours}]": matrices[..., theirs] for ours, theirs in states.items()}
+        return {(ours, name): named[name][:, states[ours]] for ours in states for name in named}
+
+
+class _Observing(Messenger):
+    """Gives an observed site other values."""
+
+    def __init__(self, program: Any, name: str, x: Array) -> None:
+        super().__init__(program)
+        self.name, self.x = name, x
+
+    def process_message(self, msg: dict) -> None:
+        if msg.get("name") == self.name:
+            msg["value"] = self.x
+
+
+@compiled("subject")
+def _log_terms(sites: dict[str, Array], *, subject: Subject) -> Float[Array, "S n"]:
+    def at(one: dict[str, Array]) -> Array:
+        rows, x = subject.at(one)
+        return rows.log_terms(rows.log_density(x))
+
+    return jax.lax.map(at, sites)
+
+
+class OfProgram(Contender):
+    """Each method starts where the first ended, so that their states correspond."""
+
+    def __init__(
+        self, method: Any, first: "OfProgram | None", program: Any, *args: Any, **keywords: Any
+    ) -> None:
+        self.program = bound_to(partial(program, *args, **keywords))
+        with exact():
+            self.trace = trace_at(self.program, {})
+        self.options = {"method": method}
+        if first and first.options["method"] != "vbem":
+            self.options["start"] = {
+                name: first.fit.draws[name][0].mean(0) for name in latent_sites(self.trace)
+            }
+        self.fit = fit_program(program, *args, **keywords, **self.options)
+
+    @cached_property
+    def labels(self) -> Int[Array, " n"] | None:  # type: ignore[override]
+        return self.fit.predict() if hidden_rows(self.trace) else None
+
+    def log_weights(self) -> Float[Array, " S"]:
+        return self.fit._log_weights
+
+    def held_out(self, share: float) -> float:
+        """The rows are hidden as NaN, which only `HiddenBlocks` and `HiddenChain` integrate out."""
+        name, rows, x = hidden_rows(self.trace) or ("", None, None)
+        if rows is None or not isinstance(unwrapped(self.trace[name]["fn"]), Hidden):
+            return np.nan
+        is_series = rows.duration > 1 or not rows.structure.is_local
+        if not (
+            hidden := _hidden(np.array(rows.layout.lengths), is_series, rows.structure.block, share)
+        ).any():
+            return np.nan
+        blind = _Observing(self.program, name, np.where(hidden, np.nan, np.asarray(x).T).T)
+        sites, subject = alignment.pooled(fit_program(blind, **self.options).draws), Subject(self.program)
+        return _mean_density(lambda few: _log_terms(few, subject=subject)[:, hidden], sites) / hidden.sum()
+
+    def quantities(self, states: dict[int, int]) -> dict[tuple[Any, str], Float[Array, " S"]]:
+        return {
+            ("", f"{name}{list(index)}".removesuffix("[]")): draws[:, *index]
+            for name, draws in alignment.pooled(self.fit.draws).items()
+            for index in np.ndindex(draws.shape[1:])
+        }

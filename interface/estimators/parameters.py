@@ -1,0 +1,67 @@
+"""What the estimators' parameters may be."""
+
+from collections.abc import Callable
+from math import inf
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...inference.generic.methods import NUTS, SVI
+from ...models.emissions import FAMILIES
+from ...models.emissions.gaussian.prior import GaussianPrior
+
+
+class ParameterError(ValueError, TypeError):
+    """Both, as in scikit-learn."""
+
+
+class Allowed(NamedTuple):
+    words: str
+    holds: Callable[[Any], bool]
+
+
+def _named(*names: str) -> Allowed:
+    return Allowed(", ".join(map(repr, names)), lambda value: isinstance(value, str) and value in names)
+
+
+def _kind(words: str, *kinds: type) -> Allowed:
+    return Allowed(words, lambda value: isinstance(value, kinds))
+
+
+COUNT = Allowed("a whole number from 1 up", lambda value: isinstance(value, Integral) and int(value) >= 1)
+WHOLE = Allowed("a whole number from 0 up", lambda value: isinstance(value, Integral) and int(value) >= 0)
+POSITIVE = Allowed("a positive number", lambda value: isinstance(value, Real) and 0 < float(value) < inf)
+NOT_NEGATIVE = Allowed(
+    "a number from 0 up", lambda value: isinstance(value, Real) and 0 <= float(value) < inf
+)
+AUTO, NONE, FLAG = _named("auto"), _kind("None", type(None)), _kind("True or False", bool, np.bool_)
+
+ALLOWED = {
+    **dict.fromkeys(["n_components", "n_states"], (COUNT, AUTO)),
+    **dict.fromkeys(["max_components", "max_states"], (COUNT, NONE)),
+    **dict.fromkeys(["min_duration", "n_mix", "n_init", "max_iter"], (COUNT,)),
+    **dict.fromkeys(["alpha", "alpha_start"], (POSITIVE, AUTO)),
+    **dict.fromkeys(["bic_penalty", "tol"], (NOT_NEGATIVE,)),
+    **dict.fromkeys(["blocks", "distinct_states", "factorized", "optimize_prior", "moves"], (FLAG,)),
+    "weight_prior": (_named("dirichlet", "sticks"),),
+    "concentration": (POSITIVE, AUTO, NONE),
+    "stickiness": (NOT_NEGATIVE, AUTO),
+    "ar_order": (WHOLE, AUTO),
+    "method": (_named("vbem", "svi", "nuts", "map", "ml"), _kind("a vbem.SVI or vbem.NUTS", SVI, NUTS)),
+    "emission": (_named(*FAMILIES),),
+    "covariance_type": (_named("full", "diag"),),
+    "prior": (_kind("a vbem.GaussianPrior", GaussianPrior), NONE),
+    "dtype": (_named("auto", "float32", "float64"),),
+    "random_state": (WHOLE, _kind("a RandomState", np.random.RandomState), NONE),
+    "verbose": (FLAG, WHOLE),
+}
+
+
+def check(estimator: Any) -> None:
+    for name, value in estimator.get_params(deep=False).items():
+        if name in ALLOWED and not any(each.holds(value) for each in ALLOWED[name]):
+            words = " or ".join(each.words for each in ALLOWED[name])
+            raise ParameterError(
+                f"The {name!r} parameter of {type(estimator).__name__} must be {words}. Got {value!r}."
+            )

@@ -1,0 +1,64 @@
+"""What a family is shown of a table before it is fitted, and how it asks for the columns to be scaled."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ..tree import Array, stored
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Some of the rows with their weights, and as many in `runs` of consecutive ones, `steps` into each."""
+
+    values: Float[Array, "n d"]
+    weight: Float[Array, " n"]
+    total_weight: float
+    runs: Float[Array, "m d"]
+    steps: Int[Array, " m"]
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """What the user asks of a family. `prior` is their own, which may differ among `n_mix` components."""
+
+    covariance_type: str = "full"
+    order: int = 0
+    prior: Any = None
+    n_mix: int = 1
+
+
+@stored("scaling")
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Models are fitted to (x − center) / unit, since the kernels subtract raw moments."""
+
+    center: Float[Array, " d"]
+    unit: Float[Array, " d"]
+
+    @classmethod
+    def identity(cls, d: int) -> Self:
+        return cls(np.zeros(d), np.ones(d))
+
+    def apply(self, values: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        # Column by column, which is both quicker and how the kernels read them.
+        scaled = np.subtract(values, self.center, dtype=float, order="F")
+        scaled /= self.unit
+        # The square of anything larger could overflow a sum.
+        if (
+            np.fmax.reduce(scaled, None, initial=0) > 1e100
+            or np.fmin.reduce(scaled, None, initial=0) < -1e100
+        ):
+            raise ValueError(
+                "The data hold infinite or absurdly large values. Remove them, or mark them as NaN."
+            )
+        return scaled
+
+    def undo(self, values: Float[Array, "... d"]) -> Float[Array, "... d"]:
+        return self.center + self.unit * values
+
+    def log_jacobian(self, values: Float[Array, "n d"]) -> Float[Array, " n"]:
+        """What takes a row's log density from the scaled to the data's units."""
+        return np.isnan(np.asarray(values)) @ np.log(self.unit) - np.log(self.unit).sum()

@@ -1,0 +1,1 @@
+"""The Gaussian families: full, diagonal and autoregressive, with their default prior."""

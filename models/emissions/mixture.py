@@ -1,0 +1,140 @@
+"""A state that emits a mixture of components of any one family."""
+
+import functools
+from dataclasses import replace
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jaxtyping import Bool, Float, Int
+from scipy.special import logsumexp
+
+from ..layout import Layout
+from ..structures.blocks import softmax
+from ..tree import Array, pytree, stored
+from ..weights.beta import Weights
+from .base import Collect, Kernel, RowEmission, Sites
+from .columns import Scaling
+
+
+def _log_total(logits: Float[Array, "K M c"]) -> Float[Array, "K c"]:
+    """Log-sum-exp along M, slice by slice, which XLA fuses into one pass with no temporary."""
+    slices = jnp.unstack(logits, axis=1)
+    peak = functools.reduce(jnp.maximum, slices)
+    return jnp.log(sum(jnp.exp(each - peak) for each in slices)) + peak
+
+
+@stored("mixture")
+@pytree
+class Mixture(RowEmission):
+    """The features of a row are, for each component, its share of the row times [1, its own features]."""
+
+    mixing: Weights
+    components: RowEmission
+    statistics_correspond = False
+
+    @classmethod
+    def of(cls, components: RowEmission, n_components: int, concentration: float) -> RowEmission:
+        """*Host.* Under a symmetric Dirichlet. A mixture of one is the family itself."""
+        mixing = Weights.dirichlet(concentration, np.arange(n_components), n_components)
+        return components if n_components == 1 else cls(mixing, components)
+
+    def split(self) -> tuple[Weights, RowEmission]:
+        return self.mixing, self.components
+
+    @property
+    def n_components(self) -> int:
+        return self.mixing.n_categories
+
+    @property
+    def statistics_shape(self) -> tuple[int, ...]:
+        return self.n_components, 1 + self.components.n_statistics
+
+    @property
+    def n_parameters(self) -> int:
+        return self.n_components * (self.components.n_parameters + 1) - 1
+
+    @property
+    def order(self) -> int:
+        return self.components.order
+
+    def occupancy(self, rows: Float[Array, " K"], statistics: Float[Array, "K M F"]) -> Float[Array, "K M"]:
+        return statistics[..., 0]
+
+    def update(self, statistics: Float[Array, "*batch M F"]) -> Self:
+        return type(self)(self.mixing.update(statistics[..., 0]), self.components.update(statistics[..., 1:]))
+
+    def coefficients(self, point: bool) -> Float[Array, "*batch M F"]:
+        return jnp.concatenate(
+            [self.mixing.expected_log(point)[..., None], self.components.coefficients(point)], -1
+        )
+
+    def kernel(self, coefficients: Float[Array, "C M F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
+        shape = coefficients.shape[:2]
+        inner = self.components.kernel(coefficients[..., 1:].reshape(shape[0] * shape[1], -1), patterns)
+
+        def kernel(rows: Float[Array, "w n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
+            log_density, gather = inner(rows, pattern)
+            joint = log_density.reshape(*shape, -1) + coefficients[..., :1]
+
+            def collect(responsibility: Float[Array, "C n"]) -> Float[Array, "C M F"]:
+                shares = (responsibility[:, None] * softmax(joint, axis=1)[0]).reshape(log_density.shape)
+                return jnp.column_stack([shares.sum(1), gather(shares)]).reshape(coefficients.shape)
+
+            return _log_total(joint), collect
+
+        return kernel
+
+    def floats_per_row(self, n_components: int, gaps: bool) -> int:
+        return self.components.floats_per_row(n_components * self.n_components, gaps)
+
+    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        return self.mixing.penalty(prior.mixing, point) + self.components.penalty(
+            prior.components, point
+        ).sum(-1)
+
+    def sites(self, layout: Layout) -> dist.Distribution:
+        """For a guide. A program states a mixture's sites itself."""
+        numpyro.deterministic("mixing", self.mixing.sample("mixing"))
+        return self.components.sites(layout)
+
+    def freed(self, name: str) -> Self:
+        return type(self)(self.mixing.freed(f"{name}.mixing"), self.components.freed(name))
+
+    def matched(self, sites: Sites) -> Self:
+        return type(self)(self.mixing.matched(sites["mixing_sticks"]), self.components.matched(sites))
+
+    def log_predictive(self, design: Float[Array, "n w"], point: bool) -> Float[Array, "*batch n"]:
+        return logsumexp(self.components.log_predictive(design, point), -2, self.mixing.mean()[..., None])
+
+    def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
+        own = {"mixing": ((), sites["mixing"])} | self.components.parameters(sites, scaling)
+        return {name: (("gaussian", *axes), values) for name, (axes, values) in own.items()}
+
+    def moments(self, sites: Sites, scaling: Scaling) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
+        (means, variances), mixing = self.components.moments(sites, scaling), sites["mixing"][..., None]
+        overall = (mixing * means).sum(-2)
+        return overall, (mixing * (variances + (means - overall[..., None, :]) ** 2)).sum(-2)
+
+    def tempered(self, share: float) -> Self:
+        return type(self)(self.mixing.tempered(share), self.components.tempered(share))
+
+    def strengthened(self, *factors: float) -> Self:
+        return replace(self, components=self.components.strengthened(*factors))
+
+    def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
+        return replace(self, components=self.components.rescaled(center, unit))
+
+    def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n w"]:
+        return self.components.design(rows, steps)
+
+    def locate(self, design: Float[Array, "n w"]) -> Float[Array, "n m"]:
+        return self.components.locate(design)
+
+    def covariance(self) -> Float[Array, "..."]:
+        return self.components.covariance()
+
+    def traits(self, sites: Sites) -> Float[Array, "... M F"]:
+        return self.components.traits(sites)

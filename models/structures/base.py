@@ -1,0 +1,116 @@
+"""What a structure of the labels provides. It sees the emission only as an array of log densities."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from ..tree import Array, pytree
+
+
+@pytree
+class Scores:
+    """Log potentials over the rows of a data set. They need not be normalised.
+
+    Sequences lie end to end, and `first` marks the row that opens each. Rows of padding have `real`
+    false, and each opens a sequence. Of a stack of transition matrices, row t's governs the move after it.
+    """
+
+    log_start: Float[Array, " K"]
+    log_transitions: Float[Array, "*T K K"]
+    log_density: Float[Array, "T K"]
+    first: Bool[Array, " T"]
+    real: Bool[Array, " T"]
+
+    @property
+    def last(self) -> Bool[Array, " T"]:
+        return jnp.roll(self.first, -1)
+
+
+class Marginals(NamedTuple):
+    """q(labels), as far as the bound and the M-step need it."""
+
+    log_normalizer: Float[Array, ""]
+    start: Float[Array, " K"]
+    transitions: Float[Array, "*T K K"]
+    labels: Float[Array, "T K"]
+
+
+class Structure(ABC):
+    """How labels depend on each other. A label lasts at least `duration` rows.
+
+    Methods marked *host* take and return NumPy arrays; the others are traced.
+    """
+
+    duration: int
+    is_local: ClassVar[bool]
+    """Whether a block's label depends on that block alone, so that the rows can be cut between any two."""
+    keeps_labels: ClassVar[bool] = False
+    """Whether `marginals` only improves those of the iteration before."""
+    site: ClassVar[str]
+    """The NumPyro site of the weights from which labels are drawn afresh."""
+    cost: ClassVar[int]
+    """Labelling a row costs about as much as this many features."""
+
+    @property
+    def block(self) -> int:
+        """The rows that a fixed block holds. Where there are none, rows count singly."""
+        return 1
+
+    @abstractmethod
+    def marginals(self, scores: Scores, previous: Float[Array, "T K"] | None = None) -> Marginals:
+        """q(labels), given all the rows."""
+
+    def has_shortcut(self, n_rows: int) -> bool:
+        return False
+
+    def shortcut(self, scores: Scores) -> Marginals:
+        """`marginals` by a faster way that may fail, which it reports by a log normaliser of NaN."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def best_path(self, scores: Scores) -> Int[Array, " T"]:
+        """The single most probable labelling."""
+
+    @abstractmethod
+    def filter(self, scores: Scores) -> tuple[Float[Array, "T K"], Float[Array, " T"], Float[Array, "D K"]]:
+        """p(label | rows so far), log p(row | rows before), and the *belief* at the last real row.
+
+        That is the log probability of each age and state, where the last age stands for all beyond it.
+        """
+
+    @abstractmethod
+    def simulate(
+        self,
+        key: Array,
+        log_start: Float[Array, " K"],
+        log_transitions: Float[Array, "*T K K"],
+        first: Bool[Array, " T"],
+        after: tuple[Array, Array] | None = None,
+    ) -> Int[Array, " T"]:
+        """Draw labels. `after` is the state and its age before rows that continue a sequence."""
+
+    @abstractmethod
+    def no_transitions(self, size: int) -> Float[Array, "K K"] | None:
+        """*Host.* The transition counts of no rows, if the structure has any."""
+
+    @abstractmethod
+    def count(
+        self, labels: Int[Array, " n"], steps: Int[Array, " n"], weight: Float[Array, " n"], size: int
+    ) -> tuple[Float[Array, " K"], Float[Array, "K K"] | None]:
+        """*Host.* How often this labelling draws each label afresh, and makes each transition."""
+
+    @abstractmethod
+    def first_clash(self, known: Int[Array, " n"], steps: Int[Array, " n"]) -> int | None:
+        """*Host.* The first row whose known label no labelling of this structure can give it."""
+
+    def divisions(self, index: Int[Array, " m"], rng: np.random.Generator) -> Iterator[Bool[Array, " m"]]:
+        """*Host.* Ways to divide a state's rows that their order suggests."""
+        return iter(())
+
+    @abstractmethod
+    def summary(self, draws: dict[str, Array]) -> dict[str, Float[Array, "draws K"]]:
+        """*Host.* The rows of a state's summary, from draws of the sites."""
