@@ -5,13 +5,37 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from typing import TextIO
 
-from ..files import csv
+from ..files import csv, records
 from ..files.atomic import atomic
 
 PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
-NOT_CSV = (".xlsx", ".xls", ".parquet", ".npy", ".npz", ".gz")
+WRITERS: dict[str, Callable[[csv.Output, TextIO], None]] = {
+    **dict.fromkeys((".tsv", ".tab"), partial(csv.write, separator="\t")),
+    **dict.fromkeys((".jsonl", ".ndjson"), records.write_lines),
+    ".json": records.write_array,
+}
+OTHER_FORMATS = (
+    *(
+        ".xlsx",
+        ".xlsm",
+        ".xls",
+        ".ods",
+        ".parquet",
+        ".pq",
+        ".feather",
+        ".arrow",
+        ".npy",
+        ".npz",
+        ".pkl",
+        ".h5",
+    ),
+    *(".gz", ".bz2", ".xz", ".zst", ".zip", ".html", ".xml", ".yaml", *PICTURES),
+)
+"""A table under such a name would not be what the name promises."""
 
 
 def _is_input(path: Path, source: Path) -> bool:
@@ -38,8 +62,8 @@ def check(targets: Mapping[str, Path | None], sources: Sequence[Path]) -> None:
             "cannot be written": not os.access(path if path.exists() else place.parent, os.W_OK),
             f"must end in one of {', '.join(PICTURES)}": option == "--plot"
             and path.suffix.lower() not in PICTURES,
-            "would hold CSV, so name it .csv": option in ("-o", "--segments")
-            and path.suffix.lower() in NOT_CSV,
+            "would hold CSV, so name it .csv, or else .tsv or .json": option in ("-o", "--segments")
+            and path.suffix.lower() in OTHER_FORMATS,
         }
         for problem, is_met in problems.items():
             if is_met:
@@ -56,8 +80,9 @@ def write_all(writers: Mapping[Path | None, Callable[[Path], object]]) -> None:
 
 
 def write_csv(columns: csv.Output, path: Path) -> None:
+    """Write a table as CSV, unless its suffix names another of the formats."""
     with path.open("w", encoding="utf-8", newline="") as stream:
-        csv.write(columns, stream)
+        WRITERS.get(path.suffix.lower(), csv.write)(columns, stream)
 
 
 def print_csv(columns: csv.Output) -> None:

@@ -17,11 +17,11 @@ def _count(name: str, help: str) -> Any:
 
 
 Output = Annotated[
-    Path | None, _file("--output", "-o", help="The table, as CSV. By default: standard output.")
+    Path | None, _file("--output", "-o", help="The table: .csv, .tsv or .json. By default: standard output.")
 ]
 Save = Annotated[Path | None, _file("--save", help="The model, for `vbem predict` and `vbem.load`.")]
 Plot = Annotated[Path | None, _file("--plot", help="A picture: .png, .svg or .pdf.")]
-Segments = Annotated[Path | None, _file("--segments", help="A CSV with one row for each stay in a state.")]
+Segments = Annotated[Path | None, _file("--segments", help="A table with one row for each stay in a state.")]
 Proba = Annotated[bool, Option("--proba", help="Add each row's memberships.", rich_help_panel="Results")]
 Method = Annotated[
     Literal["vbem", "svi", "nuts", "map", "ml"], Option("--method", case_sensitive=False, help="How to fit.")

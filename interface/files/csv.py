@@ -1,19 +1,25 @@
-"""Tables out: comma-separated UTF-8 with a header, in which no text can run as a formula."""
+"""Tables out: delimited UTF-8 with a header, in which no text can run as a formula."""
 
 import csv
 import warnings
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .numbers import is_number
+from .numbers import matches
 from .table import BATCH_CELLS, Column, Table
 
-_FORMULA = r"^\s*(=.|[-+@].*\w.*[-+*/^&=|!(]|[-+@]+\s*[=(])"
-"""A spreadsheet computes what starts with "=", and with a sign or "@" if an operator or a call follows."""
+_FORMULA = r"^\s*[-+=@]"
+_HARMLESS = (
+    r"(?i)^\s*([-+]+|[=@]|[-+](inf|infinity|∞|nan)|@[\pL\d_.]+"
+    r"|[-+][$€£¥]?[.,]?\d[\pL\pZ\d.,'’%°$€£]*(e[-+−]\d+)?)\s*$"
+)
+"""What starts like a formula and computes nothing: bare signs, a handle, or a number and its unit."""
+
+_REFERENCE = r"(?i)^\s*@[a-z]{1,3}\d+\s*$"
 
 Output = list[tuple[str, pa.ChunkedArray]]
 """Headings and their cells."""
@@ -34,24 +40,27 @@ def passed_through(table: Table, modelled: Container[str]) -> Output:
     return [(column.heading, cells(column)) for column in table.columns]
 
 
+def batches(columns: Output) -> Iterator[list[pa.ChunkedArray]]:
+    step = BATCH_CELLS // len(columns) + 1
+    for start in range(0, len(columns[0][1]), step):
+        yield [cells[start : start + step] for _, cells in columns]
+
+
 def _inert(cells: pa.ChunkedArray, escaped: list[str]) -> list[str]:
     texts = cells.to_pylist()
-    for row in np.flatnonzero(np.asarray(pc.match_substring_regex(cells, "(?s)" + _FORMULA))):
-        if not is_number(texts[row]):
-            escaped.append(texts[row])
-            texts[row] = "'" + texts[row]
+    computes = matches(cells, _FORMULA) & ~matches(cells, _HARMLESS) | matches(cells, _REFERENCE)
+    for row in np.flatnonzero(computes):
+        escaped.append(texts[row])
+        texts[row] = "'" + texts[row]
     return texts
 
 
-def write(columns: Output, stream: TextIO) -> None:
-    writer = csv.writer(stream, lineterminator="\n")
+def write(columns: Output, stream: TextIO, separator: str = ",") -> None:
+    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
     escaped: list[str] = []
     writer.writerow(_inert(text_column(heading for heading, _ in columns), escaped))
-    step = BATCH_CELLS // len(columns) + 1
-    for start in range(0, len(columns[0][1]), step):
-        writer.writerows(
-            zip(*(_inert(cells[start : start + step], escaped) for _, cells in columns), strict=True)
-        )
+    for batch in batches(columns):
+        writer.writerows(zip(*(_inert(cells, escaped) for cells in batch), strict=True))
     if escaped:
         message = (
             f"Cells that a spreadsheet would compute get a leading apostrophe: {len(escaped):,}, such as "

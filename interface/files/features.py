@@ -1,6 +1,5 @@
 """Which columns of a table are measurements, and its rows in the order that a model needs."""
 
-import re
 import unicodedata
 import warnings
 from collections.abc import Sequence
@@ -9,25 +8,13 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 from jaxtyping import Float, Int
 
+from .bookkeeping import FEWEST_STEPS, Belief, judge
+from .numbers import matches
 from .table import Column, Table, listed
 
-FEWEST_STEPS = 5
-"""Fewer values may run in order by chance."""
-
-EPOCHS = (1e9, 1e12, 1e15, 1e18)
-"""The year 2001 as Unix time, in seconds and in their thousandths, millionths and billionths."""
-
 _QUANTITY = r"^\s*(-?[$€£¥]\s*[-\d.,]+|[-\d.,]+\s*[%$€£]|[-\d.,]+\s[\pL°/]{1,5})\s*$"
-_RESULT = re.compile(r"(cluster|state)(_\d+)?|p_(cluster|state)(_\d+)+")
-_LABEL = re.compile(r"labels?|class|truth|group|category")
-_DATE = re.compile(r"date|datetime|time ?stamp|(.* )(date|timestamp)|.* at")
-_IDENTIFIER = re.compile(r"(.* )?(id|index|idx)|unnamed \d+|index level \d+|")
-_TIME = re.compile(
-    r"\b(t|ts|time|year|month|week|day|epoch|frame|step|tick|sample|elapsed|seconds?|sec|ms)\b"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,71 +33,43 @@ class Features:
         return replace(self, values=self.values[filled], rows=self.rows[filled], lengths=filled.sum()[None])
 
 
-def _words(name: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
-
-
-def _bookkeeping(column: Column, values: Float[np.ndarray, " n"], has_header: bool) -> str | None:
-    """Why these numbers count rows, name them or tell the time, if they do."""
-    name, values = _words(column.heading), values[np.isfinite(values)]
-    if _DATE.fullmatch(name):
-        return "a time stamp"
-    is_whole, steps = (values == values.round()).all(), np.diff(values)
-    moves = steps[steps != 0]
-    if is_whole and _LABEL.fullmatch(name):
-        return "labels"
-    if is_whole and has_header and _IDENTIFIER.fullmatch(name) and (name or steps.all()):
-        return "an identifier"
-    if len(steps) < FEWEST_STEPS or not len(moves):
-        return None
-    # Shares, because a clock has gaps and a counter restarts with each sequence.
-    one_way, usual = max((moves > 0).mean(), (moves < 0).mean()), np.median(moves)
-    is_epoch = any(first <= values.min() and values.max() < 2.2 * first for first in EPOCHS)
-    if (_TIME.fullmatch(name) and one_way >= 0.75) or ((_TIME.search(name) or is_epoch) and one_way >= 0.9):
-        return "a time stamp"
-    is_even = (np.abs(steps - usual) <= 0.05 * abs(usual)).mean() >= 0.8 and len(np.unique(values)) > 2
-    is_shuffled = is_whole and np.ptp(values) == len(steps) and len(np.unique(values)) == len(values)
-    if is_even or is_shuffled or (is_whole and (moves == 1).all() and values[0] in (0, 1)):
-        return "a counter" if is_whole else "evenly spaced"
-    return None
-
-
 def _reason_to_leave(table: Table, column: Column, rows: Int[np.ndarray, " n"]) -> str | None:
+    """Why a column is not modelled, if it is not. Either way, a doubt gets a warning."""
+
+    def warn(doubt: str) -> None:
+        warnings.warn(f"Column {column.name!r} {doubt}.", stacklevel=1)
+
     if not column.is_numeric:
-        if np.mean(pc.match_substring_regex(column.cells, _QUANTITY)) > 0.5:
-            warnings.warn(
-                f"Column {column.name!r} is left out: its numbers have units attached.", stacklevel=1
-            )
+        if matches(column.cells, _QUANTITY).mean() > 0.5:
+            warn("is left out: its numbers have units attached")
         return "text" if column.numbers.is_word.any() else "empty"
     values = column.numbers.values[rows]
-    if _RESULT.fullmatch(column.name.lower()):
-        return "an earlier result"
-    if (
-        np.nanmin(values) == np.nanmax(values)
-        and np.isfinite(values).any()
-        and not column.numbers.is_word.any()
-    ):
-        return "constant"
-    return _bookkeeping(column, values, table.has_header)
-
-
-def _warn_if_rising(column: Column, rows: Int[np.ndarray, " n"]) -> None:
-    values = column.numbers.values[rows]
     values = values[~np.isnan(values)]
-    if len(values) > 2 * FEWEST_STEPS and (np.diff(values) >= 0).all():
-        message = f"Column {column.name!r} only rises, like a clock, but is modelled. See --ignore."
-        warnings.warn(message, stacklevel=1)
+    reason, belief = judge(column, values, table.has_header)
+    if belief is Belief.SURE:
+        return reason
+    if values.min() == values.max() and np.isfinite(values[0]) and not column.numbers.is_word.any():
+        return "constant"
+    if belief is Belief.LIKELY:
+        warn(f"is left out, since it seems to be {reason}. If it is a measurement, list it in --columns")
+        return reason
+    if belief is Belief.POSSIBLE:
+        warn(f"may be {reason}, but is modelled. See --ignore")
+    elif len(values) > 2 * FEWEST_STEPS and (values[1:] >= values[:-1]).all():
+        warn("only rises, like a clock, but is modelled. See --ignore")
+    return None
 
 
 def _checked(table: Table, column: Column) -> Float[np.ndarray, " n"]:
     """The column's numbers, unless one of its cells is not what a model can take."""
     numbers = column.numbers
     problems = [
+        (matches(column.cells, "^=."), "is a formula with no value. Save the table from a spreadsheet"),
         (numbers.is_word, "is not a number. Mend it, name it with --missing, or --ignore the column"),
         (np.isinf(numbers.values), "is infinite. Mend it, or give --missing inf"),
     ]
     if column.mark is None:
-        marked = np.array([bool(re.search("[.,]", cell)) for cell in column.cells.to_pylist()])
+        marked = matches(column.cells, r"^\s*[-+−]?[1-9]\d?\d?[.,]\d{3}\s*$")
         problems.append((marked, "may have decimals or thousands. Give its decimal mark with --decimal"))
     for is_wrong, problem in problems:
         if is_wrong.any():
@@ -169,6 +128,4 @@ def select(
     values = pd.DataFrame({column.name: _checked(table, column)[rows] for column in chosen})
     if values.isna().all(axis=None):
         raise ValueError(f"{table.source} has no numbers in {listed(list(values))}.")
-    for column in () if columns else chosen:
-        _warn_if_rising(column, rows)
     return Features(values, rows, np.bincount(codes), sequences, left_out)

@@ -7,12 +7,13 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import charset_normalizer
 import numpy as np
 import psutil
 import pyarrow as pa
+from jaxtyping import Bool, Int
 
 from .layout import Record
 
@@ -29,6 +30,15 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 """In order of preference. A table of numbers has too few letters to tell legacy encodings apart."""
 
 SEPARATORS = ",\t;| "
+
+
+class Parts(NamedTuple):
+    """A table as text. `stored` marks the cells that the file holds as numbers, by column and row."""
+
+    headings: list[str] | None
+    columns: list[pa.ChunkedArray]
+    lines: Int[np.ndarray, " n"] | None = None
+    stored: Bool[np.ndarray, "#d #n"] = np.zeros((1, 1), bool)
 
 
 def check_size(needed: int) -> None:
@@ -98,27 +108,60 @@ def _cell_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def sheet_records(raw: bytes, name: str | None) -> list[Record]:
-    """The rows of the named sheet of a workbook, or of the first that holds a number."""
+def _sheets(raw: bytes, with_formulas: bool) -> list[Any]:
     import openpyxl
 
+    sheets = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=not with_formulas).worksheets
+    for sheet in sheets:
+        # Some programs state a wrong extent.
+        sheet.reset_dimensions()
+    return sheets
+
+
+def _sheet_values(raw: bytes, sheet: Any) -> tuple[list[list[Any]], list[str]]:
+    """The rows, with a formula's text where it has no value, and the formulas that were never computed."""
+    written = next(each for each in _sheets(raw, with_formulas=True) if each.title == sheet.title)
+    rows, formulas, empty, has_results = [], [], [], False
+    for cells, sources in zip(sheet.rows, written.rows, strict=True):
+        rows.append([cell.value for cell in cells])
+        for index, (cell, source) in enumerate(zip(cells, sources, strict=True)):
+            if source.data_type != "f":
+                continue
+            formulas.append(source.coordinate)
+            # A result of "" has no value either, but has the type of text.
+            if cell.value is None and cell.data_type == "n":
+                empty.append(source.coordinate)
+                rows[-1][index] = getattr(source.value, "text", source.value)
+            else:
+                has_results |= cell.value != 0
+    # Some libraries store 0 for every formula.
+    return rows, empty if has_results else formulas
+
+
+def sheet_records(raw: bytes, name: str | None) -> tuple[list[Record], Bool[np.ndarray, "n d"]]:
+    """The rows of the named sheet, or of the first that holds a number, and which cells are numbers."""
     with reading("an xlsx workbook"), warnings.catch_warnings(action="ignore", category=UserWarning):
         check_size(sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(raw)).infolist()) * 3)
-        sheets = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True).worksheets
-        for sheet in sheets:
-            # Some programs state a wrong extent.
-            sheet.reset_dimensions()
+        sheets = _sheets(raw, with_formulas=False)
         named = [sheet for sheet in sheets if name is None or sheet.title.casefold() == name.casefold()]
         numeric = [s for s in named if any(isinstance(v, int | float) for row in s.values for v in row)]
-        rows = [list(map(_cell_text, row)) for sheet in (numeric or named)[:1] for row in sheet.values]
+        rows, uncomputed = _sheet_values(raw, (numeric or named)[0]) if named else ([], [])
     if not named:
         raise ValueError(f"it has no sheet {name!r}. Its sheets: {', '.join(s.title for s in sheets)}.")
     if len(numeric) > 1:
         others = ", ".join(sheet.title for sheet in numeric[1:])
         warnings.warn(f"Sheet {numeric[0].title} is read; --sheet chooses another: {others}.", stacklevel=1)
-    width = max((index + 1 for row in rows for index, cell in enumerate(row) if cell), default=0)
+    if uncomputed:
+        warnings.warn(
+            f"Formulas have no stored value, or all have 0: {len(uncomputed):,}, from cell {uncomputed[0]}. "
+            "To compute them, open the workbook in a spreadsheet and save it.",
+            stacklevel=1,
+        )
+    width = max((i + 1 for row in rows for i, value in enumerate(row) if value not in (None, "")), default=0)
     check_size(len(rows) * width * MEMORY_PER_CELL)
-    return [Record(line, (row + [""] * width)[:width]) for line, row in enumerate(rows, 1)]
+    rows = [(row + [None] * width)[:width] for row in rows]
+    stored = np.array([[isinstance(value, int | float) for value in row] for row in rows], bool)
+    return [Record(line, list(map(_cell_text, row))) for line, row in enumerate(rows, 1)], stored
 
 
 def _column_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -127,17 +170,23 @@ def _column_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column.cast(pa.string()).fill_null("")
 
 
-def parquet_columns(raw: bytes) -> tuple[list[str], list[pa.ChunkedArray]]:
+def _typed(headings: list[str] | None, columns: list[pa.ChunkedArray]) -> Parts:
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    stored = np.array([[any(is_kind(column.type) for is_kind in kinds)] for column in columns], bool)
+    return Parts(headings, list(map(_column_text, columns)), stored=stored)
+
+
+def parquet_columns(raw: bytes) -> Parts:
     import pyarrow.parquet
 
     with reading("Parquet"):
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(raw))
         check_size(file.metadata.num_rows * file.metadata.num_columns * MEMORY_PER_CELL)
         table = file.read()
-        return table.column_names, [_column_text(column) for column in table.columns]
+        return _typed(table.column_names, table.columns)
 
 
-def npy_columns(raw: bytes) -> tuple[list[str] | None, list[pa.ChunkedArray]]:
+def npy_columns(raw: bytes) -> Parts:
     with reading("an npy array"):
         array = np.load(io.BytesIO(raw), allow_pickle=False)
     if array.ndim not in (1, 2) or not array.size:
@@ -148,4 +197,4 @@ def npy_columns(raw: bytes) -> tuple[list[str] | None, list[pa.ChunkedArray]]:
     check_size(len(array) * len(columns) * MEMORY_PER_CELL)
     with reading("an npy array"):
         native = (column.astype(column.dtype.newbyteorder("=")) for column in columns)
-        return list(names) if names else None, [_column_text(pa.chunked_array([each])) for each in native]
+        return _typed(list(names) if names else None, [pa.chunked_array([each]) for each in native])

@@ -11,8 +11,10 @@ from typing import NamedTuple
 from .numbers import is_number
 
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|([kcmµn]?([mgsVAWN]|Hz|Pa)|mins?|minutes|sec|seconds|h|%|°[CF]?|deg)(/\w+)?"
+    r"[(\[].*[)\]]|([kcmµn]?([mgsVAWN]|Hz|Pa)|mins?|minutes|sec|seconds|h|days|years|°[CF]|deg)(/\w+)?"
+    r"|[^\w\s]+(/\w+)?|USD|EUR|GBP|JPY|CHF"
 )
+_FIGURES = re.compile(r"[-+\d.eE]+([,;\t] *[-+\d.eE]*)+")
 
 
 class Record(NamedTuple):
@@ -78,7 +80,13 @@ class Head:
         digits = sum(
             len(re.sub(r"\D", "", c)) for cells in rows for c in self._measured(cells) if is_number(c)
         )
-        return 1, 2 * unsplit < len(rows), has_header, digits, self.width > 1
+        # Such as 3.6,79, which the next row's 3.333,74 would otherwise turn into a header.
+        is_torn = any(
+            _FIGURES.fullmatch(c) and not is_number(c)
+            for _, cells in self.records
+            for c in self._measured(cells)
+        )
+        return 1, 2 * unsplit < len(rows), not is_torn, has_header, digits, self.width > 1
 
     def _names(self, index: int) -> list[str]:
         """A record as a header, without NumPy's leading "#", and with a place for R's unnamed row names."""
@@ -138,8 +146,13 @@ class Head:
         block = [i for i in range(last + 1) if self.records[last].line - self.records[i].line == last - i][
             -3:
         ]
-        best = max(block, key=lambda index: (quality[index], index))
-        if best - 1 in block and quality[best - 1] == quality[best]:
+        # Units leave the columns of text blank, and a header names them.
+        rank = {
+            i: (quality[i], sum(name.strip("-–") != "" for name in self._names(i)[: self.width]))
+            for i in block
+        }
+        best = max(block, key=lambda index: (rank[index], index))
+        if rank.get(best - 1) == rank[best]:
             line, cells = self.records[best]
             doubt = f"lines {line - 1} and {line} ({self._quoted(cells)}) both look like a header"
             # Under a single numeric column, the second may as well be a row with a stray word.
@@ -167,14 +180,20 @@ class Head:
                 start -= 1
             return None, start
         start = header + 1
-        if start < len(self.records) - 1:
-            line, cells = self.records[start]
-            numbers, words = self._count(self._measured(cells))
-            if words > 1 and not numbers:
-                message = f"Line {line} ({self._quoted(cells)}) is taken for units, and skipped."
-                warnings.warn(message, stacklevel=1)
-                start += 1
+        if start < len(self.records) - 1 and self._are_units((record := self.records[start]).cells):
+            message = f"Line {record.line} ({self._quoted(record.cells)}) is taken for units, and skipped."
+            warnings.warn(message, stacklevel=1)
+            start += 1
         return self._names(header), start
+
+    def _are_units(self, cells: list[str]) -> bool:
+        """Words for all numbers. A single one may be a stray, unless it is a unit or alone in a wide row."""
+        measured = self._measured(cells)
+        numbers, words = self._count(measured)
+        if numbers or words != 1:
+            return not numbers and words > 1
+        word = next(cell for cell in measured if cell.lower() not in self.missing)
+        return bool(_UNIT.fullmatch(word)) or (self.width > 1 and self._count(cells) == (0, 1))
 
     def _is_data(self, cells: list[str]) -> bool:
         """Whether a record just above the first sure one is a row with gaps, and no title."""

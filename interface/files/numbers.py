@@ -27,6 +27,7 @@ _PATTERNS = {
     for mark, group in _GROUPS.items()
 }
 _EITHER = re.compile("|".join(pattern.removeprefix("(?i)") for pattern in _PATTERNS.values()), re.IGNORECASE)
+_OCTET = r"(25[0-5]|2[0-4]\d|1?\d?\d)"
 
 
 def is_number(cell: str) -> bool:
@@ -34,7 +35,7 @@ def is_number(cell: str) -> bool:
     return _EITHER.match(cell.strip()) is not None
 
 
-def _matches(cells: pa.ChunkedArray, pattern: str) -> Bool[np.ndarray, " n"]:
+def matches(cells: pa.ChunkedArray, pattern: str) -> Bool[np.ndarray, " n"]:
     return np.asarray(pc.match_substring_regex(cells, pattern))
 
 
@@ -55,11 +56,17 @@ def _is_missing(trimmed: pa.ChunkedArray, missing: frozenset[str]) -> Bool[np.nd
     return np.asarray(pc.is_in(pc.utf8_lower(trimmed), pa.array(missing)))
 
 
+def _are_addresses(trimmed: pa.ChunkedArray) -> bool:
+    """Whether a column holds IP addresses, some of which would pass for numbers with groups of thousands."""
+    addresses = matches(trimmed, rf"^({_OCTET}\.){{3}}{_OCTET}$").sum()
+    return bool(addresses and 2 * addresses > matches(trimmed, r"^\d").sum())
+
+
 def parse(cells: pa.ChunkedArray, mark: str, missing: frozenset[str]) -> Numbers:
     text = pc.utf8_trim_whitespace(cells)
     is_missing = _is_missing(text, missing)
-    fits = _matches(text, _PATTERNS[mark]) & ~is_missing
-    if _matches(text, f"[^-+0-9eE{'.' * (mark == '.')}]")[fits].any():
+    fits = matches(text, _PATTERNS[mark]) & ~is_missing & (mark == "." or not _are_addresses(text))
+    if matches(text, f"[^-+0-9eE{'.' * (mark == '.')}]")[fits].any():
         text = pc.replace_substring_regex(text, _GROUPS[mark], "")
         for written, plain in ((",", "."), ("−", "-"), ("∞", "inf")):
             text = pc.replace_substring(text, written, plain)
@@ -72,24 +79,43 @@ def parse(cells: pa.ChunkedArray, mark: str, missing: frozenset[str]) -> Numbers
 
 
 def decimal_marks(
-    columns: Sequence[pa.ChunkedArray], separator: str | None, missing: frozenset[str]
+    columns: Sequence[pa.ChunkedArray],
+    stored: Sequence[Bool[np.ndarray, " n"]],
+    separator: str | None,
+    missing: frozenset[str],
 ) -> list[str | None]:
-    """Each column's decimal mark, by its own cells or else by the table's, or None where nothing settles it.
+    """Each column's decimal mark, by its own text or else by the table's, or None where nothing settles it.
 
-    Without a separator the file stored its numbers as numbers, and vbem wrote them with points.
+    Cells that the file `stored` as numbers say nothing of how its text is written.
     """
-    own, doubts = [], []
-    for column in columns:
-        cells = pc.utf8_trim_whitespace(column)
-        filled = np.flatnonzero(~_is_missing(cells, missing))
-        cells = cells.take(filled[:: len(filled) // SAMPLE + 1])
-        point, comma = (_matches(cells, _PATTERNS[mark]) for mark in ".,")
-        lead = int(point.sum() - comma.sum()) if 2 * (point | comma).sum() >= len(cells) else 0
+    own, doubts, is_comma_separated = [], [], separator == "," and len(columns) > 1
+    for column, is_stored in zip(columns, stored, strict=True):
+        trimmed = pc.utf8_trim_whitespace(column)
+        filled = np.flatnonzero(~_is_missing(trimmed, missing) & ~is_stored)
+        cells = trimmed.take(filled[:: len(filled) // SAMPLE + 1])
+        point, comma = (matches(cells, _PATTERNS[mark]) for mark in ".,")
+        has_a_say = 2 * (point | comma).sum() >= len(cells) and not _are_addresses(cells)
+        lead = int(point.sum() - comma.sum()) if has_a_say else 0
         own.append("." if lead > 0 else "," if lead < 0 else None)
-        # 1,234 is always in doubt. 1.234 is only beside 950, in a file from where commas are decimal.
-        points = _matches(cells, "[.]")[point]
-        mixed = separator == ";" and points.any() and not points.all()
-        doubts.append(mixed or _matches(cells, ",")[point].any())
-    shared = set(own) - {None} if separator else {"."}
+        # 1,234 is always in doubt. 1.234 is only beside 950, and not where commas separate the cells.
+        mixed = (
+            not is_comma_separated
+            and matches(cells, "[.]")[point].any()
+            and matches(trimmed, r"^-?\d+$").any()
+        )
+        doubts.append(mixed or matches(cells, ",")[point].any())
+    shared = set(own) - {None}
     common = shared.pop() if len(shared) == 1 else None
     return [mark or (common if doubt or common else ".") for mark, doubt in zip(own, doubts, strict=True)]
+
+
+def in_one_notation(
+    cells: pa.ChunkedArray, is_stored: Bool[np.ndarray, " n"], mark: str | None
+) -> tuple[pa.ChunkedArray, str | None]:
+    """A column whose stored numbers, which have points, are written as the numbers in its text are."""
+    if mark != "," or not is_stored.any():
+        return cells, mark
+    text = pc.utf8_trim_whitespace(cells.filter(~is_stored))
+    if not (matches(text, _PATTERNS[","]) & matches(text, "[.,]")).any():
+        return cells, "."
+    return pc.if_else(is_stored, pc.replace_substring(cells, ".", ","), cells), mark

@@ -6,7 +6,7 @@ import sys
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -15,7 +15,8 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Int
 
-from . import formats, numbers
+from . import formats, numbers, totals
+from .formats import Parts
 from .layout import Head, Record
 
 HEAD_RECORDS = 200
@@ -23,8 +24,6 @@ HEAD_RECORDS = 200
 
 BATCH_CELLS = 2**18
 """Cells move between Python and Arrow in batches, since a Python string is several times the size."""
-
-_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -131,16 +130,19 @@ def _data_rows(records: Iterator[Record], width: int, separator: str | None) -> 
         )
 
 
-def _ends_in_totals(columns: list[pa.ChunkedArray]) -> bool:
-    """Whether the last row's only word is such as "Total", and is no category that other rows have too."""
-    words = [c for c in columns if (cell := c[-1].as_py()).strip() and not numbers.is_number(cell)]
-    if len(words) != 1 or not _TOTAL.fullmatch(words[0][-1].as_py().strip()):
-        return False
-    return words[0].index(words[0][-1]).as_py() == len(words[0]) - 1
-
-
-Parts = tuple[list[str] | None, list[pa.ChunkedArray], Int[np.ndarray, " n"] | None]
-"""The headings, the columns and each row's line."""
+def _with_blank_lines(parts: Parts, lines: Int[np.ndarray, " n"], above: list[int]) -> Parts:
+    """In a single column, a blank line is how an empty cell is saved. `above` is the line before the rows."""
+    known = np.array([*above, *lines])
+    # A file may have a blank line after every line.
+    step = 2 if len(known) > 2 and not (np.diff(known) % 2).any() else 1
+    every = np.arange(known[0], known[-1] + 1, step)[len(above) :]
+    is_blank = ~np.isin(every, lines)
+    if not is_blank.any():
+        return parts
+    blanks = listed(list(map(str, every[is_blank])), 5)
+    warnings.warn(f"Blank lines in a single column count as missing values: {blanks}.", stacklevel=1)
+    cells = parts.columns[0].take(pa.array(np.searchsorted(lines, every), mask=is_blank)).fill_null("")
+    return Parts(parts.headings, [cells], every)
 
 
 def _gather(records: Iterator[Record], separator: str | None, dialect: Dialect) -> Parts:
@@ -155,10 +157,28 @@ def _gather(records: Iterator[Record], separator: str | None, dialect: Dialect) 
     while batch := list(islice(rows, BATCH_CELLS // width + 1)):
         lines += [record.line for record in batch]
         batches.append([pa.array(column) for column in zip(*(record.cells for record in batch), strict=True)])
-    columns = [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
-    if _ends_in_totals(columns):
-        warnings.warn(f"Line {lines.pop()} is taken for totals, and skipped.", stacklevel=1)
-    return headings, [column[: len(lines)] for column in columns], np.array(lines)
+    if not lines:
+        raise ValueError("it has no rows.")
+    parts = Parts(headings, [pa.chunked_array(each) for each in zip(*batches, strict=True)], np.array(lines))
+    if separator and width == 1 and head.numeric:
+        return _with_blank_lines(parts, np.array(lines), [head.records[start - 1].line] if headings else [])
+    return parts
+
+
+def _comma_or_not(lines: list[str], decimal: str | None) -> str:
+    """The separator, where commas would do as one but every line may as well be a single number."""
+    filled = [line.strip() for line in lines[: numbers.SAMPLE] if line.strip()]
+    if decimal == "." or not all(map(numbers.is_number, filled)) or "," not in "".join(filled):
+        return ","
+    # No second column would hold 05, or be absent from a line.
+    if decimal or any(re.search(r",0\d|^[^,]*$", line) for line in filled):
+        return ";"
+    warnings.warn(
+        f"Lines such as {filled[0]} are split at the comma. If each is one number, give --decimal ',' "
+        "(or, for groups of thousands, --decimal '.' --separator ';').",
+        stacklevel=1,
+    )
+    return ","
 
 
 def _separator(lines: list[str], dialect: Dialect) -> str:
@@ -167,7 +187,8 @@ def _separator(lines: list[str], dialect: Dialect) -> str:
         return Head(records, separator, dialect.missing_words).plausibility()
 
     if dialect.separator is None:
-        return max(formats.SEPARATORS, key=plausibility)
+        best = max(formats.SEPARATORS, key=plausibility)
+        return _comma_or_not(lines, dialect.decimal) if best == "," and not dialect.header else best
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(dialect.separator.lower(), dialect.separator)
     if len(separator) != 1 or separator in '"\r\n':
         raise ValueError(f"--separator takes one character, 'tab' or 'space', not {separator!r}.")
@@ -177,16 +198,32 @@ def _separator(lines: list[str], dialect: Dialect) -> str:
 def _parts(raw: bytes, dialect: Dialect) -> tuple[Parts, str | None]:
     """The format is told from the first bytes, so that standard input and misnamed files work."""
     if raw.startswith(b"\x93NUMPY"):
-        return (*formats.npy_columns(raw), None), None
+        return formats.npy_columns(raw), None
     if raw.startswith(b"PAR1\x15"):
-        return (*formats.parquet_columns(raw), None), None
+        return formats.parquet_columns(raw), None
     if raw.startswith(b"PK\x03\x04"):
-        return _gather(iter(formats.sheet_records(raw, dialect.sheet)), None, dialect), None
+        records, stored = formats.sheet_records(raw, dialect.sheet)
+        parts = _gather(iter(records), None, dialect)
+        return parts._replace(stored=stored[np.asarray(parts.lines) - 1, : len(parts.columns)].T), None
     if raw.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise ValueError("it is an old .xls workbook or is compressed. Save it as xlsx or plain CSV.")
     lines = io.StringIO(formats.decode(raw, dialect.encoding), newline=None).readlines()
     separator = _separator(lines, dialect)
     return _gather(formats.text_records(lines, separator, True), separator, dialect), separator
+
+
+def _without_totals(table: Table) -> Table:
+    """Only sheets and text have totals, and only they have lines."""
+    if table.lines is None:
+        return table
+    body = totals.body_of(table.columns)
+    skipped = np.delete(table.lines, body)
+    if not len(skipped):
+        return table
+    which = f"Line {skipped[0]} is" if len(skipped) == 1 else f"Lines {skipped[0]} to {skipped[-1]} are"
+    warnings.warn(f"{which} taken for totals, and skipped.", stacklevel=1)
+    columns = [replace(column, cells=column.cells[body]) for column in table.columns]
+    return replace(table, columns=columns, lines=table.lines[body])
 
 
 def read_table(path: Path, dialect: Dialect) -> Table:
@@ -198,7 +235,7 @@ def read_table(path: Path, dialect: Dialect) -> Table:
     raw = sys.stdin.buffer.read() if is_piped else path.read_bytes()
     formats.check_size(len(raw) * formats.MEMORY_PER_BYTE)
     try:
-        (headings, cells, lines), separator = _parts(raw, dialect)
+        (headings, cells, lines, stored), separator = _parts(raw, dialect)
         if not cells or not len(cells[0]):
             raise ValueError("it has no rows.")
         formats.check_width(len(cells))
@@ -207,11 +244,14 @@ def read_table(path: Path, dialect: Dialect) -> Table:
     given = headings or [""] * len(cells)
     # A column with neither a name nor a value is a separator at the end of each line.
     kept = [i for i, column in enumerate(cells) if given[i] or column.unique().to_pylist() != [""]] or [0]
-    marks = numbers.decimal_marks([cells[i] for i in kept], separator, dialect.missing_words)
+    stored = np.broadcast_to(stored, (len(cells), len(cells[0])))
+    marks = numbers.decimal_marks(
+        [cells[i] for i in kept], [stored[i] for i in kept], separator, dialect.missing_words
+    )
     columns: dict[str, Column] = {}
     for position, (index, mark) in enumerate(zip(kept, marks, strict=True)):
         name = given[index] or f"x{position}"
         name = unused_name(name, [*columns, *given]) if name in columns else name
-        heading = given[index] if headings else name
-        columns[name] = Column(name, heading, cells[index], dialect.decimal or mark, dialect.missing_words)
-    return Table(source, list(columns.values()), lines, headings is not None)
+        text, mark = numbers.in_one_notation(cells[index], stored[index], dialect.decimal or mark)
+        columns[name] = Column(name, given[index] if headings else name, text, mark, dialect.missing_words)
+    return _without_totals(Table(source, list(columns.values()), lines, headings is not None))
