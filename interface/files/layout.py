@@ -59,7 +59,7 @@ class Head:
         return [cells[index].strip() if index < len(cells) else "" for index in self.numeric]
 
     def _quoted(self, cells: list[str]) -> str:
-        return ", ".join(self._measured(cells))[:40]
+        return ", ".join(filter(None, self._measured(cells)))[:40]
 
     @cached_property
     def _first(self) -> int:
@@ -178,6 +178,8 @@ class Head:
             start = self._first if self.numeric else 0
             while start and self._is_data(self.records[start - 1].cells):
                 start -= 1
+            while start < len(self.records) - 1 and self.records[start].is_empty and self.width > 1:
+                start += 1
             return None, start
         start = header + 1
         if start < len(self.records) - 1 and self._are_units((record := self.records[start]).cells):
@@ -190,6 +192,8 @@ class Head:
         """Words for all numbers. A single one may be a stray, unless it is a unit or alone in a wide row."""
         measured = self._measured(cells)
         numbers, words = self._count(measured)
+        if self.width > 1 and {cell.strip() for cell in cells} - {""} == {"-"}:
+            return True
         if numbers or words != 1:
             return not numbers and words > 1
         word = next(cell for cell in measured if cell.lower() not in self.missing)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from decimal import Decimal
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,10 +13,13 @@ from .numbers import is_number
 if TYPE_CHECKING:
     from .table import Column
 
-MOST_ROWS = 3
-"""A total may come with a mean, and with a second total of other columns."""
+FOOT_ROWS = 10
+"""Totals may come with means, and with notes below them."""
 
 FEWEST_TERMS = 3
+
+MOST_COLUMNS = 32
+"""The first columns are evidence enough."""
 
 COINCIDENCE = 1e-3
 """A row of data should be this unlikely to come as close to the sums."""
@@ -24,13 +27,14 @@ COINCIDENCE = 1e-3
 _LABEL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
+@np.errstate(all="ignore")
 def _chance(column: "Column", row: int, body: slice, may_be_mean: bool) -> float | None:
     """Roughly how often a row of data comes as close to the sum or mean. None if rounding explains no gap."""
     value, terms = column.numbers.values[row], column.numbers.values[body]
     terms = terms[np.isfinite(terms)]
     if len(terms) < FEWEST_TERMS or not np.isfinite(value):
         return None
-    unit = 10.0 ** min(int(Decimal(column.numbers.plain[row].as_py()).as_tuple().exponent), 0)
+    unit = 10.0 ** -len(np.format_float_positional(value).partition(".")[2])
     # The terms may have been rounded after they were added.
     rounding = unit / 2 + min(unit * len(terms) ** 0.5, 1e-3 * np.abs(terms).sum()) + 1e-12 * abs(value)
     if abs(value - terms.sum()) <= rounding and abs(value) > 2 * np.abs(terms).max():
@@ -39,11 +43,13 @@ def _chance(column: "Column", row: int, body: slice, may_be_mean: bool) -> float
     if gaps[0] > rounding and gaps[1] > unit + 1e-12 * abs(value):
         return None
     reach = max(min(gaps), unit / 2)
-    return max((np.abs(terms - value) <= reach).mean(), reach / max(terms.std(), reach))
+    chance = max((np.abs(terms - value) <= reach).mean(), reach / terms.std())
+    # Among a few small whole numbers such a match is no evidence, in however many columns.
+    return chance if chance < 0.1 else 1
 
 
 def _sums_up(columns: Sequence["Column"], row: int, body: slice) -> bool:
-    cells = [(column, column.cells[row].as_py()) for column in columns]
+    cells = [(column, column.cells[row].as_py()) for column in columns[:MOST_COLUMNS]]
     figures = [column for column, cell in cells if is_number(cell)]
     # A formula with no stored value is no label, and neither is a category that other rows have too.
     words = [(c, cell) for c, cell in cells if re.match(r"\s*[^=\s]", cell) and not is_number(cell)]
@@ -57,15 +63,16 @@ def _sums_up(columns: Sequence["Column"], row: int, body: slice) -> bool:
 
 
 def body_of(columns: Sequence["Column"]) -> slice:
-    """The rows without totals at the foot or the top, and without the empty rows that set those apart."""
+    """The rows without totals at the top, or without those at the foot and the notes and gaps around them."""
     n = len(columns[0].cells)
 
-    def is_empty(row: int) -> bool:
-        return not any(column.cells[row].as_py().strip() for column in columns)
+    def cells(row: int) -> list[str]:
+        return [column.cells[row].as_py().strip() for column in columns]
 
-    for stop in range(max(n - MOST_ROWS, 1), n):
-        if all(_sums_up(columns, row, slice(stop)) for row in range(stop, n)):
-            while stop > 1 and is_empty(stop - 1):
+    for stop in range(max(n - FOOT_ROWS, 1), n):
+        below = (row for row in range(n - 1, stop, -1) if any(map(is_number, cells(row))))
+        if all(_sums_up(columns, row, slice(stop)) for row in chain(below, [stop])):
+            while stop > 1 and not any(cells(stop - 1)):
                 stop -= 1
             return slice(0, stop)
     return slice(int(n > FEWEST_TERMS and _sums_up(columns, 0, slice(1, n))), n)
