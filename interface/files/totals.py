@@ -28,21 +28,21 @@ _LABEL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 @np.errstate(all="ignore")
-def _chance(column: "Column", row: int, body: slice, may_be_mean: bool) -> float | None:
+def _chance(column: "Column", row: int, body: slice, is_mean: bool) -> float | None:
     """Roughly how often a row of data comes as close to the sum or mean. None if rounding explains no gap."""
     value, terms = column.numbers.values[row], column.numbers.values[body]
     terms = terms[np.isfinite(terms)]
     if len(terms) < FEWEST_TERMS or not np.isfinite(value):
         return None
     unit = 10.0 ** -len(np.format_float_positional(value).partition(".")[2])
+    gap = abs(value - (terms.mean() if is_mean else terms.sum()))
     # The terms may have been rounded after they were added.
-    rounding = unit / 2 + min(unit * len(terms) ** 0.5, 1e-3 * np.abs(terms).sum()) + 1e-12 * abs(value)
-    if abs(value - terms.sum()) <= rounding and abs(value) > 2 * np.abs(terms).max():
-        return 0
-    gaps = [abs(value - terms.sum()), abs(value - terms.mean()) if may_be_mean else np.inf]
-    if gaps[0] > rounding and gaps[1] > unit + 1e-12 * abs(value):
+    slack = 0 if is_mean else min(unit * len(terms) ** 0.5, 1e-3 * np.abs(terms).sum())
+    if not gap <= unit / 2 + slack + 1e-12 * abs(value):
         return None
-    reach = max(min(gaps), unit / 2)
+    if abs(value) > 2 * np.abs(terms).max():
+        return 0
+    reach = max(gap, unit / 2)
     chance = max((np.abs(terms - value) <= reach).mean(), reach / terms.std())
     # Among a few small whole numbers such a match is no evidence, in however many columns.
     return chance if chance < 0.1 else 1
@@ -58,8 +58,12 @@ def _sums_up(columns: Sequence["Column"], row: int, body: slice) -> bool:
     ]
     if len(words) == len(labels) == 1 and _LABEL.fullmatch(labels[0]):
         return True
-    chances = [p for column in figures if (p := _chance(column, row, body, bool(labels))) is not None]
-    return 2 * len(chances) >= len(figures) and bool(np.prod(chances) < COINCIDENCE)
+    # A mean looks like any other row, so it needs a label.
+    for is_mean in (False, True)[: 1 + bool(labels)]:
+        chances = [p for column in figures if (p := _chance(column, row, body, is_mean)) is not None]
+        if 2 * len(chances) >= len(figures) and np.prod(chances) < COINCIDENCE:
+            return True
+    return False
 
 
 def body_of(columns: Sequence["Column"]) -> slice:
