@@ -29,7 +29,9 @@ _SHORT_DATE_DIGITS = rf"(19|20)\d\d{_MONTH}|\d?\d{_MONTH}{_DAY}"
 _RESULT = re.compile(r"(cluster|state)( \d+)?")
 _MEMBERSHIP = re.compile(r"p (cluster|state)( \d+)+")
 _LABEL = re.compile(r"labels?|class|truth|group|category")
-_DATE = re.compile(r"(?!.*\b(to|at|per|since) ?date$)(.*date|date .*|.*time ?stamp|.* at|datetime|datum|dob)")
+_DATE = re.compile(
+    r"(?!.*\b(to|at|per|since|candi|man) ?date$)(.*date|date .*|.*time ?stamp|.* at|datetime|datum|dob)"
+)
 _TICK = "(t|ts|time|year|month|week|day|epoch|frame|step|tick|sample|elapsed|seconds?|sec|ms)"
 _CLOCK = re.compile(rf"{_TICK}( ({_TICK}|[mnu]?s|min|h))*")
 _TIMED = re.compile(rf"(?!.*\bper\b)(.* {_TICK}( ([mnu]?s|min|h))?|time .*)")
@@ -38,7 +40,7 @@ _KEY = re.compile(rf"(.* |{_OWNER})?(id|uid|uuid|idx)|id .*|(row )?index|unnamed
 _ADDRESS = re.compile(r"(.* )?(zip|plz|(zip|post|postal) ?code|(tele)?phone|ssn|isbn|ean|sku)( no| number)?")
 _NUMBERED = re.compile(
     r"(?!.*(acid|aid|bid|fluid|grid|humid|hybrid|lipid|liquid|[nrv]oid|solid|valid|covid)$)"
-    rf".*(id|no|nr|num|number|code|key)|serial|{_OWNER}"
+    rf"(.*id|(.* |{_OWNER})?(no|nr|num|number|code|key)|serial|{_OWNER})"
 )
 
 

@@ -45,11 +45,11 @@ def _reason_to_leave(table: Table, column: Column, rows: Int[np.ndarray, " n"]) 
         return "text" if column.numbers.is_word.any() else "empty"
     values = column.numbers.values[rows]
     values = values[~np.isnan(values)]
+    if values.min() == values.max() and np.isfinite(values[0]) and not column.numbers.is_word.any():
+        return "constant"
     reason, belief = judge(column, values, table.has_header)
     if belief is Belief.SURE:
         return reason
-    if values.min() == values.max() and np.isfinite(values[0]) and not column.numbers.is_word.any():
-        return "constant"
     if belief is Belief.LIKELY:
         warn(f"is left out, since it seems to be {reason}. If it is a measurement, list it in --columns")
         return reason

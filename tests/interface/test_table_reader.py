@@ -423,6 +423,8 @@ DAYS = pd.date_range("2024-01-01", periods=700)
         ("air_quality_index", RNG.integers(20, 90, 40), None),
         ("sales_to_date", RNG.integers(20_000, 50_000, 40), None),
         ("amount_paid", RNG.permutation(10**6)[:40], None),
+        ("platinum", RNG.permutation(2000)[:40], None),
+        ("votes_candidate", RNG.integers(20_000, 50_000, 40), None),
         ("number_of_rooms", RNG.integers(1, 9, 40), None),
         ("state", RNG.random(40), None),
         ("Id", RNG.random(40), None),
