@@ -154,7 +154,8 @@ def compare(
         )
     if not 0 <= held_out < 1:
         raise ValueError("held_out is a share of the rows, from 0 to below 1.")
-    kind, named = OfEstimator if isinstance(estimator, Estimator) else OfProgram, _named(methods)
+    kind: Callable[..., Contender] = OfEstimator if isinstance(estimator, Estimator) else OfProgram
+    named = _named(methods)
     sampled = [name for name, method in named.items() if isinstance(settings_of(method), NUTS)]
     reference, found = [*sampled, *named][0], {}
     fits: dict[str, Contender] = {}

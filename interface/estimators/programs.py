@@ -143,7 +143,7 @@ class ProgramFit:
         (draws, orders), index = self._aligned, np.arange(n_draws) % LABEL_DRAWS
         draws, seed = (
             {name: values[index] for name, values in draws.items()},
-            np.random.default_rng(random_state).integers(2**31),
+            int(np.random.default_rng(random_state).integers(2**31)),
         )
         return states.forecast(
             draws, orders[index], seed, subject=self._subject(args, None), n_steps=int(n_steps)
@@ -209,7 +209,9 @@ def select_size(
             "select_size needs at least one size, and VBEM or SVI, since NUTS gives no bound to compare."
         )
     fits: dict[int, ProgramFit] = {}
-    rows, evidence, tie = [], {}, 0.0 if options.get("method") == "vbem" else TIE
+    evidence: dict[int, float] = {}
+    rows: list[dict[str, Any]] = []
+    tie = 0.0 if options.get("method") == "vbem" else TIE
 
     def evidence_at(size: int) -> float:
         fit = fits[size] = fit_program(program, size, *args, start=start(size) if start else None, **options)

@@ -34,6 +34,8 @@ class Hidden(dist.Distribution):
     pytree_data_fields = ("log_weights", "log_transitions", "components", "log_mixing")
     pytree_aux_fields = ("layout", "duration")
     structure_type: type[Blocks | Chain]
+    log_weights: Array
+    log_transitions: Array
 
     def __init__(
         self,

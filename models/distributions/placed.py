@@ -34,7 +34,7 @@ class Placed:
         batch, event = target.shape[: target.ndim - event_dim], target.shape[target.ndim - event_dim :]
         wanted, sites, index = target.reshape(math.prod(batch), -1), {}, np.full(math.prod(batch), -1)
         for name, site in latent.items():
-            if isinstance(base := unwrapped(site["fn"]), kind) and base.event_shape == event:
+            if (base := unwrapped(site["fn"])).event_shape == event and isinstance(base, kind):
                 held = np.reshape(site["value"], (-1, wanted.shape[1]))
                 equal = np.array([np.isclose(wanted, one, 1e-9, 1e-12).all(1) & (index < 0) for one in held])
                 # Only values that cannot vary, such as the one weight of a lone state, are ever alike.

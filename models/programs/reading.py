@@ -104,7 +104,7 @@ def _read_components(rows: Hidden, latent: Trace, find: Find) -> Reading | None:
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """A program as a `model` of the rows `x` at its `site`. `guide` draws any `Factors` at its `latent` sites."""
+    """A program as a `model` of the rows `x` at `site`. `guide` draws any `Factors` at the `latent` ones."""
 
     program: Program
     model: Model
@@ -181,7 +181,10 @@ def read(program: Program) -> Match:
 
     emission = components.prior if mixing is None else Mixture(mixing.prior, components.prior)
     model = Model.of_size(
-        len(rows.log_weights), emission, Given(start.prior, moves and moves.prior), rows.structure
+        len(rows.log_weights),
+        emission,
+        Given(start.prior, moves.prior if moves else start.prior),
+        rows.structure,
     )
     match = Match(
         program,

@@ -52,7 +52,7 @@ def trace_at(program: Program, values: dict[str, Array], seed: int = 0, width: f
     """The trace at these values. Other sites get random ones of order `width`, whatever their priors."""
 
     def value_of(site: dict) -> Array:
-        name = site.get("name")
+        name = site.get("name", "")
         if site["type"] == "param":
             raise ValueError(f"The program has the parameter {name!r}. Give it a prior with numpyro.sample.")
         if not is_latent(site) or name in values:

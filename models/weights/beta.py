@@ -133,9 +133,8 @@ class Weights:
 
     def reordered(self, order: Int[Array, " size"]) -> Self:
         """*Host.* Category k is the former `order[k]`, and keeps its place along the stick."""
-        return type(self)(
-            *(p[..., order] for p in (self.concentration, self.remainder, self.position)), self.size
-        )
+        take, leave = self.concentration[..., order], self.remainder[..., order]
+        return type(self)(take, leave, self.position[order], self.size)
 
 
 @pytree

@@ -1,7 +1,7 @@
 """Gaussian emissions with a full covariance, under the Normal-Wishart prior."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,7 +24,7 @@ def _outer(vector: Float[Array, "*batch d"]) -> Float[Array, "*batch d d"]:
     return vector[..., :, None] * vector[..., None, :]
 
 
-_MATRICES = [
+_MATRICES: list[tuple[type, str, Any, Any]] = [
     (dist.Wishart, "rate_matrix", lambda precision: precision, lambda value: value),
     (dist.WishartCholesky, "rate_matrix", np.linalg.cholesky, lambda value: value @ value.mT),
     (dist.InverseWishart, "scale_matrix", np.linalg.inv, jnp.linalg.inv),
@@ -47,7 +47,7 @@ class FullGaussian(Gaussian):
         if not isinstance(components, dist.MultivariateNormal):
             return None
         drawn = spread(components.precision_matrix, matrix=True)
-        found = [(find(form[0], form[2](drawn), 2), *form) for form in _MATRICES]
+        found: list[Any] = [(find(form[0], form[2](drawn), 2), *form) for form in _MATRICES]
         means, usable = find(dist.MultivariateNormal, spread(components.loc), 1), [f for f in found if f[0]]
         if not means or not usable:
             return None
