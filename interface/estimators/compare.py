@@ -128,7 +128,7 @@ def _notes(table: pd.DataFrame, parameters: pd.DataFrame, reference: str, is_sam
             state, parameter = narrow.idxmin()
             yield (
                 f"{name} is overconfident in {narrow.size} of {ratios.size} parameters. At worst, for "
-                f"{parameter}{f' of state {state}' * (state != '')}, "
+                f"{parameter}{f' of state {state}' * bool(state != '')}, "
                 f"its spread is {narrow.min():.2f} times that of {reference}."
             )
         if row["khat"] > HIGHEST_KHAT:
