@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from vbem.inference.generic.methods import NUTS as NUTS
     from vbem.inference.generic.methods import SVI as SVI
     from vbem.interface.diarize import diarize as diarize
+    from vbem.interface.estimators.base import MisfitWarning as MisfitWarning
+    from vbem.interface.estimators.clusters import Clusters as Clusters
     from vbem.interface.estimators.compare import Comparison as Comparison
     from vbem.interface.estimators.compare import compare as compare
     from vbem.interface.estimators.estimators import GMM as GMM
     from vbem.interface.estimators.estimators import HMM as HMM
     from vbem.interface.estimators.estimators import IHMM as IHMM
-    from vbem.interface.estimators.estimators import load as load
+    from vbem.interface.estimators.loading import load as load
     from vbem.interface.estimators.programs import ProgramFit as ProgramFit
     from vbem.interface.estimators.programs import fit_program as fit_program
     from vbem.interface.estimators.programs import select_size as select_size
@@ -34,7 +36,9 @@ _HOMES = {
     "SVI": "vbem.inference.generic.methods",
     "NUTS": "vbem.inference.generic.methods",
     "diarize": "vbem.interface.diarize",
-    "load": "vbem.interface.estimators.estimators",
+    "Clusters": "vbem.interface.estimators.clusters",
+    "MisfitWarning": "vbem.interface.estimators.base",
+    "load": "vbem.interface.estimators.loading",
     "compare": "vbem.interface.estimators.compare",
     "Comparison": "vbem.interface.estimators.compare",
     "fit_program": "vbem.interface.estimators.programs",

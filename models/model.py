@@ -100,7 +100,7 @@ class Factors:
         """The NumPyro guide that this distribution is, for its model's program."""
         for name, weights in self._weights_by_site.items():
             numpyro.deterministic(name, weights.sample(name))
-        self.emission.sample(Layout((1,)))
+        self.emission.shared().sample(Layout((1,)))
 
     def freed(self) -> "Factors":
         """A member of the same family, whose distance from this one lies in NumPyro parameters."""
@@ -148,7 +148,7 @@ class Model:
     def n_parameters(self, size: int) -> int:
         """Free parameters with `size` states, for BIC."""
         vectors = 1 + (0 if self.structure.no_transitions(1) is None else size)
-        return size * self.emission.n_parameters + vectors * (size - 1)
+        return size * self.emission.n_parameters + self.emission.n_shared + vectors * (size - 1)
 
     def no_statistics(self) -> Statistics:
         k = self.capacity

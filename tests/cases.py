@@ -14,6 +14,7 @@ from vbem.models.emissions.gaussian.autoregressive import Autoregressive
 from vbem.models.emissions.gaussian.diagonal import DiagonalGaussian
 from vbem.models.emissions.gaussian.full import FullGaussian
 from vbem.models.emissions.gaussian.precision import Wishart
+from vbem.models.emissions.gaussian.restricted import SphericalGaussian, TiedGaussian
 from vbem.models.emissions.mixture import Mixture
 from vbem.models.emissions.poisson import Poisson
 from vbem.models.model import Model
@@ -28,12 +29,15 @@ REGRESSION_PRECISION = np.array([[0.7, 0.1, 0.0], [0.1, 2.0, 0.3], [0.0, 0.3, 1.
 SHAPE, RATE = np.array([1.5, 4.0]), np.array([0.6, 1.1])
 
 _WISHART, _NO_NOISE = Wishart(np.asarray(DOF), SCALE), np.zeros((2, 2))
+_NOT_HELD = np.zeros(2, bool)
 _FULL = FullGaussian(MEAN, np.asarray(MEAN_PRECISION), _WISHART, _NO_NOISE)
 FAMILIES = {
     "full": _FULL,
     "diag": DiagonalGaussian.marginals_of(_FULL),
-    "ar": Autoregressive(REGRESSION, REGRESSION_PRECISION, _WISHART, _NO_NOISE),
-    "ar-diag": Autoregressive(REGRESSION, REGRESSION_PRECISION, _WISHART.marginals(), _NO_NOISE),
+    "ar": Autoregressive(REGRESSION, REGRESSION_PRECISION, _WISHART, _NO_NOISE, _NOT_HELD),
+    "ar-diag": Autoregressive(REGRESSION, REGRESSION_PRECISION, _WISHART.marginals(), _NO_NOISE, _NOT_HELD),
+    "tied": TiedGaussian(**vars(_FULL)),
+    "spherical": SphericalGaussian.of(DiagonalGaussian.marginals_of(_FULL)),
     "poisson": Poisson(SHAPE, RATE),
 }
 
@@ -56,6 +60,8 @@ CASES = [
     ("chain", "ar-diag"),
     ("durations", "poisson"),
     ("process", "poisson"),
+    ("blocks", "tied"),
+    ("mixture", "spherical"),
 ]
 LENGTHS = np.array([5, 1, 4])
 

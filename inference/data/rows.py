@@ -1,6 +1,6 @@
 """Rows on the host, and their padded form for the kernels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
@@ -83,6 +83,16 @@ class Rows:
     def _pick(self, index: slice | Array, lengths: Int[Array, " S"]) -> Self:
         weight, known = (None if column is None else column[index] for column in (self.weight, self.known))
         return type(self)(self.values[index], lengths, weight, known)
+
+    def without_repeats(self, columns: Bool[Array, " d"]) -> Self:
+        """Without the rows that repeat the one before in any of these columns. The sequences stay whole."""
+        values = np.asarray(self.values[:, columns])
+        index = np.flatnonzero((self.steps == 0) | (values != np.roll(values, 1, axis=0)).all(1))
+        return self._pick(index, np.diff(np.searchsorted(index, self.bounds)))
+
+    def with_repeats_missing(self, columns: Bool[Array, " d"]) -> Self:
+        repeats = (self.values == np.roll(self.values, 1, axis=0)) & columns & (self.steps > 0)[:, None]
+        return replace(self, values=np.where(repeats, np.nan, self.values)) if repeats.any() else self
 
     def thinned(self, limit: int, run: int = 1) -> Self:
         """At most about `limit` rows in memory, as runs of `run` rows from all over the data."""

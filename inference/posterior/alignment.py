@@ -5,7 +5,7 @@ from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
 from scipy.special import log_expit
 
-from ...models.emissions.base import RowEmission, Sites
+from ...models.emissions.base import SHARED, RowEmission, Sites
 from ...models.model import Model
 from ...models.tree import Array
 
@@ -45,6 +45,7 @@ def _with_columns(sites: Sites, name: str, order: Array, position: Array) -> Sit
 def _along(sites: Sites, order: Int[Array, "... K"], axis: int, but: tuple[str, ...]) -> Sites:
     """Reorder an axis of the sites that have it."""
     names = [name for name, values in sites.items() if values.ndim > axis and not name.startswith(but)]
+    names = [name for name in names if SHARED not in name.split("/")]
     return sites | {name: _picked(sites[name], order, axis) for name in names}
 
 

@@ -109,5 +109,7 @@ def forecast(
     """Continue a scaled sequence, once for each draw of the parameters."""
     rows = Rows.single(past)
     shard = pack(replace(rows, values=model.emission.design(past, rows.steps)), model.structure.block)
-    history = past[max(len(past) - model.emission.order, 0) :]
+    # A missing lag takes the last value that its column had.
+    latest = np.maximum.accumulate(np.where(np.isnan(past), 0, np.arange(len(past))[:, None]))
+    history = np.nan_to_num(np.take_along_axis(past, latest[max(len(past) - model.emission.order, 0) :], 0))
     return _continue(shard, model, potentials, history, sites, seed, n_steps=n_steps)

@@ -110,10 +110,11 @@ class Neighbourhood:
 
     def _evidence(self, emission: Float[Array, "S *F"]) -> Float[Array, " S"]:
         """Of states with these statistics, as many at a time as the model has slots."""
-        own, parts = self.fit.statistics, []
+        model, own, parts = self.fit.model, self.fit.statistics, []
+        model = replace(model, emission=model.emission.apart(self.fit.posterior.emission))
         for start in range(0, len(emission), len(own.rows)):
             batch = replace(own, emission=np.resize(emission[start:], own.emission.shape))
-            parts.append(maximize(self.fit.model, batch, point=self.fit.point).evidence)
+            parts.append(maximize(model, batch, point=self.fit.point).evidence)
         return np.concatenate(parts)[: len(emission)]
 
     def _sums(self, index: Int[Array, " m"], state: int) -> list[Array]:

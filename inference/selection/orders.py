@@ -1,6 +1,6 @@
-"""The choice of an autoregressive order, by bounds that cover the same rows."""
+"""Choices among models of the same rows, by their evidence: the order of the lags, and the family."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,35 +12,50 @@ from ..posterior.fit import Fit
 from ..vbem.starts import first_labels
 from .search import Search
 
+FRESH_TERMS = 600
+"""A family with more statistics than this a state starts only from the labels of a cheaper one."""
 
-def _labels(search: Search, fit: Fit) -> Int[Array, " n"]:
+
+def labels_of(search: Search, fit: Fit) -> Int[Array, " n"]:
     """The best path through the sample, with the states in use numbered from zero."""
     labels = search.data.sample_of(best_path(search.data, fit.model, fit.potentials))
     return labels if search.pinned else np.unique(labels, return_inverse=True)[1]
 
 
-def best_order(best: Search, search_for: Callable[[int], Search], highest: int) -> Search:
+def best_order(searches: Iterator[Search], highest: int) -> Search:
     """From the search at order 0, raise the order while the bound rises. Only the winner gets moves.
 
     A new order starts from the labels of the one before, and from stretches of time. If it needs the
     second start to win, that may be luck, so the one before gets to start from its labels in turn.
     """
-    plan = best.plan
+    best = next(searches)
+    plan, lead = best.plan, np.inf
     if highest == 0:
         return best.run()
     best.plan = replace(plan, moves=False)
     best.run()
-    for order in range(1, highest + 1):
-        trial = search_for(order)
+    for trial in searches:
         trial.plan = best.plan
-        wins_at_once = trial.run(_labels(best, best.peak[1])).peak[0] > best.peak[0]
+        wins_at_once = trial.run(labels_of(best, best.peak[1])).peak[0] > best.peak[0]
         trial.run(first_labels(trial.data, trial.first_size, 1, trial.rng))
         if not wins_at_once and trial.peak[0] > best.peak[0]:
-            best.run(_labels(trial, trial.peak[1]))
-        trial.order_lead = trial.peak[0] - best.peak[0]
-        if trial.order_lead <= 0:
-            best.order_lead = min(-trial.order_lead, best.order_lead or np.inf)
+            best.run(labels_of(trial, trial.peak[1]))
+        if (gain := trial.peak[0] - best.peak[0]) <= 0:
+            lead = min(lead, -gain)
             break
-        best = trial
+        best, lead = trial, gain
     best.plan = plan
-    return best.run(_labels(best, best.best)) if plan.moves else best
+    best.choices |= {"ar_order": best.data.model.emission.order, "order_lead": lead}
+    return best.run(labels_of(best, best.best)) if plan.moves else best
+
+
+def best_family(first: Search, others: Iterable[Search]) -> tuple[int, Search, float]:
+    """The index of the search with the most evidence, that search, and its lead. The `first` has been run."""
+    searches = [first]
+    for search in others:
+        leader = max(searches, key=lambda each: each.peak[0])
+        searches.append(search.run(labels_of(leader, leader.best)))
+        if search.data.model.emission.n_statistics <= FRESH_TERMS and not search.is_heavy:
+            search.run()
+    evidence = np.array([search.peak[0] for search in searches])
+    return int(evidence.argmax()), searches[evidence.argmax()], float(np.ptp(np.sort(evidence)[-2:]))

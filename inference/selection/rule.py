@@ -83,7 +83,7 @@ def verdicts(evidence: dict[int, float], tie: float) -> dict[int, dict[str, Any]
 
 
 def highest_order(rows: Rows) -> int:
-    """The most lags worth a try. Missing lags would break conjugacy, so gaps allow none."""
+    """The most lags worth a try."""
     d = rows.values.shape[1]
     orders = [
         order
@@ -91,7 +91,7 @@ def highest_order(rows: Rows) -> int:
         if d * (order + 1) < MAX_TERMS
         and np.maximum(rows.lengths - order, 0).sum() > ROWS_PER_LAG * d * order
     ]
-    return 0 if rows.has_gaps else max(orders, default=0)
+    return max(orders, default=0)
 
 
 class Rule:
@@ -105,13 +105,17 @@ class Rule:
         self.vetoed: dict[int, tuple[str, Fit]] = {}
         self.converged: list[Fit] = []
         """The fits that were iterated to the full tolerance."""
-        self.order_lead: float | None = None
-        """By how many nats this autoregressive order beat the next best, if there was a choice."""
+        self.choices: dict[str, Any] = {}
+        """What else the evidence chose, such as an order of lags, and its lead over the next best."""
         self.known = np.unique(
             [] if data.rows.known is None else data.rows.known[data.rows.known >= 0]
         ).astype(int)
         self.pinned = int(self.known.max(initial=-1)) + 1
-        self.work = len(data.rows) * (data.model.emission.n_statistics + data.model.structure.cost)
+        terms = data.model.emission.n_statistics
+        # An M-step's factorisations cost about as much as four rows for each statistic of a component.
+        self.work = (len(data.rows) + 4 * terms / data.model.emission.n_components) * (
+            terms + data.model.structure.cost
+        )
         self.is_heavy = self.work > HEAVY
 
     @property
@@ -208,6 +212,5 @@ class Rule:
                 "forgone": max(self.score(rival, size) - self.score(fit, size), 0.0),
                 "effort": "full" if fit in self.converged else "brisk" if self.is_heavy else "rough",
             }
-            lags = {"ar_order": fit.model.emission.order, "order_lead": self.order_lead}
-            rows.append(row if self.order_lead is None else row | lags)
+            rows.append(row | self.choices)
         return rows

@@ -87,7 +87,7 @@ class Search(Rule):
         size = max(int(labels.max()) + 1, self.pinned) if self.plan.resize else self.limit
         model = replace(self.data.model, size=size, position=np.arange(self._capacity(size)))
         statistics = statistics_of(self.data, model, labels, self.rng, self.plan.settings.point)
-        return model, statistics if model.weights.is_elastic else best_placed(model, statistics)
+        return self._learnt(model, statistics if model.weights.is_elastic else best_placed(model, statistics))
 
     def _iterate(self, model: Model, statistics: Statistics, settings: Settings, **options: Array) -> Fit:
         fit = iterate(self.data, model, statistics, settings, **options)
@@ -110,7 +110,11 @@ class Search(Rule):
 
     def _arrange(self, proposal: Proposal) -> tuple[Model, Statistics]:
         size = int(proposal.used.sum()) if self.plan.resize else self.limit
-        return slots.resized(*proposal, size, self._capacity(size))
+        return self._learnt(*slots.resized(*proposal, size, self._capacity(size)))
+
+    def _learnt(self, model: Model, statistics: Statistics) -> tuple[Model, Statistics]:
+        """A prior that was learnt for other clusters would bar a start or a proposal."""
+        return tuned(model, statistics, ("spread",) * ("spread" in self.plan.tune)), statistics
 
     def _settle(self, model: Model, statistics: Statistics) -> Neighbourhood:
         fit = self._iterate(model, statistics, self.rough)

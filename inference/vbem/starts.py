@@ -81,11 +81,12 @@ def _pooled_stretches(rows: Rows, model: Model, size: int, rng: np.random.Genera
     seen = some(np.arange(len(rows)), KMEANS_ROWS, rng)
     unused = np.zeros((max(STRETCHES, size), *model.emission.statistics_shape))
     pooled = sum_assigned(rows, seen, model.emission, unused, labels[seen])[2]
-    alone = _evidence(model.emission, pooled).copy()
+    prior = model.emission.apart(model.emission)
+    alone = _evidence(prior, pooled).copy()
     gains = np.full((count, count), -np.inf)
 
     def compare(one: int, others: Int[Array, " m"]) -> None:
-        together = _evidence(model.emission, pooled + pooled[one])
+        together = _evidence(prior, pooled + pooled[one])
         gains[one, others] = gains[others, one] = (together - alone - alone[one])[others]
 
     for stretch in range(1, count):

@@ -49,7 +49,13 @@ def _climb(objective: Callable[[Array], float], start: Array, ranges: list[tuple
 
 
 def tuned(model: Model, statistics: Statistics, names: tuple[str, ...]) -> Model:
-    """The model with these hyperparameters estimated. "emission" stands for the strength of that prior."""
+    """The model with these hyperparameters estimated.
+
+    "emission" stands for the strength of that prior, and "spread" for what the family itself learns.
+    """
+    if "spread" in names:
+        posterior = maximize(model, statistics, point=False).posterior
+        model = replace(model, emission=model.emission.learnt(posterior.emission))
     if scalars := [name for name in names if name in vars(model.weights)]:
         # Without the emission, one compiled function serves every family and width.
         bare, counts = replace(model, emission=None), replace(statistics, emission=None)  # type: ignore[arg-type]

@@ -28,7 +28,7 @@ def compare(
     ] = None,
     as_json: options.Json = False,
     emission: options.Emission = "gaussian",
-    covariance: options.Covariance = "full",
+    covariance: options.Covariance = "auto",
     seed: options.Seed = 0,
     quiet: options.Quiet = False,
     columns: options.Columns = None,
@@ -53,6 +53,7 @@ def compare(
     outputs.check({"--plot": plot}, [path])
     family = getattr(estimators, model.upper())
     estimator = family(size) if size else family()
+    covariance = "full" if covariance == "auto" and model != "gmm" else covariance
     estimator.set_params(
         emission=emission.lower(), covariance_type=covariance, random_state=seed, verbose=not quiet
     )

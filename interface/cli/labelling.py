@@ -59,6 +59,11 @@ class Labelling:
     is_fit: bool
 
     @property
+    def fitted(self) -> Estimator:
+        """The estimator that has the bound."""
+        return getattr(self.model, "mixture_", self.model)
+
+    @property
     def noun(self) -> str:
         return "state" if self.model._is_series else "cluster"
 
@@ -75,7 +80,9 @@ class Labelling:
         added = {name: self.labels}
         if proba:
             memberships = self.model.predict_proba(*_arguments(self.model, self.features))
-            for k in np.flatnonzero(~self.model.pruned_ | (memberships.max(0) > NEGLIGIBLE)):
+            for k in np.flatnonzero(
+                np.logical_not(getattr(self.model, "pruned_", False)) | (memberships.max(0) > NEGLIGIBLE)
+            ):
                 added[unused_name(f"p_{name}_{k}", self.table.names)] = memberships[:, k].round(12)
         return csv.passed_through(self.table, self.features.values.columns) + [
             (heading, self._in_table_order(values).cast(pa.string()).fill_null(""))
@@ -101,11 +108,11 @@ class Labelling:
     @cached_property
     def facts(self) -> dict[str, Any]:
         """What `--json` prints."""
-        model, values = self.model, self.features.values
+        model, values = self.fitted, self.features.values
         means = values.groupby(self.labels).mean()
         empty = np.setdiff1d(np.arange(len(self.table)), self.features.rows[values.notna().any(axis=1)])
         facts = {
-            "model": type(model).__name__,
+            "model": type(self.model).__name__,
             "rows": len(self.table),
             "columns": list(values),
             "left_out": self.features.left_out,
@@ -127,6 +134,7 @@ class Labelling:
                 name: float(vars(model)[f"{name}_"]) for name in ("elbo", "bic") if f"{name}_" in vars(model)
             }
             facts |= {"outcome": str(model.outcome_), "selection": model.selection_.to_dict("records")}
+            facts |= {"misfit": model.misfit_} if model is self.model else {"n_components": model._n_used}
         return facts
 
     def summary(self) -> str:
@@ -154,7 +162,9 @@ class Labelling:
             lines.append(f"Model: {facts['model']}; {score}; {facts['outcome']}")
             if order := facts.get("ar_order"):
                 lines.append(f"States differ in how rows move (order {order}); --ar-order 0 finds levels")
-            if len(sizes := self.model.selection_) > 1:
+            if "n_components" in facts:
+                lines.append(f"The clusters are groups of {_counted(facts['n_components'], 'component')}")
+            elif len(sizes := self.model.selection_) > 1:
                 likely = sizes.nlargest(3, "q").query("q >= 0.005")
                 odds = ", ".join(
                     f"{size}: {q:.0%}" for size, q in zip(likely["in_use"], likely["q"], strict=True)
@@ -236,10 +246,11 @@ def _columns_for(model: Estimator, table: Table, sequence: str | None) -> list[s
 
 
 def predict(model: Estimator, table: Table, columns: list[str] | None, sequence: str | None) -> Labelling:
-    features = select(table, columns or _columns_for(model, table, sequence), sequence=sequence)
+    inner = getattr(model, "mixture_", model)
+    features = select(table, columns or _columns_for(inner, table, sequence), sequence=sequence)
     if features.values.shape[1] != model.n_features_in_:
         raise ValueError(
-            f"The model has {listed(model._columns)}, but "
+            f"The model has {listed(inner._columns)}, but "
             f"{table.source} gives {listed(list(features.values))}. List as many, in order, with --columns."
         )
     features = _suited(model, table, features)

@@ -12,8 +12,8 @@ Emission = Annotated[
     str, Option("--emission", metavar="NAME", help="What the columns are: gaussian, or poisson for counts.")
 ]
 Covariance = Annotated[
-    Literal["full", "diag"],
-    Option("--covariance", case_sensitive=False, help="Diagonal suits tables with many columns."),
+    Literal["auto", "full", "diag", "tied", "spherical"],
+    Option("--covariance", case_sensitive=False, help="With auto, the bound chooses."),
 ]
 
 TablePath = Annotated[

@@ -42,8 +42,12 @@ def cluster(
     output: Output = None,
     components: Annotated[int | None, _count("--components", "Fit this many; spare ones stay empty.")] = None,
     max_components: Annotated[int | None, _count("--max-components", "The most to consider.")] = None,
+    any_shape: Annotated[
+        bool, Option("--any-shape", help="Join components that have no dip between them.")
+    ] = False,
+    clusters: Annotated[int | None, _count("--clusters", "With --any-shape: how many clusters.")] = None,
     emission: options.Emission = "gaussian",
-    covariance: options.Covariance = "full",
+    covariance: options.Covariance = "auto",
     method: Method = "vbem",
     proba: Proba = False,
     save: Save = None,
@@ -61,12 +65,17 @@ def cluster(
     quiet: options.Quiet = False,
 ) -> None:
     """Find the clusters among a table's rows, and add a column `cluster`."""
+    from ..estimators.clusters import Clusters
     from ..estimators.estimators import GMM
     from ..files.features import select
     from ..files.table import Dialect, read_table
     from . import labelling
 
     _check_sizes(components, max_components, "components")
+    if (any_shape or clusters) and (method != "vbem" or emission.lower() != "gaussian"):
+        raise ValueError(
+            "--any-shape groups Gaussians that VBEM has fitted. Leave out --method and --emission."
+        )
     wanted = labelling.Wanted(_to_file(output), proba, plot, as_json, quiet, save)
     wanted.check(path)
     table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
@@ -78,6 +87,9 @@ def cluster(
         random_state=seed,
         verbose=not quiet,
     )
+    if any_shape or clusters:
+        shared = {"covariance_type": covariance, "random_state": seed, "verbose": not quiet}
+        model = Clusters(clusters or components or "auto", max_components=max_components, **shared)  # type: ignore[arg-type]
     labelling.fit(model, table, select(table, columns, ignore)).deliver(wanted)
 
 
@@ -167,7 +179,7 @@ def predict(
     quiet: options.Quiet = False,
 ) -> None:
     """Label a table's rows with a saved model."""
-    from ..estimators.estimators import load
+    from ..estimators.loading import load
     from ..files.table import Dialect, read_table
     from . import labelling
 

@@ -20,7 +20,7 @@ from ...inference.data.rows import Rows
 from ...inference.data.shards import SAMPLE_ROWS, Data
 from ...inference.generic import bounds
 from ...inference.generic.methods import settings_of
-from ...inference.posterior import decode, predictive
+from ...inference.posterior import checks, decode, predictive
 from ...inference.posterior.fit import Fit, Outcome
 from ...inference.selection.search import NEARLY_FULL, Search
 from ...inference.vbem.stream import natural_step
@@ -37,6 +37,18 @@ from .task import Task
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+REMEDIES = {
+    "ties": 'emission="auto" (--emission auto)',
+    "skew": 'emission="auto" (--emission auto), or vbem.Clusters (--any-shape)',
+    "tails": 'emission="student" (--emission student)',
+    "cycle": "vbem.Regimes (vbem regimes)",
+}
+
+
+class MisfitWarning(UserWarning):
+    """The data show something that the model's own draws would not."""
 
 
 class Posterior(NamedTuple):
@@ -66,7 +78,7 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = getattr(self, "ar_order", 0) in (0, "auto")
+        tags.input_tags.allow_nan = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -86,12 +98,6 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
     def _read(self, X: Any, lengths: ArrayLike | None = None, reset: bool = False) -> Rows:
         (parameters.check if reset else check_is_fitted)(self)
         rows = inputs.read_rows(self, X, lengths, reset, self._is_series)
-        order = self._task().order if reset else self._fitted.emission.order
-        if order not in (0, "auto") and rows.has_gaps:
-            raise ValueError(
-                f"X has missing values (NaN), which autoregression of order {order} cannot use as lags. "
-                "Fit with ar_order=0, or fill them."
-            )
         if not reset:
             self._fitted.emission.split()[1].check(rows.values, self._columns)
         return rows
@@ -115,12 +121,19 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         with progress_bar(self.verbose) as progress:
             search, fit = self._task().run(rows, start, progress)
         self.selection_ = pd.DataFrame(search.table())
-        self._take(fit, search.data, search.score(fit, search.best_size))
+        self._take(
+            fit,
+            search.data if search.data.rows is rows else fit.data(rows),
+            search.score(fit, search.best_size),
+        )
         # Only the posteriors are kept, since q(labels) is as large as the data.
         held = search.shown if search.plan.sweep else {self._n_used: fit}
         self._fits = {size: replace(each, labels=None) for size, each in held.items() if fit is search.best}
         self.selection_["in_use"] = list(held)
         self._warn(search)
+        self.misfit_ = self._misfit(search.best, rows)
+        if self.misfit_:
+            warnings.warn(self.misfit_, MisfitWarning, 3)
         return self
 
     def _take(self, fit: Fit, data: Data, score: float) -> None:
@@ -142,6 +155,15 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         self.pruned_ = np.bincount(labels, rows.weight, fit.model.capacity) == 0
         # Small data stay at hand for `plot` and `to_arviz`.
         self._training = replace(rows, values=np.array(rows.values)) if len(rows) <= SAMPLE_ROWS else None
+
+    def _misfit(self, fit: Fit, rows: Rows) -> str:
+        found = (
+            self.emission == "gaussian" and self.tol > 0 and checks.first_misfit(fit, rows, self._is_series)
+        )
+        if not found:
+            return ""
+        symptom = f"Column {self._columns[found.column]!r} has {found.symptom}"
+        return f"{symptom}, which Gaussian sources do not explain. Try {REMEDIES[found.kind]}."
 
     def _warn(self, search: Search) -> None:
         if search.fell:
@@ -301,14 +323,16 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         """The distributions of the parameters, in the data's units. docs/api.md lists their fields."""
         check_is_fitted(self)
         q = self._fitted.posterior
-        return Posterior(q.weights, q.transitions, *self._fitted.in_data_units.split())
+        mixing, family = self._fitted.in_data_units.split()
+        return Posterior(q.weights, q.transitions, mixing, family.shown())
 
     @property
     def means_(self) -> Array:
         """Posterior means, shaped (K, d), or (K, n_mix, d)."""
-        return self.posterior_.emission.mean
+        check_is_fitted(self)
+        return self._fitted.in_data_units.split()[1].mean
 
     @property
     def covariances_(self) -> Array:
-        """Inverses of the expected precisions, as in scikit-learn: (K, d, d), or (K, d) if diagonal."""
+        """Inverses of the expected precisions: (K, d, d), or (K, d) for "diag" and "spherical"."""
         return self.posterior_.emission.covariance()

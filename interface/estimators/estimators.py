@@ -1,6 +1,5 @@
 """The three estimators. docs/api.md describes the parameters and attributes that they share."""
 
-from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,6 @@ from ...models.structures.blocks import Blocks
 from ...models.structures.chain import Chain, FactorizedChain
 from ...models.tree import Array
 from ...models.weights.priors import Dirichlet, Sticks
-from ..files import model_file
 from . import inputs, parameters
 from .base import Estimator
 from .series import SeriesEstimator
@@ -51,7 +49,7 @@ class GMM(Estimator):
         The Dirichlet's concentration of each weight, or the process's α. The default is 1, or 4 / K
         for a Dirichlet of fixed size K above four, so that spare components empty.
     max_components : int, optional
-        Where "auto" starts: by default at 20, and again at 40 if those fill up.
+        Where "auto" starts: by default at 20, and again at twice as many, up to 160, while those fill up.
     """
 
     def __init__(
@@ -63,7 +61,7 @@ class GMM(Estimator):
         max_components: int | None = None,
         method: Any = "vbem",
         emission: str = "gaussian",
-        covariance_type: str = "full",
+        covariance_type: str = "auto",
         prior: GaussianPrior | None = None,
         optimize_prior: bool = False,
         bic_penalty: float = 1.0,
@@ -124,7 +122,7 @@ class GMM(Estimator):
     @property
     def weights_(self) -> Float[Array, " K"]:
         """The posterior mean weights."""
-        return self.posterior_.weights.mean()
+        return self._result.fit.posterior.weights.mean()
 
 
 class HMM(SeriesEstimator):
@@ -273,8 +271,3 @@ class IHMM(SeriesEstimator):
         """The concentration of the transitions, as given or estimated."""
         check_is_fitted(self)
         return float(vars(self._fitted.model.weights)["transition_concentration"])
-
-
-def load(path: str | PathLike[str]) -> Estimator:
-    """Open a model that `save` wrote. Nothing in the file is run as code."""
-    return model_file.load(path, {"GMM": GMM, "HMM": HMM, "IHMM": IHMM}, parameters.check)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...inference.generic.methods import NUTS, SVI
 from ...models.emissions import FAMILIES
+from ...models.emissions.columns import COVARIANCE_TYPES
 from ...models.emissions.gaussian.prior import GaussianPrior
 
 
@@ -38,7 +39,7 @@ NOT_NEGATIVE = Allowed(
 AUTO, NONE, FLAG = _named("auto"), _kind("None", type(None)), _kind("True or False", bool, np.bool_)
 
 ALLOWED = {
-    **dict.fromkeys(["n_components", "n_states"], (COUNT, AUTO)),
+    **dict.fromkeys(["n_components", "n_states", "n_clusters"], (COUNT, AUTO)),
     **dict.fromkeys(["max_components", "max_states"], (COUNT, NONE)),
     **dict.fromkeys(["min_duration", "n_mix", "n_init", "max_iter"], (COUNT,)),
     **dict.fromkeys(["alpha", "alpha_start"], (POSITIVE, AUTO)),
@@ -50,7 +51,7 @@ ALLOWED = {
     "ar_order": (WHOLE, AUTO),
     "method": (_named("vbem", "svi", "nuts", "map", "ml"), _kind("a vbem.SVI or vbem.NUTS", SVI, NUTS)),
     "emission": (_named(*FAMILIES),),
-    "covariance_type": (_named("full", "diag"),),
+    "covariance_type": (_named("auto", *COVARIANCE_TYPES),),
     "prior": (_kind("a vbem.GaussianPrior", GaussianPrior), NONE),
     "dtype": (_named("auto", "float32", "float64"),),
     "random_state": (WHOLE, _kind("a RandomState", np.random.RandomState), NONE),

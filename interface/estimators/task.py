@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from jaxtyping import Int
 
 from ...inference.data.limits import check_memory
@@ -10,13 +11,17 @@ from ...inference.data.placement import prepare
 from ...inference.data.rows import Rows
 from ...inference.generic import training
 from ...inference.generic.methods import settings_of
+from ...inference.posterior import dips
+from ...inference.posterior.cloud import Cloud
 from ...inference.posterior.fit import Fit
-from ...inference.selection.orders import best_order
-from ...inference.selection.rule import Plan, highest_order
+from ...inference.selection.orders import best_family, best_order
+from ...inference.selection.rule import HOLDS, Plan, highest_order
 from ...inference.selection.search import Progress, Search
 from ...inference.vbem.loop import Settings
 from ...models.emissions import FAMILIES
 from ...models.emissions.columns import Options, Sample, Scaling
+from ...models.emissions.gaussian.defaults import covariance_types
+from ...models.emissions.gaussian.spread import held_columns, measure
 from ...models.emissions.mixture import Mixture
 from ...models.model import Model
 from ...models.structures.base import Structure
@@ -26,11 +31,30 @@ from ...models.weights.priors import Dirichlet
 FIRST_LIMIT = 20
 """Where a sweep starts unless told. If the data fill it, the sweep starts again from twice as many."""
 
+LAST_LIMIT = 160
+"""The doubling ends here, since the cost of a sweep grows as the cube of its start."""
+
 FLOAT32_ROWS = 50_000
 """Below this an exact iteration takes milliseconds, and float32 would save nothing worth its error."""
 
 LIKELIHOOD_SHARE = 1e-6
 """Maximum likelihood keeps this share of the prior, which keeps every parameter finite."""
+
+
+def _has_collapsed(fit: Fit, rows: Rows) -> bool:
+    """Whether a likelihood has grown by narrowing a component onto rows that share a value."""
+    sample, own = rows.profile(), fit.statistics
+    holds = fit.model.emission.occupancy(own.rows, own.emission) >= HOLDS
+    collapsed = fit.emission.split()[1].is_collapsed(replace(sample, values=fit.scaling.apply(sample.values)))
+    return bool((holds & collapsed.reshape(holds.shape)).any())
+
+
+def _only_tiles(fit: Fit, rows: Rows) -> bool:
+    """Whether most components have no dip between them, so that more would only tile a shape."""
+    if fit.emission.order:
+        return True
+    group = dips.groups(dips.hierarchy(Cloud.of(fit, rows, 5000)))
+    return 2 * (group.max() + 1) < len(group)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +74,32 @@ class Task:
     n_mix: int = 1
     order: int | str = 0
     distinct: bool = False
+    rounded: bool = False
 
     @property
     def is_point(self) -> bool:
         return self.estimator.method in ("ml", "map")
 
-    def _model(self, sample: Sample, size: int, order: int) -> tuple[Model, Scaling]:
+    @property
+    def _learns(self) -> bool:
+        """Whether the bound chooses the covariance and learns its prior."""
+        return self.estimator.covariance_type == "auto" and self.estimator.prior is None and not self.is_point
+
+    def _options(self, rows: Rows) -> list[Options]:
+        """Those among which the evidence chooses."""
+        asked, order = self.estimator, 0 if isinstance(self.order, str) else self.order
+        kinds, is_auto = [asked.covariance_type], asked.covariance_type == "auto"
+        if is_auto:
+            kinds = (
+                covariance_types(rows.total_weight, rows.values.shape[1]) if asked.prior is None else ["full"]
+            )
+            kinds = kinds if self._learns and self.order == 0 and asked.emission == "gaussian" else kinds[-1:]
+        prior = None if asked.method == "ml" else asked.prior
+        return [
+            Options(kind, order, prior, self.n_mix, is_auto, self._learns or self.rounded) for kind in kinds
+        ]
+
+    def _model(self, sample: Sample, size: int, options: Options) -> tuple[Model, Scaling]:
         asked, is_ml, starts = (
             self.estimator,
             self.estimator.method == "ml",
@@ -64,10 +108,9 @@ class Task:
         fields = {
             name: float(starts.get(name, 1) if v == "auto" else v) for name, v in self.hyperparameters.items()
         }
-        options = Options(asked.covariance_type, order, None if is_ml else asked.prior, self.n_mix)
         scaling, family = FAMILIES[asked.emission](sample, options)
-        if family.order != order:
-            raise ValueError(f"{asked.emission} emissions have no autoregression. Set ar_order=0.")
+        if family.order != options.order:
+            raise ValueError("Only Gaussians with a full or diagonal covariance have lags. Set ar_order=0.")
         if is_ml:
             fields = dict.fromkeys(fields, LIKELIHOOD_SHARE) | {"stickiness": 0.0}
             family = family.tempered(LIKELIHOOD_SHARE)
@@ -86,29 +129,57 @@ class Task:
             resize=self.sweep and not (self.weights.is_process and asked.method != "ml"),
             moves=asked.moves,
             n_init=asked.n_init,
-            tune=() if self.is_point else (*tune, *["emission"] * asked.optimize_prior),
+            tune=()
+            if self.is_point
+            else (*tune, *["spread"] * self._learns, *["emission"] * asked.optimize_prior),
             bic_penalty=asked.bic_penalty,
             distinct=self.sweep and self.distinct,
         )
 
     def _search(self, rows: Rows, size: int, start: Array | None, plan: Plan, progress: Progress) -> Search:
-        rng, method, sample = self.estimator._rng(), settings_of(self.estimator.method), rows.profile()
+        rng, sample = self.estimator._rng(), rows.profile()
 
-        def search_for(order: int) -> Search:
-            data = prepare(rows, *self._model(sample, size, order))
+        def search_for(options: Options, rows: Rows = rows, is_closed: bool = False) -> Search:
+            data = prepare(rows, *self._model(sample, size, options))
             check_memory(data)
-            return (
-                training.search_by(method, data, plan, rng, progress)
-                if method
-                else Search(data, plan, rng, progress)
-            )
+            data.model.emission.split()[1].check(rows.values, self.estimator._columns)
+            if is_closed or not (method := settings_of(self.estimator.method)):
+                return Search(data, plan, rng, progress)
+            return training.search_by(method, data, plan, rng, progress)
 
-        first = search_for(0 if isinstance(self.order, str) else self.order)
-        family = first.data.model.emission.split()[1]
-        family.check(rows.values, self.estimator._columns)
-        if self.order == "auto" and start is None and family.takes_lags:
-            return best_order(first, search_for, highest_order(rows))
-        return first.run(None if start is None else first.data.sample_of(start))
+        def run(search: Search) -> Search:
+            return search.run(None if start is None else search.data.sample_of(start))
+
+        def with_best_order(rows: Rows) -> Search:
+            searches = (
+                search_for(replace(options, order=order), rows) for order in range(highest_order(rows) + 1)
+            )
+            return best_order(searches, highest_order(rows))
+
+        options, *others = candidates = self._options(rows)
+        if others:
+            # The closed form chooses for the generic methods too.
+            first, rest = (
+                run(search_for(options, rows, True)),
+                (search_for(each, rows, True) for each in others),
+            )
+            index, search, lead = best_family(first, rest)
+            search = run(search_for(candidates[index])) if settings_of(self.estimator.method) else search
+            search.choices |= {"covariance": candidates[index].covariance_type, "covariance_lead": lead}
+            return search
+        search = search_for(options)
+        if not (self.estimator._is_series and search.data.model.emission.split()[1].takes_lags):
+            return run(search)
+        held, chooses = held_columns(sample), self.order == "auto" and start is None
+        if not held.any() or options.prior is not None or not isinstance(rows.values, np.ndarray):
+            return with_best_order(rows) if chooses else run(search)
+        # A value that is only carried forward is no news. It would favour lags, and count twice without.
+        choices = with_best_order(rows.without_repeats(held)).choices if chooses else {}
+        order = choices.get("ar_order", options.order)
+        is_fine = held & (measure(sample).blur == 0) & (order == 0)
+        search = search_for(replace(options, order=order), rows.with_repeats_missing(is_fine))
+        search.choices = choices
+        return run(search)
 
     def run(self, rows: Rows, start: Int[Array, " n"] | None, progress: Progress) -> tuple[Search, Fit]:
         """The search that chose the size, and the method's fit at that size."""
@@ -123,8 +194,15 @@ class Task:
                 f"sooner than min_duration={self.structure.duration} allows."
             )
         size, plan = self.size or max(FIRST_LIMIT, needed), self._plan(len(rows))
-        search = self._search(rows, size, start, replace(plan, may_give_up=not self.size), progress)
-        if self.size is None and search.is_full:
-            search = self._search(rows, 2 * size, start, plan, progress)
+        search = self._search(
+            rows, size, start, replace(plan, may_give_up=not self.size and size < len(rows)), progress
+        )
+        while self.size is None and search.is_full and size < min(LAST_LIMIT, len(rows)):
+            if size > FIRST_LIMIT and _only_tiles(search.best, rows):
+                break
+            size *= 2
+            search = self._search(rows, size, start, replace(plan, may_give_up=False), progress)
+        if self.is_point and not self.rounded and _has_collapsed(search.best, rows):
+            return replace(self, rounded=True).run(rows, start, progress)
         method = settings_of(self.estimator.method)
         return search, training.refined(method, search) if method else search.best

@@ -24,6 +24,9 @@ def _from_1(arrays: Arrays) -> Arrays:
             for name in ("concentration", "transition_concentration", "stickiness")
         },
     }
+    if old["prior/kind"] == "autoregressive":
+        held = np.zeros(len(old["prior/noise"]), bool)
+        arrays = arrays | {"fit/model/prior/held": held, "fit/posterior/emission/held": held}
     arrays = _moved(arrays, "fit/model/prior/", "fit/model/emission/" + "components/" * (n_mix > 1))
     if (occupancy := arrays.get("fit/statistics/occupancy")) is not None:
         new["statistics/rows"] = occupancy.reshape(len(occupancy), -1).sum(1)

@@ -85,7 +85,7 @@ def _below(arrays: Arrays, prefix: str) -> Arrays:
     return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
 
 
-def _to_json(value: Any) -> Any:
+def to_json(value: Any) -> Any:
     for kind, cls in SETTINGS.items():
         if isinstance(value, cls):
             return {"kind": kind} | vars(value)
@@ -96,7 +96,7 @@ def _from_json(fields: dict[str, Any]) -> Any:
     return SETTINGS[fields.pop("kind")](**fields) if "kind" in fields else fields
 
 
-def save(estimator: Any, path: str | PathLike[str]) -> None:
+def save(estimator: Any, path: str | PathLike[str], more: dict[str, Any] | None = None) -> None:
     fit = estimator._fitted
     # A user's subclass is saved as the estimator that it extends.
     cls = next(cls for cls in type(estimator).__mro__ if cls.__module__.startswith("vbem."))
@@ -107,8 +107,9 @@ def save(estimator: Any, path: str | PathLike[str]) -> None:
         "version": VERSION,
         "written_by": f"vbem {__version__}",
         "estimator": cls.__name__,
-        "parameters": json.dumps(parameters, default=_to_json),
+        "parameters": json.dumps(parameters, default=to_json),
         "columns": np.array(getattr(estimator, "feature_names_in_", []), str),
+        "result/misfit": estimator.misfit_,
         "result/outcome": str(estimator.outcome_),
         **{f"result/{key}": getattr(estimator, attribute) for key, attribute in results.items()},
         **{f"selection/{key}": np.array(column.tolist()) for key, column in estimator.selection_.items()},
@@ -117,7 +118,7 @@ def save(estimator: Any, path: str | PathLike[str]) -> None:
     }
     # Given a name, NumPy would append ".npz" to it.
     with atomic(path) as temporary, temporary.open("wb") as file:
-        np.savez_compressed(file, allow_pickle=False, **arrays)
+        np.savez_compressed(file, allow_pickle=False, **arrays, **more or {})
 
 
 def _checked_fit(arrays: Arrays) -> Fit:
@@ -143,12 +144,11 @@ def _checked_fit(arrays: Arrays) -> Fit:
     return fit
 
 
-def _restored(arrays: Arrays, classes: dict[str, Any], check: Callable[[Any], None]) -> Any:
+def _restored(arrays: Arrays, classes: dict[str, Any], finish: Callable[[Any, Arrays], Any]) -> Any:
     fitted = _checked_fit(arrays)
     estimator = classes[arrays["estimator"].item()](
         **json.loads(arrays["parameters"].item(), object_hook=_from_json)
     )
-    check(estimator)
     for key, attribute in (RESULTS | SCORES[fitted.point]).items():
         setattr(estimator, attribute, _unwrapped(arrays[f"result/{key}"]))
     estimator._fitted, estimator._fits, estimator._training = fitted, {}, None
@@ -157,11 +157,12 @@ def _restored(arrays: Arrays, classes: dict[str, Any], check: Callable[[Any], No
     estimator.n_features_in_ = len(fitted.scaling.unit)
     if len(arrays["columns"]):
         estimator.feature_names_in_ = arrays["columns"].astype(object).reshape(estimator.n_features_in_)
-    return estimator
+    estimator.misfit_ = str(arrays.get("result/misfit", ""))
+    return finish(estimator, arrays)
 
 
-def load(path: str | PathLike[str], classes: dict[str, Any], check: Callable[[Any], None]) -> Any:
-    """The estimator in a file, of one of these `classes`, whose parameters pass the `check`."""
+def load(path: str | PathLike[str], classes: dict[str, Any], finish: Callable[[Any, Arrays], Any]) -> Any:
+    """The estimator in a file, of one of these `classes`, as `finish` checks and completes it."""
     with open(path, "rb") as file:
         if file.read(2) != b"PK":
             raise ValueError(f"{path} is not a vbem model file.")
@@ -175,7 +176,7 @@ def load(path: str | PathLike[str], classes: dict[str, Any], check: Callable[[An
                     arrays = dict(stored)
                     for step in STEPS[version - 1 :]:
                         arrays = step(arrays)
-                    return _restored(arrays, classes, check)
+                    return _restored(arrays, classes, finish)
         except MemoryError:
             raise
         except Exception as error:

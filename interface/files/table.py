@@ -7,7 +7,6 @@ import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import pyarrow as pa
 from jaxtyping import Int
 
 from . import formats, numbers, totals
+from .column import Column
 from .formats import Parts
 from .layout import Head, Record
 
@@ -40,26 +40,6 @@ class Dialect:
     @property
     def missing_words(self) -> frozenset[str]:
         return numbers.MISSING | {word.strip().lower() for word in self.missing or ()}
-
-
-@dataclass(frozen=True, eq=False)
-class Column:
-    """`name` is unique in its table; `heading` is what the file has. `mark` is None if it is in doubt."""
-
-    name: str
-    heading: str
-    cells: pa.ChunkedArray
-    mark: str | None
-    missing: frozenset[str]
-
-    @cached_property
-    def numbers(self) -> numbers.Numbers:
-        return numbers.parse(self.cells, self.mark or ".", self.missing)
-
-    @property
-    def is_numeric(self) -> bool:
-        """Whether at least half of what it holds are numbers, so that any words are strays."""
-        return self.numbers.count >= max(self.numbers.is_word.sum(), 1)
 
 
 def _folded(name: str) -> str:

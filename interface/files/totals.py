@@ -3,15 +3,12 @@
 import re
 from collections.abc import Sequence
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow.compute as pc
 
+from .column import Column
 from .numbers import is_number
-
-if TYPE_CHECKING:
-    from .table import Column
 
 FOOT_ROWS = 10
 """Totals may come with means, and with notes below them."""
@@ -28,7 +25,7 @@ _LABEL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 @np.errstate(all="ignore")
-def _chance(column: "Column", row: int, body: slice, is_mean: bool) -> float | None:
+def _chance(column: Column, row: int, body: slice, is_mean: bool) -> float | None:
     """Roughly how often a row of data comes as close to the sum or mean. None if rounding explains no gap."""
     value, terms = column.numbers.values[row], column.numbers.values[body]
     terms = terms[np.isfinite(terms)]
@@ -48,7 +45,7 @@ def _chance(column: "Column", row: int, body: slice, is_mean: bool) -> float | N
     return chance if chance < 0.1 else 1
 
 
-def _sums_up(columns: Sequence["Column"], row: int, body: slice) -> bool:
+def _sums_up(columns: Sequence[Column], row: int, body: slice) -> bool:
     cells = [(column, column.cells[row].as_py()) for column in columns[:MOST_COLUMNS]]
     figures = [column for column, cell in cells if is_number(cell)]
     # A formula with no stored value is no label, and neither is a category that other rows have too.
@@ -66,7 +63,7 @@ def _sums_up(columns: Sequence["Column"], row: int, body: slice) -> bool:
     return False
 
 
-def body_of(columns: Sequence["Column"]) -> slice:
+def body_of(columns: Sequence[Column]) -> slice:
     """The rows without totals at the top, or without those at the foot and the notes and gaps around them."""
     n = len(columns[0].cells)
 

@@ -32,13 +32,17 @@ ELLIPSE = np.sqrt(-2 * np.log(1 - 0.9))
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """Rows with their best labels and memberships. `starts` are those of the sequences."""
+    """Rows with their best labels and memberships. `starts` are those of the sequences.
+
+    With `groups`, a label stands for all the states of that group.
+    """
 
     values: Float[Array, "n d"]
     labels: Int[Array, " n"]
     memberships: Float[Array, "n K"]
     starts: Int[Array, " S"]
     names: list[str]
+    groups: Int[Array, " K"] | None = None
 
     @classmethod
     def of(cls, result: Result, rows: Rows) -> Self:
@@ -72,9 +76,18 @@ class Labelled:
         return sorted(order[:2]) + order[2:]
 
 
-def _gaussians(result: Result, state: int, columns: list[int]) -> list[tuple[float, Array, Array]]:
+def _gaussians(
+    result: Result, data: Labelled, state: int, columns: list[int]
+) -> list[tuple[float, Array, Array]]:
     """The weight, mean and covariance of each of a state's components, over these columns."""
     weights, means, covariances = (part[state] for part in result.components)
+    if data.groups is not None:
+        own = data.groups == state
+        weights, (means, covariances) = (
+            result.fit.posterior.weights.mean()[own],
+            (x[own, 0] for x in result.components[1:]),
+        )
+        weights = weights / weights.sum()
     if covariances.ndim == means.ndim:
         covariances = covariances[..., None] * np.eye(means.shape[-1])
     parts = zip(weights, means[:, columns], covariances[:, columns][..., columns], strict=True)
@@ -98,7 +111,7 @@ def _draw_histogram(axes: Axes, result: Result, data: Labelled, column: int) -> 
     for state in data.states:
         counts = np.histogram(values[seen & (data.labels == state)], edges)[0]
         axes.stairs(counts, edges, fill=True, color=colour(state), alpha=0.55)
-        for weight, mean, variance in [] if is_discrete else _gaussians(result, state, [column]):
+        for weight, mean, variance in [] if is_discrete else _gaussians(result, data, state, [column]):
             mass = norm.cdf(
                 grid + np.diff(edges)[0] * np.array([[-0.5], [0.5]]), mean[0], np.sqrt(variance[0, 0])
             )
@@ -137,7 +150,7 @@ def draw_rows(axes: Axes, result: Result, data: Labelled, columns: list[int]) ->
         ylabel=data.names[columns[1]],
     )
     for state in data.states:
-        for _, mean, covariance in _gaussians(result, state, columns):
+        for _, mean, covariance in _gaussians(result, data, state, columns):
             deviation = np.sqrt(np.diagonal(covariance))
             phase = np.arccos(np.clip(covariance[0, 1] / deviation.prod(), -1, 1))
             outline = mean + ELLIPSE * deviation * np.cos(angles[:, None] + [0, phase])

@@ -56,6 +56,8 @@ def _marginal(components: dist.Distribution, value: Array) -> Array:
 
 def log_prob_of_seen(components: dist.Distribution, value: Array, gaps: bool | None) -> Array:
     """`components.log_prob(value)` with NaN cells integrated out. `gaps` speaks for a traced value."""
+    if getattr(components, "takes_gaps", False):
+        return components.log_prob(value)
     if isinstance(value, np.ndarray):
         gaps = bool(np.isnan(value).any())
     if gaps is not None or not jnp.issubdtype(value.dtype, jnp.floating):

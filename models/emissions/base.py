@@ -19,6 +19,9 @@ from .columns import Sample, Scaling
 Sites: TypeAlias = dict[str, Array]
 """Draws of NumPyro sites, by name."""
 
+SHARED = "shared"
+"""The scope of the sites that belong to no one component."""
+
 Collect: TypeAlias = Callable[[Float[Array, "C n"]], Float[Array, "C *F"]]
 """From each component's responsibility for the rows of a chunk to its statistics."""
 
@@ -57,6 +60,11 @@ class Emission(ABC):
         """Free parameters of one state, for BIC."""
 
     @property
+    def n_shared(self) -> int:
+        """Free parameters that all states share."""
+        return 0
+
+    @property
     def order(self) -> int:
         """How many earlier rows a row depends on."""
         return 0
@@ -81,10 +89,30 @@ class Emission(ABC):
     def sites(self, layout: Layout) -> dist.Distribution:
         """Draw the parameters at NumPyro sites, and return the components' distribution over a row."""
 
+    def _marking(self) -> Any:
+        """Marks sites with this prior, so that the closed form can read it from a trace."""
+        return handlers.infer_config(config_fn=lambda site: {"family": self})
+
     def sample(self, layout: Layout) -> dist.Distribution:
-        """`sites`, each marked with this prior, so that the closed form can read it from a trace."""
-        with handlers.infer_config(config_fn=lambda site: {"family": self}):
+        with self._marking():
             return self.sites(layout)
+
+    def given_shared(self) -> Any:
+        """Draw what all components share, and return what has their own `sites`."""
+        return self
+
+    def shared(self) -> Any:
+        """`given_shared`, which a program calls outside its plates, and then `sample` inside them."""
+        with self._marking():
+            return self.given_shared()
+
+    def apart(self, posterior: Self) -> "Emission":
+        """*Host.* A prior under which states are independent, for ranking merges and splits."""
+        return self
+
+    def learnt(self, posterior: Self) -> Self:
+        """*Host.* A step towards the prior under which this posterior's rows have the most evidence."""
+        return self
 
     def freed(self, name: str) -> Self:
         """A member of this family whose distance from this one lies in NumPyro parameters: the guide."""
@@ -149,6 +177,14 @@ class RowEmission(Emission):
 
     def check(self, values: Float[Array, "n d"], columns: Sequence[str]) -> None:
         """*Host.* Raise a `ValueError` that names the first cell that the family cannot emit."""
+
+    def is_collapsed(self, sample: Sample) -> Bool[Array, "*batch"]:
+        """*Host.* Whether each component is narrower than the rounding of these rows."""
+        return np.zeros(self.mean.shape[:-1], bool)
+
+    def shown(self) -> "RowEmission":
+        """*Host.* The form in which `posterior_` and `covariances_` give it."""
+        return self
 
     @property
     def is_tame(self) -> bool:

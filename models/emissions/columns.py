@@ -8,6 +8,8 @@ from jaxtyping import Float, Int
 
 from ..tree import Array, stored
 
+COVARIANCE_TYPES = ("full", "diag", "tied", "spherical")
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -22,12 +24,18 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """What the user asks of a family. `prior` is their own, which may differ among `n_mix` components."""
+    """What the user asks of a family. `prior` is their own, which may differ among `n_mix` components.
+
+    `chosen` says that the bound chooses the covariance and learns its prior. `rounded` asks that even a fine
+    rounding count as noise.
+    """
 
     covariance_type: str = "full"
     order: int = 0
     prior: Any = None
     n_mix: int = 1
+    chosen: bool = False
+    rounded: bool = False
 
 
 @stored("scaling")

@@ -100,6 +100,19 @@ class Mixture(RowEmission):
         numpyro.deterministic("mixing", self.mixing.sample("mixing"))
         return self.components.sites(layout)
 
+    @property
+    def n_shared(self) -> int:
+        return self.components.n_shared
+
+    def given_shared(self) -> Self:
+        return replace(self, components=self.components.given_shared())
+
+    def apart(self, posterior: Self) -> Self:
+        return replace(self, components=self.components.apart(posterior.components))  # type: ignore[arg-type]
+
+    def learnt(self, posterior: Self) -> Self:
+        return replace(self, components=self.components.learnt(posterior.components))
+
     def freed(self, name: str) -> Self:
         return type(self)(self.mixing.freed(f"{name}.mixing"), self.components.freed(name))
 

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from ..emissions import FAMILIES
 from ..emissions.base import Emission
-from ..emissions.columns import Options, Sample
+from ..emissions.columns import COVARIANCE_TYPES, Options, Sample
 from ..emissions.gaussian.prior import GaussianPrior
 from ..layout import Layout
 from ..tree import Array
@@ -23,9 +23,9 @@ def default_prior(x: Any, emission: str = "gaussian", covariance_type: str = "fu
     """The weak prior that the estimators would read from the rows `x`, in their own units."""
     if isinstance(x, jax.core.Tracer):
         raise ValueError("The default prior cannot be read from traced rows. Pass prior=default_prior(x).")
-    if emission not in FAMILIES or covariance_type not in ("full", "diag"):
+    if emission not in FAMILIES or covariance_type not in COVARIANCE_TYPES:
         raise ValueError(
-            f'emission is one of {", ".join(FAMILIES)}, and covariance_type is "full" or "diag".'
+            f"emission is one of {list(FAMILIES)}, and covariance_type one of {COVARIANCE_TYPES}."
         )
     x = _table(x)
     sample = Sample(x, np.ones(len(x)), len(x), x, np.arange(len(x)))
@@ -35,7 +35,10 @@ def default_prior(x: Any, emission: str = "gaussian", covariance_type: str = "fu
 
 
 def prepare(x: Any, prior: Any, lengths: Any, n_mix: int = 1) -> tuple[Array, Emission, Layout]:
-    """The rows as a table, the prior of a component, and the layout of the sequences."""
+    """The rows as a table, the prior of a component, and the layout of the sequences.
+
+    What all components share, such as a tied covariance, is drawn here.
+    """
     if x is None and (prior is None or lengths is None):
         raise ValueError("To simulate, give a prior and the lengths of the sequences, such as lengths=[100].")
     x = None if x is None else _table(x)
@@ -48,4 +51,4 @@ def prepare(x: Any, prior: Any, lengths: Any, n_mix: int = 1) -> tuple[Array, Em
         prior = prior._family(d, n_mix)
     if not isinstance(lengths, Layout):
         lengths = Layout((len(x),) if lengths is None else tuple(np.ravel(lengths).tolist()))
-    return x, default_prior(x) if prior is None else prior, lengths
+    return x, (default_prior(x) if prior is None else prior).shared(), lengths

@@ -89,7 +89,7 @@ def _read_weights(logs: Float[Array, "*batch K"], find: Find) -> Reading:
 def _read_components(rows: Hidden, latent: Trace, find: Find) -> Reading | None:
     for site in latent.values():
         if (family := site["infer"].get("family")) is not None:
-            return Reading(family.without_noise(), lambda q: q.sample(rows.layout))
+            return Reading(family.without_noise(), lambda q: q.shared().sample(rows.layout))
     event = rows.components.event_shape
 
     def spread(parameter: Array, matrix: bool = False) -> Array:

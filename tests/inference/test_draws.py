@@ -37,7 +37,9 @@ def emission(kind):
     if kind == "poisson":
         return Poisson(9 * (place + 9) ** 2, 9 * (place + 9))
     lags = count[..., None, None] * (np.eye(3) + 1)
-    return Autoregressive(np.stack([place, place / 9, 1 - place / 7], -1), lags, wishart, np.zeros((2, 2)))
+    return Autoregressive(
+        np.stack([place, place / 9, 1 - place / 7], -1), lags, wishart, np.zeros((2, 2)), np.zeros(2, bool)
+    )
 
 
 @pytest.fixture(scope="module", params=["full", "diag", "autoregressive", "poisson"])

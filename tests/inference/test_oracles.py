@@ -35,6 +35,14 @@ def sequential_evidence(rows, family):
         shape = cases.SHAPE + rows.values.cumsum(0) - rows.values
         rate = cases.RATE + np.arange(len(rows))[:, None]
         return stats.nbinom.logpmf(rows.values, shape, rate / (1 + rate)).sum(1)
+    if family == "spherical":
+        # All the cells so far are one Student-t vector.
+        dof, shape = cases.DOF - 1, np.diag(cases.SCALE).mean() / (cases.DOF - 1)
+        blocks = [np.kron(np.eye(t) + 1 / cases.MEAN_PRECISION, np.eye(2)) for t in range(1, len(rows) + 1)]
+        cells = (rows.values - cases.MEAN).ravel()
+        return np.diff(
+            [stats.multivariate_t.logpdf(cells[: len(b)], None, shape * b, dof) for b in blocks], prepend=0
+        )
     is_lagged, is_diagonal = family.startswith("ar"), family.endswith("diag")
     regression = cases.REGRESSION if is_lagged else cases.MEAN[:, None]
     precision = cases.REGRESSION_PRECISION if is_lagged else np.array([[cases.MEAN_PRECISION]])
@@ -75,9 +83,9 @@ def component_log_density(fit, rows):
     mixing, family = fit.model.emission.split()
     if family is FAMILIES["poisson"]:
         features = np.column_stack([np.ones_like(rows.values), rows.values, -gammaln(rows.values + 1).sum(1)])
-    elif family is FAMILIES["diag"]:
+    elif family in (FAMILIES["diag"], FAMILIES["spherical"]):
         features = np.hstack([np.ones_like(design), design, design**2])
-    elif family is FAMILIES["full"]:
+    elif family in (FAMILIES["full"], FAMILIES["tied"]):
         z = np.column_stack([np.ones(len(design)), design])
         features = z[:, first] * z[:, second]
     else:
@@ -189,7 +197,7 @@ def test_the_bound_never_falls_and_ends_where_its_slope_is_zero(structure, famil
 
             def shift(leaf):
                 direction = rng.normal(size=leaf.shape)
-                if leaf.ndim > 2 and leaf.shape[-1] == leaf.shape[-2]:
+                if leaf.ndim > 2 - (family == "tied") and leaf.shape[-1] == leaf.shape[-2]:
                     direction = direction + direction.mT
                 return leaf + step * direction * (leaf != 0) if leaf.dtype.kind == "f" else leaf
 

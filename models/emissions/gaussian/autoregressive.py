@@ -2,7 +2,8 @@
 
 The first p rows of a sequence have no lags. They get a fixed Student-t density, the same in every
 state, so that the bounds of different orders cover the same rows. It is centred on zero with unit
-scale: this family expects standardised rows.
+scale: this family expects standardised rows. So does a row that lacks a cell or a lag, or that only
+repeats the last value of a `held` column, which would otherwise be a state with no noise.
 """
 
 from collections.abc import Sequence
@@ -34,7 +35,15 @@ OPENING_DOF = 4.0
 def _opening_log_density(rows: Float[Array, "... d"]) -> Float[Array, "..."]:
     xp = rows.__array_namespace__()
     constant = -special.betaln(OPENING_DOF / 2, 0.5) - np.log(OPENING_DOF) / 2
-    return (constant - (OPENING_DOF + 1) / 2 * xp.log1p(rows**2 / OPENING_DOF)).sum(-1)
+    return xp.nansum(constant - (OPENING_DOF + 1) / 2 * xp.log1p(rows**2 / OPENING_DOF), axis=-1)
+
+
+def has_lags(
+    rows: Float[Array, "n d"], steps: Int[Array, " n"], order: int, held: Bool[Array, " d"]
+) -> Bool[Array, " n"]:
+    xp = rows.__array_namespace__()
+    gaps, repeats = xp.isnan(rows).any(1), ((rows == xp.roll(rows, 1, axis=0)) & held).any(1)
+    return (steps >= order) & ~repeats & (sum(xp.roll(gaps, lag) for lag in range(order + 1)) == 0)
 
 
 def _regressors(rows: Float[Array, "n d"], order: int) -> Float[Array, "n q"]:
@@ -48,10 +57,13 @@ class LaggedNormal(dist.Distribution):
     """Components N(regression · [1, lags], U Uᵀ) that score all the rows of a data set at once."""
 
     support = dist.constraints.real_vector
-    pytree_data_fields = ("regression", "root", "steps")
+    pytree_data_fields = ("regression", "root", "steps", "held")
+    takes_gaps = True
 
-    def __init__(self, regression: Float[Array, "*batch d q"], root: Array, steps: Int[Array, " n"]) -> None:
-        self.regression, self.root, self.steps = regression, root, steps
+    def __init__(
+        self, regression: Float[Array, "*batch d q"], root: Array, steps: Int[Array, " n"], held: Array
+    ) -> None:
+        self.regression, self.root, self.steps, self.held = regression, root, steps, held
         super().__init__(regression.shape[:-2], regression.shape[-2:-1], validate_args=False)
 
     @property
@@ -59,10 +71,11 @@ class LaggedNormal(dist.Distribution):
         return (self.regression.shape[-1] - 1) // self.event_shape[0]
 
     def log_prob(self, value: Float[Array, "n ... d"], intermediates: object = None) -> Array:
-        regressors = _regressors(value.reshape(len(value), -1), self.order)
+        rows = jnp.asarray(value).reshape(len(value), -1)
+        regressors = _regressors(jnp.nan_to_num(rows), self.order)
         normal = RootNormal(jnp.einsum("...dq,nq->n...d", self.regression, regressors), self.root)
-        has_lags = (self.steps >= self.order).reshape(value.shape[:-1])
-        return jnp.where(has_lags, normal.log_prob(value), _opening_log_density(value))
+        is_lagged = has_lags(rows, self.steps, self.order, self.held).reshape(value.shape[:-1])
+        return jnp.where(is_lagged, normal.log_prob(jnp.nan_to_num(value)), _opening_log_density(value))
 
     def simulate(self, key: Array, component: Int[Array, " n"], history: Array | None) -> Float[Array, "n d"]:
         """Rows from these components, counted through the flattened batch, following `history` if given."""
@@ -75,8 +88,8 @@ class LaggedNormal(dist.Distribution):
         lags = jnp.concatenate([past[::-1].ravel(), jnp.zeros(q - 1)])[: q - 1]
 
         def step(lags: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
-            k, white, first, has_lags = inputs
-            row = jnp.where(has_lags, regression[k] @ jnp.append(1.0, lags) + root[k] @ white, first)
+            k, white, first, is_lagged = inputs
+            row = jnp.where(is_lagged, regression[k] @ jnp.append(1.0, lags) + root[k] @ white, first)
             return jnp.concatenate([row, lags[:-d]]), row
 
         return jax.lax.scan(step, lags, (component, noise, opening, self.steps + len(past) >= self.order))[1]
@@ -94,6 +107,7 @@ class Autoregressive(Gaussian):
     regression_precision: Float[Array, "*batch q q"]
     precision: Wishart | Gammas
     noise: Float[Array, "d d"]
+    held: Bool[Array, " d"]
 
     @property
     def order(self) -> int:
@@ -125,7 +139,7 @@ class Autoregressive(Gaussian):
     def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n w"]:
         """[z, x, 0] for a row with lags; [0, 0, its fixed log density] for one without."""
         design = np.column_stack([_regressors(rows, self.order), rows, np.zeros(len(rows))])
-        opening = steps < self.order
+        opening = ~has_lags(rows, steps, self.order, self.held)
         design[opening] = 0
         design[opening, -1] = _opening_log_density(rows[opening])
         return design
@@ -144,7 +158,7 @@ class Autoregressive(Gaussian):
         explained = (pull + moments[..., q:, :q]) @ root.mT
         scatter = moments[..., q:, q:] + pull @ self.regression.mT - explained @ explained.mT
         precision = self.precision.absorb(count, scatter + count[..., None, None] * self.noise)
-        return type(self)(explained @ root, regression_precision, precision, self.noise)
+        return type(self)(explained @ root, regression_precision, precision, self.noise, self.held)
 
     def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
         """E log N = ½ E log|Λ| − (d/2) log 2π − (d/2) zᵀ V⁻¹ z − ½ (x − M z)ᵀ EΛ (x − M z)."""
@@ -194,18 +208,18 @@ class Autoregressive(Gaussian):
         joint = jnp.einsum("...ij,...kl->...ikjl", root, across).reshape(*root.shape[:-2], d * q, d * q)
         flat = RootNormal(self.regression.reshape(*self.regression.shape[:-2], d * q), joint)
         regression = numpyro.sample("regression", flat).reshape(*root.shape[:-2], d, q)
-        return LaggedNormal(regression, root, layout.steps)
+        return LaggedNormal(regression, root, layout.steps, self.held)
 
     def freed(self, name: str) -> Self:
         lags = self.regression_precision
         step = self._width @ free.shift(f"{name}.regression", self.regression)
         regression = self.regression + step @ inverse_factor(lags / lags[..., :1, :1])
         lags = free.stretched(f"{name}.regression_precision", lags)
-        return type(self)(regression, lags, self.precision.freed(name), self.noise)
+        return type(self)(regression, lags, self.precision.freed(name), self.noise, self.held)
 
     def matched(self, sites: Sites) -> Self:
         precision, center, *offsets = self._matched(sites, "regression")
-        return type(self)(center, sureness(*offsets), precision, self.noise)
+        return type(self)(center, sureness(*offsets), precision, self.noise, self.held)
 
     def log_predictive(self, design: Float[Array, "n w"], point: bool) -> Float[Array, "*batch n"]:
         """Student-t about M z, with its scale inflated by 1 + zᵀ V⁻¹ z."""
@@ -228,6 +242,7 @@ class Autoregressive(Gaussian):
             change @ self.regression_precision @ change.T,
             self.precision.rescaled(unit),
             self.noise * np.outer(unit, unit),
+            self.held,
         )
 
     def _drawn(self, sites: Sites) -> Float[Array, "... d q"]:

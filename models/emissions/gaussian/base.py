@@ -1,16 +1,17 @@
 """What the Gaussian families share: a precision, and means whose prior is relative to it."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from ...tree import TINY, Array
 from ..base import RowEmission, Sites
 from ..columns import Sample, Scaling
 from .precision import Gammas, Wishart, inverse_factor
-from .spread import measure
+from .spread import Column, measure
 
 
 class Gaussian(RowEmission):
@@ -28,10 +29,43 @@ class Gaussian(RowEmission):
         return replace(self, **fields)  # type: ignore[type-var]
 
     def scaling(self, sample: Sample) -> Scaling:
-        return measure(sample)[0]
+        return measure(sample).scaling
+
+    def is_collapsed(self, sample: Sample) -> Bool[Array, "*batch"]:
+        covariance, floor = (
+            self.covariance(),
+            np.array([Column.of(c, sample.weight).step for c in sample.values.T]) ** 2 / 12,
+        )
+        if isinstance(self.precision, Wishart):
+            return np.linalg.eigvalsh(covariance - np.diag(floor)).min(-1) < 0
+        return (covariance < floor).any(-1)
 
     def without_noise(self) -> Self:
         return self._changed(noise=0 * self.noise)
+
+    def learnt(self, posterior: Self) -> Self:
+        return self._changed(precision=self.precision.learnt(posterior.precision))
+
+    def _with_learnt_means(self: Any, posterior: Any, distances: Callable[[Any], Array]) -> Self:
+        """A step of EM for ξ0 = 1 / E (μ − ρ0)ᵀ Λ (μ − ρ0) a column, after one for the precision's prior."""
+        precision = self.precision.learnt(posterior.precision)
+        moved = type(precision)(
+            *(
+                q - p + new
+                for q, p, new in zip(
+                    *(vars(each).values() for each in (posterior.precision, self.precision, precision)),
+                    strict=True,
+                )
+            )
+        )
+        holds = posterior.mean_precision - self.mean_precision > 1e-6
+        if not holds.any():
+            return self
+        spread = (distances(moved) + 1 / posterior.mean_precision)[holds].mean()
+        # Means that lay closer together than a component's own rows would not be clusters.
+        return self._changed(
+            precision=precision, mean_precision=np.full_like(self.mean_precision, 1 / max(spread, 1.0))
+        )
 
     @property
     def is_tame(self) -> bool:

@@ -16,9 +16,10 @@ from ...distributions.placed import Find, Reading, Spread
 from ...layout import Layout
 from ...tree import TINY, Array, pytree, stored
 from ..base import Collect, Kernel, Sites, linear_kernel
+from ..columns import Scaling
 from .base import Gaussian
 from .full import FullGaussian
-from .precision import ROUNDING_GUARD, Gammas
+from .precision import ROUNDING_GUARD, Gammas, Wishart
 from .quadratic import with_ones
 
 
@@ -80,11 +81,15 @@ class DiagonalGaussian(Gaussian):
         scatter = (
             squares * (1 + ROUNDING_GUARD) + self.mean_precision * self.mean**2 - mean_precision * mean**2
         )
-        precision = Gammas(self.precision.dof + count, self.precision.scale + scatter + count * self.noise)
-        return type(self)(mean, mean_precision, precision, self.noise)
+        return type(self)(
+            mean, mean_precision, self._absorbed(count, scatter + count * self.noise), self.noise
+        )
+
+    def _absorbed(self, count: Float[Array, "*batch d"], scatter: Float[Array, "*batch d"]) -> Gammas:
+        return Gammas(self.precision.dof + count, self.precision.scale + scatter)
 
     def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
-        precision = self.precision.expected()
+        precision = jnp.broadcast_to(self.precision.expected(), self.mean.shape)
         blur = precision * (self.mean**2 + self.noise) + (0.0 if point else 1 / self.mean_precision)
         constant = (self.precision.expected_log(point) - LOG_2PI - blur) / 2
         return jnp.concatenate([constant, precision * self.mean, -precision / 2], axis=-1)
@@ -136,9 +141,30 @@ class DiagonalGaussian(Gaussian):
         precision = self.precision.rescaled(unit)
         return type(self)(center + unit * self.mean, self.mean_precision, precision, self.noise * unit**2)
 
+    def learnt(self, posterior: Self) -> Self:
+        return self._with_learnt_means(posterior, lambda q: q.expected() * (posterior.mean - self.mean) ** 2)
+
     def strengthened(self, *factors: float) -> Self:
         precision = self.precision.strengthened(*factors[1:])
         return replace(self, mean_precision=self.mean_precision * factors[0], precision=precision)
 
     def tempered(self, share: float) -> Self:
         return self.strengthened(share, share, share)
+
+
+@stored("diagonal gaussian, shown in full")
+@pytree
+class DiagonalAsFull(DiagonalGaussian):
+    """For where the bound chooses the covariance, so that results have one shape whichever it chooses."""
+
+    def shown(self) -> FullGaussian:
+        dof, identity = self.precision.dof.mean(-1), np.eye(len(self.noise))
+        scale = (self.covariance() * dof[..., None])[..., None] * identity
+        return FullGaussian(
+            self.mean, self.mean_precision.mean(-1), Wishart(dof, scale), self.noise * identity
+        )
+
+    def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
+        named = super().parameters(sites, scaling)
+        matrices = named["covariances"][1][..., None] * np.eye(len(self.noise))
+        return named | {"covariances": (("feature", "other_feature"), matrices)}

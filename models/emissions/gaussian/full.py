@@ -83,7 +83,10 @@ class FullGaussian(Gaussian):
             - mean_precision[..., None, None] * _outer(mean)
             + count[..., None, None] * self.noise
         )
-        return type(self)(mean, mean_precision, self.precision.absorb(count, scatter), self.noise)
+        return type(self)(mean, mean_precision, self._absorbed(count, scatter), self.noise)
+
+    def _absorbed(self, count: Float[Array, "*batch"], scatter: Float[Array, "*batch d d"]) -> Wishart:
+        return self.precision.absorb(count, scatter)
 
     def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
         """E log N(x) = ½ E log|Λ| − (d/2) log 2π − d/(2ξ) − ½ (x − ρ)ᵀ EΛ (x − ρ)."""
@@ -91,7 +94,9 @@ class FullGaussian(Gaussian):
         precision = self.precision.expected_matrix()
         blur = (precision * self.noise).sum((-2, -1)) + (0.0 if point else d / self.mean_precision)
         constant = (self.precision.expected_log_det(point) - d * LOG_2PI - blur) / 2
-        residual = jnp.concatenate([-self.mean[..., None], jnp.broadcast_to(jnp.eye(d), precision.shape)], -1)
+        residual = jnp.concatenate(
+            [-self.mean[..., None], jnp.broadcast_to(jnp.eye(d), (*self.mean.shape, d))], -1
+        )
         form = -residual.mT @ precision @ residual / 2
         return quadratic.pack_form(form.at[..., 0, 0].add(constant))
 
@@ -112,7 +117,9 @@ class FullGaussian(Gaussian):
         return self.precision.penalty(prior.precision, point) + (prior.mean_precision * distance + spread) / 2
 
     def sites(self, layout: Layout) -> dist.Distribution:
-        root = self.precision.sample_root()
+        return self._sites_given(self.precision.sample_root())
+
+    def _sites_given(self, root: Float[Array, "... d d"]) -> RootNormal:
         spread = root / jnp.sqrt(self.mean_precision)[..., None, None]
         return RootNormal(numpyro.sample("means", RootNormal(self.mean, spread)), root)
 
@@ -136,6 +143,12 @@ class FullGaussian(Gaussian):
         precision = self.precision.rescaled(unit)
         return type(self)(
             center + unit * self.mean, self.mean_precision, precision, self.noise * _outer(unit)
+        )
+
+    def learnt(self, posterior: Self) -> Self:
+        offset = posterior.mean - self.mean
+        return self._with_learnt_means(
+            posterior, lambda q: (offset * np.matvec(np.linalg.inv(q.covariance()), offset)).mean(-1)
         )
 
     def strengthened(self, *factors: float) -> Self:

@@ -17,6 +17,7 @@ from ... import free
 from ...distributions import gamma
 from ...distributions.normal import LOG_2PI
 from ...tree import TINY, Array, pytree, stored
+from .learning import best_wishart
 
 ROUNDING_GUARD = 1e-14
 """A scatter is a difference of raw moments. This share of them keeps it positive through rounding."""
@@ -32,7 +33,7 @@ def log_det(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch"]:
     return 2 * jnp.log(jnp.diagonal(jnp.linalg.cholesky(matrix), axis1=-2, axis2=-1)).sum(-1)
 
 
-def _log_student_t(distance: Array, log_det_scale: Array, dof: Array, dims: int, point: bool) -> Array:
+def log_student_t(distance: Array, log_det_scale: Array, dof: Array, dims: Array, point: bool) -> Array:
     """The log Student-t density, or its Gaussian limit, at a squared Mahalanobis distance."""
     if point:
         return -(dims * LOG_2PI + log_det_scale + distance) / 2
@@ -105,7 +106,7 @@ class Wishart:
             white = residual[..., rows, :][..., cells] @ np.linalg.inv(factor).mT
             log_det_scale = 2 * np.log(np.diagonal(factor, axis1=-2, axis2=-1)).sum(-1, keepdims=True)
             spread, dims = inflation[..., rows], int(cells.sum())
-            result[..., rows] = _log_student_t(
+            result[..., rows] = log_student_t(
                 (white**2).sum(-1) / spread, log_det_scale + dims * np.log(spread), dof, dims, point
             )
         return result
@@ -121,6 +122,15 @@ class Wishart:
         """Multiply the scale, and the degrees of freedom beyond the d − 1 that properness needs."""
         least = self.scale.shape[-1] - 1
         return type(self)(np.asarray(least + (self.dof - least) * dof), self.scale * scale)
+
+    def learnt(self, posterior: Self) -> Self:
+        d = len(self.scale)
+        count, scatter = (
+            (posterior.dof - self.dof).reshape(-1, 1),
+            (posterior.scale - self.scale).reshape(-1, 1, d, d),
+        )
+        dof, scale = best_wishart(count, scatter, float(self.dof), self.diagonal(self.scale)[None])
+        return type(self)(np.asarray(dof), np.diag(scale[0]))
 
     def tempered(self, share: float) -> Self:
         return type(self)(np.asarray(self.dof * share), self.scale * share)
@@ -199,7 +209,7 @@ class Gammas:
         """
         inflation = inflation if inflation.ndim == residual.ndim else inflation[..., None]
         variance = self.covariance()[..., None, :] * (1.0 if point else inflation)
-        cells = _log_student_t(residual**2 / variance, np.log(variance), self.dof[..., None, :], 1, point)
+        cells = log_student_t(residual**2 / variance, np.log(variance), self.dof[..., None, :], 1, point)
         return np.nansum(cells, axis=-1)
 
     def covariance(self) -> Float[Array, "*batch d"]:
@@ -210,6 +220,15 @@ class Gammas:
 
     def strengthened(self, dof: float, scale: float) -> Self:
         return type(self)(self.dof * dof, self.scale * scale)
+
+    def learnt(self, posterior: Self) -> Self:
+        d = len(self.scale)
+        count, scatter = (
+            (posterior.dof - self.dof).reshape(-1, d),
+            (posterior.scale - self.scale).reshape(-1, d, 1, 1),
+        )
+        dof, scale = best_wishart(count, scatter, float(self.dof[0]), self.scale[:, None])
+        return type(self)(np.full(d, dof), scale[:, 0])
 
     def tempered(self, share: float) -> Self:
         return self.strengthened(share, share)

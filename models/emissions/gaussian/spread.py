@@ -1,23 +1,74 @@
-"""Where a column of real numbers lies, how widely, and how coarsely it is rounded."""
+"""Where a column of real numbers lies, how widely, and how its values are tied."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from ...tree import Array
 from ..columns import Sample, Scaling
 
+GAP = 4.0
+"""A stretch of values lies between two modes if it is this much emptier than one on each side of it."""
+
+
+def _quantiles(levels: Float[Array, " m"], counts: Float[Array, " m"], shares: Array) -> Array:
+    order = np.argsort(levels, kind="stable")
+    return levels[order][np.searchsorted(np.cumsum(counts[order]), (shares - 1e-12) * counts.sum())]
+
+
+def _step(levels: Float[Array, " m"], counts: Float[Array, " m"]) -> float:
+    """The usual distance between values that rows share, if most rows do. Odd values do not move it."""
+    tied = counts > 1
+    if tied.sum() < 2 or counts[tied].sum() < counts.sum() / 2:
+        return 0.0
+    gaps = np.diff(levels[tied])
+    return float(_quantiles(np.maximum(np.append(gaps, 0), np.append(0, gaps)), counts[tied], np.array(0.5)))
+
+
+def _pile_noise(levels: Float[Array, " m"], counts: Float[Array, " m"]) -> float:
+    """The variance that hides a pile of rows on one value, such as zeros or a sensor's limit, among the rest.
+
+    It reaches only as far as the nearest mode, so that the column can still tell its other modes apart.
+    """
+    top, noise = np.argsort(-counts, kind="stable")[:2], 0.0
+    for pile in top:
+        around = np.delete(counts[max(pile - 3, 0) : pile + 4], min(pile, 3))
+        # A component on a share p of n rows gains by narrowing once n p³ nears one.
+        if counts[pile] < 5 * np.median(around) or counts[pile] ** 3 < counts.sum() ** 2 / 20:
+            continue
+        others = np.delete(
+            np.arange(len(levels)),
+            top if counts[top[1]] > 5 * np.median(counts) and len(levels) > 3 else pile,
+        )
+        rest, weight = levels[others], counts[others]
+        edges = _quantiles(rest, weight, np.linspace(0, 1, int(np.clip(weight.sum() // 15, 1, 20)) + 1))
+        widths = np.diff(edges)
+        sides = np.maximum(np.minimum.accumulate(widths), np.minimum.accumulate(widths[::-1])[::-1])
+        gaps = np.flatnonzero(widths > GAP * np.maximum(sides, _step(rest, weight)))
+        mode = np.searchsorted((edges[gaps] + edges[gaps + 1]) / 2, rest)
+        near = mode == mode[np.abs(rest - levels[pile]).argmin()]
+        center = np.average(rest[near], weights=weight[near])
+        variance = np.average((rest[near] - center) ** 2, weights=weight[near])
+        # Beside several modes, a pile that stands apart is one more of them.
+        distance = min((center - levels[pile]) ** 2, 4 * variance if len(gaps) else np.inf)
+        noise = max(noise, (variance + distance) / 2, np.ptp(rest[near]) ** 2 / 12)
+    return noise
+
 
 @dataclass(frozen=True)
 class Column:
-    """`local` is a deviation that ignores the gaps between clusters; `step` is a coarse rounding, or 0."""
+    """`local` is a deviation that ignores the gaps between clusters, and `step` the rounding, or 0.
+
+    `blur` is the deviation of the noise that a component needs so as to gain nothing from the ties.
+    """
 
     center: float
     deviation: float
     local: float
     step: float
+    blur: float
 
     @classmethod
     def of(cls, values: Float[Array, " n"], weight: Float[Array, " n"]) -> Self:
@@ -25,11 +76,9 @@ class Column:
         levels, which = np.unique(values[seen], return_inverse=True)
         # Differences within rounding error are no spread.
         if len(levels) < 2 or levels[-1] - levels[0] <= 1e-14 * np.abs(levels).max():
-            return cls(float(levels[0]) if len(levels) else 0.0, 0.0, 0.0, 0.0)
+            return cls(float(levels[0]) if len(levels) else 0.0, 0.0, 0.0, 0.0, 0.0)
         counts = np.bincount(which, weight[seen])
-        twentieths = levels[
-            np.searchsorted(np.cumsum(counts), (np.arange(1, 20) / 20 - 1e-12) * counts.sum())
-        ]
+        twentieths = _quantiles(levels, counts, np.arange(1, 20) / 20)
         low, high = twentieths[[0, -1]]
         bulk = (np.abs(levels - (low + high) / 2) <= 3 * (high - low)) | (low == high)
         center = np.average(levels[bulk], weights=counts[bulk])
@@ -38,17 +87,48 @@ class Column:
         # A Gaussian's median twentieth is 0.15 deviations wide. Gaps between clusters hardly move it.
         local = np.median(np.diff(twentieths)) / 0.15
         local = float(np.clip(local, 1e-3 * deviation, deviation)) if local > 0 else deviation
+        standard = np.clip((levels - center) / deviation, -1e3, 1e3)
+        step = _step(standard, counts)
         # Rounding matters once the rows that share a value could support a component narrower than a step.
-        step = np.diff(levels).min()
-        is_coarse = (
-            len(levels) > 2 and counts.sum() >= 3 * len(levels) and counts.sum() * (step / local) ** 3 > 1
-        )
-        return cls(center, deviation, local, step if is_coarse else 0.0)
+        is_coarse = counts.sum() >= 3 * len(counts) and counts.sum() * (step * deviation / local) ** 3 > 1
+        # A twelfth is the variance of rounding. A quarter hides two values, whatever their shares.
+        rounding = step**2 * is_coarse / (4 if step > 1 else 12)
+        blur = np.sqrt(max(rounding, _pile_noise(standard, counts)))
+        return cls(center, deviation, local, step * deviation, blur * deviation)
 
 
-def measure(sample: Sample) -> tuple[Scaling, Float[Array, " d"], Float[Array, " d"]]:
-    """A scaling that standardises the columns, and in its units their local deviations and their steps."""
+class Spreads(NamedTuple):
+    """The fields of each `Column`, in the units of a scaling that standardises them."""
+
+    scaling: Scaling
+    local: Float[Array, " d"]
+    step: Float[Array, " d"]
+    blur: Float[Array, " d"]
+
+
+def measure(sample: Sample, one_unit: bool = False) -> Spreads:
     columns = [Column.of(column, sample.weight) for column in sample.values.T]
-    center, deviation, local, step = np.array([list(vars(column).values()) for column in columns]).T
+    center, deviation, local, step, blur = np.array([list(vars(column).values()) for column in columns]).T
     unit = np.where(deviation > 0, deviation, np.where(center == 0, 1.0, np.abs(center)))
-    return Scaling(center, unit), np.where(deviation > 0, local / unit, 1.0), step / unit
+    unit = np.full(len(unit), deviation.max() or 1.0) if one_unit else unit
+    return Spreads(
+        Scaling(center, unit), np.where(deviation > 0, local / unit, 1.0), step / unit, blur / unit
+    )
+
+
+def held_columns(sample: Sample) -> Bool[Array, " d"]:
+    """The columns that repeat the row before more often than chance or rounding explains: a filled log."""
+    held = []
+    for column in sample.runs.T:
+        moves = np.abs(np.diff(column))[sample.steps[1:] > 0]
+        moves, (levels, counts) = (
+            moves[np.isfinite(moves)],
+            np.unique(column[np.isfinite(column)], return_counts=True),
+        )
+        if len(levels) < 2 or not len(moves):
+            held.append(False)
+            continue
+        repeats, chance = np.mean(moves == 0), ((counts / counts.sum()) ** 2).sum()
+        next_door = np.mean(moves <= 1.5 * _step(levels, counts)) - repeats
+        held.append(repeats > chance + 0.05 and repeats > 2 * next_door)
+    return np.array(held)

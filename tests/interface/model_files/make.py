@@ -17,6 +17,8 @@ MODELS = {
     "gmm-nuts": vbem.GMM(3, method=vbem.NUTS(n_chains=2, n_warmup=100, n_draws=20)),
     "hmm": vbem.HMM(3, min_duration=2, n_mix=2, covariance_type="diag", method="map"),
     "ihmm": vbem.IHMM(5, ar_order=1),
+    "tied": vbem.GMM(3, covariance_type="tied"),
+    "spherical": vbem.GMM(3, covariance_type="spherical", method="ml"),
     "counts": vbem.IHMM(4, emission="poisson", factorized=True),
 }
 

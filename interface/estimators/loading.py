@@ -1,0 +1,19 @@
+"""Opening a model file as the estimator that wrote it."""
+
+from os import PathLike
+from typing import Any
+
+from ..files import model_file
+from . import parameters
+from .clusters import Clusters
+from .estimators import GMM, HMM, IHMM
+
+
+def _finished(estimator: Any, arrays: model_file.Arrays) -> Any:
+    parameters.check(estimator)
+    return Clusters._around(estimator, arrays) if "clusters/groups" in arrays else estimator
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Open a model that `save` wrote. Nothing in the file is run as code."""
+    return model_file.load(path, {"GMM": GMM, "HMM": HMM, "IHMM": IHMM}, _finished)
