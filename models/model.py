@@ -15,6 +15,7 @@ from .structures.base import Structure
 from .structures.blocks import Blocks
 from .tree import NEVER, Array, pytree, stored
 from .weights.beta import Weights
+from .weights.logit import Logit
 from .weights.priors import Dirichlet, WeightPrior
 
 
@@ -24,12 +25,14 @@ class Statistics:
     """Expected sufficient statistics. Those of two data sets add.
 
     `weights` counts independent draws of a label: rows, blocks, or the openings of sequences.
+    `drive` is what an E-step adds for transitions with covariates. An edit of the states drops it.
     """
 
     weights: Float[Array, " K"]
     transitions: Float[Array, "K K"] | None
     rows: Float[Array, " K"]
     emission: Float[Array, "K *F"]
+    drive: Float[Array, "K K+q q"] | None = None
 
     def __add__(self, other: Self) -> Self:
         return jax.tree.map(lambda a, b: a + b, self, other)
@@ -51,11 +54,12 @@ class Potentials:
     log_weights: Float[Array, " K"]
     log_transitions: Float[Array, "K K"] | None
     coefficients: Float[Array, "K *F"]
+    drive: Logit | None = None
 
     def dot(self, statistics: Statistics) -> Float[Array, ""]:
         """The expected log likelihood of labelled data with these statistics."""
         counts = (statistics.weights, statistics.transitions, statistics.emission)
-        return sum((a * b).sum() for a, b in zip(vars(self).values(), counts, strict=True) if a is not None)
+        return sum((a * b).sum() for a, b in zip(vars(self).values(), counts, strict=False) if a is not None)
 
 
 @stored("posterior")
@@ -72,10 +76,23 @@ class Factors:
 
     def update(self, statistics: Statistics) -> "Factors":
         """The M-step, when `self` is the prior."""
+        moves = (
+            (statistics.transitions,)
+            if statistics.drive is None
+            else (statistics.transitions, statistics.drive)
+        )
         return Factors(
             self.weights.update(statistics.weights),
-            self.transitions and self.transitions.update(statistics.transitions),
+            self.transitions and self.transitions.update(*moves),
             self.emission.update(statistics.emission),
+        )
+
+    def drive(self, point: bool) -> Logit | None:
+        """The transitions, if they depend on covariates. A point has no variance."""
+        return (
+            self.transitions.tempered(1e100 if point else 1.0)
+            if isinstance(self.transitions, Logit)
+            else None
         )
 
     def potentials(self, point: bool = False) -> Potentials:
@@ -83,6 +100,7 @@ class Factors:
             self.weights.expected_log(point),
             self.transitions and self.transitions.expected_log(point),
             self.emission.coefficients(point),
+            self.drive(point),
         )
 
     def penalty(self, prior: "Factors", point: bool = False) -> Float[Array, ""]:
@@ -147,8 +165,8 @@ class Model:
 
     def n_parameters(self, size: int) -> int:
         """Free parameters with `size` states, for BIC."""
-        vectors = 1 + (0 if self.structure.no_transitions(1) is None else size)
-        return size * self.emission.n_parameters + self.emission.n_shared + vectors * (size - 1)
+        moves = 0 if self.structure.no_transitions(1) is None else self.weights.n_parameters(size)
+        return size * self.emission.n_parameters + self.emission.n_shared + size - 1 + moves
 
     def no_statistics(self) -> Statistics:
         k = self.capacity

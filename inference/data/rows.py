@@ -1,5 +1,6 @@
 """Rows on the host, and their padded form for the kernels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -102,11 +103,19 @@ class Rows:
         starts = np.random.default_rng(0).choice(len(self) // run, max(limit // run, 1), replace=False)
         return self.take((np.sort(starts)[:, None] * run + np.arange(run)).ravel())
 
-    def profile(self) -> Sample:
+    def profile(self, names: Sequence[str] = ()) -> Sample:
         """What a family is shown before the fit."""
         some, runs = self.thinned(PROFILE_ROWS), self.thinned(PROFILE_ROWS, run=200)
         values, in_runs = (np.asarray(rows.values, float) for rows in (some, runs))
-        return Sample(values, some.weights, self.total_weight, in_runs, runs.steps)
+        return Sample(
+            values,
+            some.weights,
+            self.total_weight,
+            in_runs,
+            runs.steps,
+            self.values,
+            names or [f"x{i}" for i in range(values.shape[1])],
+        )
 
     def cuts(self, target: int, block: int | None) -> list[tuple[int, int]]:
         """Ranges of about `target` rows that end between blocks, or with `None` between sequences."""

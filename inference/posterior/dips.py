@@ -17,8 +17,8 @@ from .cloud import Cloud
 NEIGHBOURS = 16
 """Components touch if rows of one are among this many nearest to a row of the other."""
 
-SURE = 2.5
-"""Deviations, for the surest of the slabs that are tried. Chance gives that to few borders in a hundred."""
+DOUBT = 0.02
+"""A dip is sure if its doubt is below this, shared out among all the borders."""
 
 THIN = 1.5
 """A border is a gap if the log of its neighbours falls this far short of those across a line of rows."""
@@ -57,9 +57,10 @@ def _dip(cloud: Cloud, values: Float[Array, "n d"], i: int, j: int) -> float:
     border, peaks = grid[np.abs(logs[:, 0] - logs[:, 1]).argmin()], count(centers, deviations)
     lower, unit = (peaks / deviations).argmin(), deviations.min()
     reach = unit * np.array([[0.125], [0.25], [0.5], [1]])
-    slabs = count(border + unit * np.linspace(-0.75, 0.75, 13), reach)
+    places = border + unit * np.linspace(-0.75, 0.75, 13)
+    slabs, is_between = count(places, reach), (places > reach) & (places + reach < centers[1])
     doubt = betainc(peaks[lower] + 0.5, slabs + 0.5, deviations[lower] / (deviations[lower] + reach))
-    return float(-ndtri(max(doubt.min(), 1e-100)))
+    return float(-ndtri(max(doubt.min(initial=0.5, where=is_between), 1e-100)))
 
 
 def _sureness(cloud: Cloud) -> Float[Array, "C C"]:
@@ -77,11 +78,11 @@ def _sureness(cloud: Cloud) -> Float[Array, "C C"]:
     ends = np.column_stack([np.repeat(np.arange(len(values)), k), neighbours.ravel()])
     ends = ends[labels[ends[:, 0]] != labels[ends[:, 1]]]
     pairs, which = np.unique(np.sort(labels[ends], axis=1), axis=0, return_inverse=True)
-    borders = []
+    borders, sure = [], -ndtri(DOUBT / max(len(pairs), 1))
     for number, (i, j) in enumerate(pairs):
         across = ends[which == number]
         thinness = max(np.log(k * k / 2 / len(across)), 0)
-        local = max(_dip(cloud, values, i, j) / SURE, thinness / THIN * (min(rows[i], rows[j]) >= k), 0)
+        local = max(_dip(cloud, values, i, j) / sure, thinness / THIN * (min(rows[i], rows[j]) >= k), 0)
         sureness[i, j] = sureness[j, i] = local if local > 1 else sureness[i, j]
         if local <= 1:
             saddle = np.quantile(height[across].min(1), 0.7) - thinness / 2

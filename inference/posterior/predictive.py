@@ -44,7 +44,10 @@ def _shard_log_predictive(shard: Shard, model: Model, posterior: Factors, point:
         family.log_predictive(design[start : start + batch], point) for start in range(0, len(design), batch)
     ]
     means = Potentials(
-        log_mean(posterior.weights), posterior.transitions and log_mean(posterior.transitions), None
+        log_mean(posterior.weights),
+        posterior.transitions and log_mean(posterior.transitions),
+        None,
+        posterior.drive(True),
     )
     return shard.unpadded(_log_scales(shard, model.structure, means, np.concatenate(parts, axis=1)))
 

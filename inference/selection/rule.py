@@ -105,6 +105,8 @@ class Rule:
         self.vetoed: dict[int, tuple[str, Fit]] = {}
         self.converged: list[Fit] = []
         """The fits that were iterated to the full tolerance."""
+        self.families: tuple[str, ...] = ()
+        """Of the columns, if the evidence chose them."""
         self.choices: dict[str, Any] = {}
         """What else the evidence chose, such as an order of lags, and its lead over the next best."""
         self.known = np.unique(
@@ -144,7 +146,7 @@ class Rule:
         """Whether the prior treats all states the same."""
         if self.data.model.weights.is_elastic:
             return not self.data.model.weights.is_process
-        start, moves, coefficients = vars(self._prior).values()
+        start, moves, coefficients, _ = vars(self._prior).values()
         tables = (
             []
             if moves is None or len(moves) == 1

@@ -122,8 +122,21 @@ class _Chunks:
         return lax.while_loop(lambda carry: carry[0].max() > NEGLIGIBLE, take_likeliest, start)[1]
 
 
+def _drivers(shard: Shard, potentials: Potentials) -> Float[Array, "q n"]:
+    """[1, the transitions' covariates], which end the design."""
+    assert potentials.drive is not None
+    return jnp.concatenate(
+        [jnp.ones_like(shard.values[:1]), shard.values[1 - potentials.drive.means.shape[-1] :]]
+    )
+
+
 def scores_from(shard: Shard, potentials: Potentials, log_density: Float[Array, "K n"]) -> Scores:
-    return Scores(potentials.log_weights, potentials.log_transitions, log_density.T, shard.first, shard.real)
+    moves = (
+        potentials.drive.by_row(_drivers(shard, potentials))
+        if potentials.drive
+        else potentials.log_transitions
+    )
+    return Scores(potentials.log_weights, moves, log_density.T, shard.first, shard.real)
 
 
 def scores_of(shard: Shard, model: Model, potentials: Potentials) -> Scores:
@@ -169,6 +182,9 @@ def _expect(
     by_row = marginals.labels.T.astype(dtype)
     *_, rows, emission = chunks.sum(lambda chunk: (0.0, 0.0, *chunk.collect(chunk.cut(by_row))))
     statistics = Statistics(marginals.start, marginals.transitions, rows, emission)
+    if potentials.drive:
+        drive = potentials.drive.statistics(_drivers(shard, potentials), marginals.transitions)
+        statistics = Statistics(marginals.start, marginals.transitions.sum(0), rows, emission, drive)
     return Expectation(
         marginals.log_normalizer, statistics, marginals.labels if structure.keeps_labels else None
     )
@@ -177,7 +193,7 @@ def _expect(
 def expect(
     shard: Shard, model: Model, potentials: Potentials, labels: Float[Array, "n K"] | None, *, dtype: str
 ) -> Expectation:
-    if model.structure.has_shortcut(len(shard.weight)):
+    if model.structure.has_shortcut(len(shard.weight)) and not potentials.drive:
         result = _expect(shard, model, potentials, labels, dtype=dtype, shortcut=True)
         if np.isfinite(result.log_normalizer):
             return result

@@ -56,10 +56,7 @@ def relabelled(model: Model, posterior: Factors, order: Int[Array, " size"]) -> 
         posterior.emission,
         model.emission,
     )
-    moves = posterior.transitions and posterior.transitions.reordered(order)
-    moves = moves and replace(
-        moves, concentration=moves.concentration[order], remainder=moves.remainder[order]
-    )
+    moves = posterior.transitions and posterior.transitions.of_states(order)
     return replace(model, position=model.position[order]), Factors(
         posterior.weights.reordered(order), moves, emission
     )

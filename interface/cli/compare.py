@@ -55,10 +55,17 @@ def compare(
     estimator = family(size) if size else family()
     covariance = "full" if covariance == "auto" and model != "gmm" else covariance
     estimator.set_params(
-        emission=emission.lower(), covariance_type=covariance, random_state=seed, verbose=not quiet
+        emission=options.emission_of(emission),
+        covariance_type=covariance,
+        random_state=seed,
+        verbose=not quiet,
     )
     table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
-    features = labelling._suited(estimator, table, select(table, columns, ignore, sequence))
+    features = labelling._suited(
+        estimator,
+        table,
+        select(table, columns, ignore, sequence, text=options.takes_text(emission)),
+    )
     methods = ["vbem", "svi", "nuts"] if nuts else ["vbem", "svi"]
     lengths = None if model == "gmm" else features.lengths
     comparison = compare_methods(estimator, features.values, lengths, methods=methods, held_out=held_out)

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,12 @@ import pyarrow as pa
 import typer
 from jaxtyping import Int
 
+from ...models.emissions import kinds
 from ..estimators.base import Estimator
 from ..files import csv
-from ..files.features import Features, select
+from ..files.features import Features, named_columns, select
 from ..files.table import Table, listed, unused_name
-from ..reporting import summaries
+from ..reporting import clock, profiles, summaries
 from . import outputs
 
 NEGLIGIBLE = 1e-9
@@ -63,6 +64,10 @@ class Labelling:
         """The estimator that has the bound."""
         return getattr(self.model, "mixture_", self.model)
 
+    @cached_property
+    def numbers(self) -> pd.DataFrame:
+        return self.features.values.select_dtypes("number")
+
     @property
     def noun(self) -> str:
         return "state" if self.model._is_series else "cluster"
@@ -84,7 +89,7 @@ class Labelling:
                 np.logical_not(getattr(self.model, "pruned_", False)) | (memberships.max(0) > NEGLIGIBLE)
             ):
                 added[unused_name(f"p_{name}_{k}", self.table.names)] = memberships[:, k].round(12)
-        return csv.passed_through(self.table, self.features.values.columns) + [
+        return csv.passed_through(self.table, self.numbers.columns) + [
             (heading, self._in_table_order(values).cast(pa.string()).fill_null(""))
             for heading, values in added.items()
         ]
@@ -92,6 +97,7 @@ class Labelling:
     @cached_property
     def segments(self) -> pd.DataFrame:
         stays = summaries.segments(self.labels, self.features.lengths)
+        stays = clock.timed(stays, clock.times_of(self.features.values), self.features.lengths)
         if self.features.sequences:
             stays["sequence"] = np.array(self.features.sequences, object)[stays["sequence"]]
         return stays
@@ -109,18 +115,19 @@ class Labelling:
     def facts(self) -> dict[str, Any]:
         """What `--json` prints."""
         model, values = self.fitted, self.features.values
-        means = values.groupby(self.labels).mean()
+        means = self.numbers.groupby(self.labels).mean().to_dict("index").values()
         empty = np.setdiff1d(np.arange(len(self.table)), self.features.rows[values.notna().any(axis=1)])
         facts = {
             "model": type(self.model).__name__,
             "rows": len(self.table),
             "columns": list(values),
             "left_out": self.features.left_out,
+            "emission": model.emission_,
             "empty_rows": (empty + 1).tolist(),
             f"n_{self.noun}s": len(self.groups),
             f"{self.noun}s": [
                 group | {"mean": {name: None if np.isnan(value) else value for name, value in mean.items()}}
-                for group, mean in zip(self.groups.to_dict("records"), means.to_dict("records"), strict=True)
+                for group, mean in zip(self.groups.to_dict("records"), means, strict=True)
             ],
         }
         if model._is_series:
@@ -170,8 +177,19 @@ class Labelling:
                     f"{size}: {q:.0%}" for size, q in zip(likely["in_use"], likely["q"], strict=True)
                 )
                 lines.append(f"Probability of the number of {self.noun}s: {odds}")
-        means = values.iloc[:, :SHOWN_COLUMNS].groupby(self.labels).mean().add_prefix("mean ")
+        if self.is_fit and (self.fitted.emission != "gaussian" or "covariate" in facts["emission"].values()):
+            lines.append(
+                f"Emissions: {listed([f'{name} {family}' for name, family in facts['emission'].items()])}"
+            )
+        elif self.is_fit and (hint := _hint(self.features)):
+            lines.append(hint)
+        telling, means = profiles.describe(values, self.labels, facts["emission"], SHOWN_COLUMNS)
+        if len(self.groups) > 1 and values.shape[1] > 1:
+            lines.append(f"Set apart most by: {listed(telling[:SHOWN_COLUMNS], SHOWN_COLUMNS)}")
         groups = self.groups.assign(share=self.groups["share"].map("{:.1%}".format))
+        if self.model._is_series and "duration" in self.segments:
+            stays = self.segments.groupby("state")["duration"].mean()
+            groups["mean time"] = stays.dt.round("ms").astype(str) if stays.dtype.kind == "m" else stays
         shown = pd.concat([groups.round(1).rename(columns={"mean_stay": "mean stay"}), means], axis=1)
         lines += ["", shown.to_string(index=False, float_format="{:.6g}".format)]
         if self.model._is_series:
@@ -189,7 +207,11 @@ class Labelling:
             {
                 wanted.output: lambda path: outputs.write_csv(columns, path),
                 wanted.segments: lambda path: outputs.write_csv(
-                    [(name, csv.text_column(values)) for name, values in self.segments.items()], path
+                    [
+                        (name, csv.text_column(values.astype(str) if values.dtype.kind in "Mm" else values))
+                        for name, values in self.segments.items()
+                    ],
+                    path,
                 ),
                 wanted.save: self.model.save,
                 wanted.plot: lambda path: self.model.plot(*_arguments(self.model, self.features)).savefig(
@@ -207,11 +229,23 @@ class Labelling:
             typer.echo(self.summary(), err=wanted.output is None)
 
 
-def _arguments(model: Estimator, features: Features) -> tuple[Any, Int[np.ndarray, " S"] | None]:
+def _hint(features: Features) -> str:
+    """What `--emission auto` would do, where the default leaves out categories or takes counts for reals."""
+    values = features.values
+    counts = [name for name in values if kinds.are_counts(values[name].dropna().to_numpy())]
+    changes = [
+        f"{listed(names, 4)} as {what}"
+        for names, what in ((features.texts, "categories"), (counts, "counts"))
+        if names
+    ]
+    return f"--emission auto would model {', and '.join(changes)}" if changes else ""
+
+
+def _arguments(model: Estimator, features: Features) -> tuple[Any, ...]:
     """X and lengths, with the columns named as the model knows them."""
     names = getattr(model, "feature_names_in_", None)
     values = features.values.to_numpy() if names is None else features.values.set_axis(names, axis=1)
-    return values, features.lengths if model._is_series else None
+    return (values, features.lengths) if model._is_series else (values,)
 
 
 def _suited(model: Estimator, table: Table, features: Features) -> Features:
@@ -226,7 +260,18 @@ def _suited(model: Estimator, table: Table, features: Features) -> Features:
 
 def fit(model: Estimator, table: Table, features: Features) -> Labelling:
     features = _suited(model, table, features)
+    if isinstance(asked := getattr(model, "emission", None), dict):
+        model.set_params(emission={table[name].name: family for name, family in asked.items()})
+    for name in ("covariates", "transition_covariates"):
+        if named := getattr(model, name, None):
+            model.set_params(**{name: [column.name for column in named_columns(table, named)]})
     model.fit(features.values, **({"lengths": features.lengths} if model._is_series else {}))
+    if left_out := getattr(model, "left_out_", {}):
+        features = replace(
+            features,
+            values=features.values.drop(columns=list(left_out)),
+            left_out=features.left_out | left_out,
+        )
     return Labelling(table, features, model, model.labels_, is_fit=True)
 
 
@@ -247,7 +292,12 @@ def _columns_for(model: Estimator, table: Table, sequence: str | None) -> list[s
 
 def predict(model: Estimator, table: Table, columns: list[str] | None, sequence: str | None) -> Labelling:
     inner = getattr(model, "mixture_", model)
-    features = select(table, columns or _columns_for(inner, table, sequence), sequence=sequence)
+    features = select(
+        table,
+        columns or _columns_for(inner, table, sequence),
+        sequence=sequence,
+        text=bool(inner.categories_),
+    )
     if features.values.shape[1] != model.n_features_in_:
         raise ValueError(
             f"The model has {listed(inner._columns)}, but "

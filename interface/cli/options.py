@@ -9,7 +9,15 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress and no summary.")]
 Seed = Annotated[int, Option("--seed", min=0, max=2**32 - 1, help="The same seed gives the same result.")]
 Emission = Annotated[
-    str, Option("--emission", metavar="NAME", help="What the columns are: gaussian, or poisson for counts.")
+    str,
+    Option(
+        "--emission",
+        metavar="NAME|COL=NAME,..",
+        help="auto, gaussian, student, poisson, negative-binomial, categorical, gamma, lognormal, von-mises.",
+    ),
+]
+Covariates = Annotated[
+    list[str] | None, Option("--covariates", metavar="A,B,..", help="Regress the Gaussian columns on these.")
 ]
 Covariance = Annotated[
     Literal["auto", "full", "diag", "tied", "spherical"],
@@ -68,3 +76,16 @@ Encoding = Annotated[
 Sheet = Annotated[
     str | None, Option("--sheet", metavar="NAME", help="The sheet of a workbook.", rich_help_panel=_READING)
 ]
+
+
+def emission_of(option: str) -> str | dict[str, str]:
+    """What `--emission` says: one family for all columns, or one for each that it names."""
+    pairs = [entry.rpartition("=") for entry in option.split(",")]
+    named = {column.strip(): family.strip().lower().replace("_", "-") for column, _, family in pairs}
+    if "" in named and len(pairs) > 1:
+        raise ValueError(f"--emission takes one name, or COLUMN=NAME for each column, not {option!r}.")
+    return named.get("", named)
+
+
+def takes_text(option: str) -> bool:
+    return option.strip().lower() == "auto" or "categorical" in option.lower()

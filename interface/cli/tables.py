@@ -47,6 +47,7 @@ def cluster(
     ] = False,
     clusters: Annotated[int | None, _count("--clusters", "With --any-shape: how many clusters.")] = None,
     emission: options.Emission = "gaussian",
+    covariates: options.Covariates = None,
     covariance: options.Covariance = "auto",
     method: Method = "vbem",
     proba: Proba = False,
@@ -72,17 +73,17 @@ def cluster(
     from . import labelling
 
     _check_sizes(components, max_components, "components")
-    if (any_shape or clusters) and (method != "vbem" or emission.lower() != "gaussian"):
+    if (any_shape or clusters) and (method != "vbem" or emission.lower() != "gaussian" or covariates):
         raise ValueError(
-            "--any-shape groups Gaussians that VBEM has fitted. Leave out --method and --emission."
+            "--any-shape groups plain Gaussians, and takes no --method, --emission or --covariates."
         )
     wanted = labelling.Wanted(_to_file(output), proba, plot, as_json, quiet, save)
     wanted.check(path)
     table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
-    model = GMM(components or "auto", max_components=max_components)
+    model = GMM(components or "auto", max_components=max_components, covariates=covariates)
     model.set_params(
         method=method,
-        emission=emission.lower(),
+        emission=options.emission_of(emission),
         covariance_type=covariance,
         random_state=seed,
         verbose=not quiet,
@@ -90,7 +91,11 @@ def cluster(
     if any_shape or clusters:
         shared = {"covariance_type": covariance, "random_state": seed, "verbose": not quiet}
         model = Clusters(clusters or components or "auto", max_components=max_components, **shared)  # type: ignore[arg-type]
-    labelling.fit(model, table, select(table, columns, ignore)).deliver(wanted)
+    labelling.fit(
+        model,
+        table,
+        select(table, columns, ignore, text=options.takes_text(emission), given=covariates),
+    ).deliver(wanted)
 
 
 def segment(
@@ -108,6 +113,13 @@ def segment(
         ),
     ] = None,
     emission: options.Emission = "gaussian",
+    covariates: options.Covariates = None,
+    transition_covariates: Annotated[
+        list[str] | None, Option(metavar="A,B,..", help="Columns that govern the move to the next row.")
+    ] = None,
+    time: Annotated[
+        str | None, Option(metavar="COL", help="Dates or numbers, in which to give the stays.")
+    ] = None,
     covariance: options.Covariance = "full",
     method: Method = "vbem",
     proba: Proba = False,
@@ -137,12 +149,14 @@ def segment(
     model = HMM(states) if states else IHMM(max_states) if max_states else IHMM()
     model.set_params(
         method=method,
-        emission=emission.lower(),
+        emission=options.emission_of(emission),
         covariance_type=covariance,
         random_state=seed,
         verbose=not quiet,
     )
-    model.set_params(min_duration=min_duration)
+    model.set_params(
+        min_duration=min_duration, covariates=covariates, transition_covariates=transition_covariates
+    )
     if ar_order is not None:
         if not ar_order.isdecimal() and ar_order.lower() != "auto":
             raise ValueError(f"--ar-order takes a whole number from 0 up, or auto, not {ar_order!r}.")
@@ -150,7 +164,19 @@ def segment(
     wanted = labelling.Wanted(_to_file(output), proba, plot, as_json, quiet, save, segments)
     wanted.check(path)
     table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
-    labelling.fit(model, table, select(table, columns, ignore, sequence)).deliver(wanted)
+    labelling.fit(
+        model,
+        table,
+        select(
+            table,
+            columns,
+            ignore,
+            sequence,
+            text=options.takes_text(emission),
+            time=time,
+            given=[*(covariates or ()), *(transition_covariates or ())],
+        ),
+    ).deliver(wanted)
 
 
 def predict(

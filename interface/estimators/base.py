@@ -28,11 +28,11 @@ from ...models.layout import Layout
 from ...models.tree import Array
 from ...models.weights.beta import Weights
 from ..files import model_file
-from ..reporting import summaries
+from ..reporting import clock, summaries
 from ..reporting.notebook import summary_html
 from ..reporting.progress import progress_bar
 from ..reporting.result import Result
-from . import inputs, parameters
+from . import coding, inputs, parameters
 from .task import Task
 
 if TYPE_CHECKING:
@@ -66,9 +66,12 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
     _is_series: ClassVar[bool] = False
     method: Any
     tol: float
+    emission_: dict[str, str]
+    categories_: dict[str, list[str]]
     _fitted: Fit
     _fits: dict[int, Fit]
     _training: Rows | None
+    _times: pd.Index | None
     labels_: Int[Array, " n"]
     pruned_: Bool[Array, " K"]
     outcome_: Outcome
@@ -102,6 +105,14 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
             self._fitted.emission.split()[1].check(rows.values, self._columns)
         return rows
 
+    def _check_simulates(self) -> None:
+        check_is_fitted(self)
+        if self._fitted.emission.split()[1].is_conditional:
+            raise ValueError(
+                "A model with covariates cannot draw rows without them. "
+                "Append rows that hold only the covariates, and call impute or predict_proba."
+            )
+
     def _given_or_training(self, X: Any, lengths: ArrayLike | None) -> Rows:
         check_is_fitted(self)
         if X is None and self._training is None:
@@ -111,15 +122,27 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         return self._training if X is None and self._training else self._read(X, lengths)
 
     def _fit(self, rows: Rows, initial_labels: Any) -> Self:
-        for name in [name for name in vars(self) if name.endswith("_") and not name.endswith("_in_")]:
-            delattr(self, name)
+        for name in ("elbo_", "elbo_trace_", "bic_", "objective_trace_", "log_likelihood_"):
+            vars(self).pop(name, None)
+        asked = list(self.emission_.values()) or coding.asked_of(self.emission, self._columns)
+        covariates, drivers = (
+            coding.places_of(getattr(self, name, None), self._columns, name)
+            for name in ("covariates", "transition_covariates")
+        )
+        asked = ["covariate" if place in covariates + drivers else name for place, name in enumerate(asked)]
+        if set(asked) == {"covariate"}:
+            raise ValueError("Every column is a covariate, which leaves none to model.")
+        task = replace(self._task(), families=asked, covariates=covariates, drivers=drivers)
+        if drivers and (task.structure.is_local or task.structure.keeps_labels):
+            raise ValueError("transition_covariates need a chain. Set blocks=False and factorized=False.")
         start = (
             None
             if initial_labels is None
             else inputs.read_labels(initial_labels, "initial_labels", len(rows), 0)
         )
         with progress_bar(self.verbose) as progress:
-            search, fit = self._task().run(rows, start, progress)
+            search, fit, families = task.run(rows, start, progress)
+        self.emission_ = dict(zip(self._columns, families, strict=True))
         self.selection_ = pd.DataFrame(search.table())
         self._take(
             fit,
@@ -150,7 +173,7 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
             self.elbo_, self.elbo_trace_ = score, np.array(fit.trace)
 
     def _store(self, fit: Fit, labels: Int[Array, " n"], rows: Rows) -> None:
-        self._fitted, self.labels_ = fit, labels
+        self._fitted, self.labels_, self._times = fit, labels, None
         self._lengths, self._rows_seen = rows.lengths, rows.total_weight
         self.pruned_ = np.bincount(labels, rows.weight, fit.model.capacity) == 0
         # Small data stay at hand for `plot` and `to_arviz`.
@@ -158,7 +181,9 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
 
     def _misfit(self, fit: Fit, rows: Rows) -> str:
         found = (
-            self.emission == "gaussian" and self.tol > 0 and checks.first_misfit(fit, rows, self._is_series)
+            set(self.emission_.values()) == {"gaussian"}
+            and self.tol > 0
+            and checks.first_misfit(fit, rows, self._is_series)
         )
         if not found:
             return ""
@@ -192,8 +217,8 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         rows = inputs.annotated(self._read(X, lengths, reset=is_first), sample_weight, None)
         if is_first:
             return self._fit(rows, None)
-        if self._fitted.statistics is None:
-            raise ValueError('partial_fit needs method="vbem", "map" or "ml".')
+        if self._fitted.statistics is None or self._fitted.potentials.drive:
+            raise ValueError('partial_fit needs method="vbem", "map" or "ml", and no transition_covariates.')
         data, seen = self._fitted.data(rows), self._rows_seen + rows.total_weight
         fit = natural_step(self._fitted, data, total_rows or seen, seen / data.n_rows)
         self._store(fit, decode.best_path(data, fit.model, fit.labelling), rows)
@@ -232,7 +257,7 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         self, n_samples: int = 1, random_state: Any = None
     ) -> tuple[Float[Array, "n d"], Int[Array, " n"]]:
         """Rows and their labels from the posterior predictive: one draw of the parameters, then the rows."""
-        check_is_fitted(self)
+        self._check_simulates()
         if n_samples < 1:
             raise ValueError("n_samples must be at least 1.")
         fit, seed = self._fitted, self._seed(random_state)
@@ -240,11 +265,36 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         rows, labels = predictive.draw_rows(fit.model, sites, seed + 1, layout=Layout((n_samples,)))
         return fit.scaling.undo(rows[0]), labels[0]
 
+    def impute(self, X: Any, lengths: ArrayLike | None = None) -> Any:
+        """A copy of the table X whose missing cells hold their predictive mean, or likeliest category."""
+        rows, fit = self._read(X, lengths), self._fitted
+        shares = decode.memberships(fit.data(rows), fit.model, fit.labelling)
+        values = np.asarray(rows.values, float)
+        guesses = fit.scaling.undo(fit.emission.filled(fit.scaling.apply(values), shares))
+        if not isinstance(X, pd.DataFrame):
+            return np.where(np.isnan(values), guesses, values)
+        result, places = X.copy(), [i for i, name in enumerate(X.columns) if name not in self.left_out_]
+        for place, name, guess, gaps in zip(
+            places, self._columns, guesses.T, np.isnan(values).T, strict=True
+        ):
+            if gaps.any():
+                levels, column = self.categories_.get(name), X.iloc[:, place].astype(object)
+                result.isetitem(
+                    place,
+                    column.mask(
+                        gaps, np.array(levels, object)[guess.astype(int)] if levels else guess
+                    ).infer_objects(),
+                )
+        return result
+
     def summary(self, level: float = 0.9) -> pd.DataFrame:
         """Each state in use: its occupancy, dwell time and parameters, with credible intervals at `level`."""
         if not 0 < level < 1:
             raise ValueError("level must lie between 0 and 1.")
-        return summaries.parameters(self._result, level)
+        result = self._result
+        return summaries.parameters(
+            result, level, None if self._times is None else clock.usual_step(self._times, self._lengths)
+        )
 
     def at_size(self, size: int, X: Any, lengths: ArrayLike | None = None) -> Self:
         """A copy that holds the sweep's fit with `size` in use. X is the training data."""
@@ -282,7 +332,9 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         """A figure of the fit and its evidence, on X or the training data."""
         from ..reporting import plots
 
-        return plots.overview(self._result, self._given_or_training(X, lengths))
+        return plots.overview(
+            self._result, self._given_or_training(X, lengths), self._times if X is None else clock.times_of(X)
+        )
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a model file that `vbem.load` opens. The training data are not in it."""
@@ -307,7 +359,15 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         )
         fit = replace(self._fitted, trace=tuple(trace), outcome=self.outcome_)
         found = self.labels_, ~self.pruned_, self.selection_, score
-        return Result(type(self).__name__, self._is_series, self._columns, fit, *found)
+        return Result(
+            type(self).__name__,
+            self._is_series,
+            self._columns,
+            fit,
+            *found,
+            self.categories_,
+            list(self.emission_.values()),
+        )
 
     @property
     def _n_used(self) -> int:

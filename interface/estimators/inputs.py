@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from ...inference.data.rows import Rows
 from ...models.tree import Array
+from . import coding
 
 
 def _is_lazy(table: Any) -> bool:
@@ -48,26 +49,58 @@ def _table(estimator: BaseEstimator, X: Any, reset: bool) -> Array:
         try:
             X = X.astype(dict.fromkeys(text, float))
         except (TypeError, ValueError):
-            raise ValueError(f"The columns {text} are not all numbers. Select the ones to model.") from None
+            raise ValueError(
+                f"The columns {text} are not all numbers. Select the ones to model, or set emission='auto'."
+            ) from None
     return validate_data(
         estimator, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan"
     )
 
 
+def _framed(table: Any) -> Any:
+    """With names that are text, as the estimators call columns. Only an array of numbers stays as it is."""
+    if isinstance(table, np.ndarray | list) and np.ndim(table) == 2 and np.asarray(table).dtype.kind in "OUS":
+        table = pd.DataFrame(table).infer_objects()
+    if isinstance(table, pd.DataFrame) and not all(isinstance(name, str) for name in table.columns):
+        return table.set_axis([f"x{i}" for i in range(table.shape[1])], axis=1)
+    return table
+
+
+def _coded(estimator: Any, tables: list[Any], reset: bool) -> list[Any]:
+    """The tables as numbers. With `reset`, their categories and what is asked of each column are recorded."""
+    if reset:
+        estimator.emission_, estimator.categories_, estimator.left_out_ = {}, {}, {}
+    if not (estimator.emission != "gaussian" if reset else estimator.categories_ or estimator.left_out_):
+        return tables
+    if not all(isinstance(table, pd.DataFrame) for table in map(_framed, tables)):
+        return tables
+    tables = list(map(_framed, tables))
+    if reset:
+        estimator.emission_, estimator.categories_, estimator.left_out_ = coding.survey(
+            pd.concat(tables), estimator.emission
+        )
+    return [coding.encoded(table, estimator.categories_, estimator.left_out_) for table in tables]
+
+
 def read_rows(estimator: BaseEstimator, X: Any, lengths: ArrayLike | None, reset: bool, chains: bool) -> Rows:
     """Validate X, and with `reset` record its columns on the estimator."""
+    X = X.to_frame() if isinstance(X, pd.Series) else X
     if chains and _is_collection(X):
         from ...inference.data.distributed import rows_of
 
         rows = rows_of(X)
+        _coded(estimator, [rows.values], reset)
         return replace(rows, values=_table(estimator, rows.values, reset))
     sequences = _sequences(X) if chains else None
     if sequences is not None:
         if lengths is not None:
             raise ValueError("Pass either a list of sequences, or one table with lengths.")
-        parts = [_table(estimator, part, reset and index == 0) for index, part in enumerate(sequences)]
+        parts = [
+            _table(estimator, part, reset and index == 0)
+            for index, part in enumerate(_coded(estimator, sequences, reset))
+        ]
         return Rows(np.concatenate(parts), np.array([len(part) for part in parts]))
-    values = _table(estimator, X, reset)
+    values = _table(estimator, _coded(estimator, [X], reset)[0], reset)
     if lengths is None:
         return Rows.single(values)
     counts = np.asarray(lengths)

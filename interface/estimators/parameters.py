@@ -37,6 +37,7 @@ NOT_NEGATIVE = Allowed(
     "a number from 0 up", lambda value: isinstance(value, Real) and 0 <= float(value) < inf
 )
 AUTO, NONE, FLAG = _named("auto"), _kind("None", type(None)), _kind("True or False", bool, np.bool_)
+EMISSION = _named("auto", *FAMILIES)
 
 ALLOWED = {
     **dict.fromkeys(["n_components", "n_states", "n_clusters"], (COUNT, AUTO)),
@@ -50,7 +51,13 @@ ALLOWED = {
     "stickiness": (NOT_NEGATIVE, AUTO),
     "ar_order": (WHOLE, AUTO),
     "method": (_named("vbem", "svi", "nuts", "map", "ml"), _kind("a vbem.SVI or vbem.NUTS", SVI, NUTS)),
-    "emission": (_named(*FAMILIES),),
+    "emission": (
+        EMISSION,
+        Allowed(
+            "a dict from columns to those",
+            lambda value: isinstance(value, dict) and all(map(EMISSION.holds, value.values())),
+        ),
+    ),
     "covariance_type": (_named("auto", *COVARIANCE_TYPES),),
     "prior": (_kind("a vbem.GaussianPrior", GaussianPrior), NONE),
     "dtype": (_named("auto", "float32", "float64"),),

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ...inference.posterior import decode, predictive
 from ...models.tree import Array
-from ..reporting import summaries
+from ..reporting import clock, summaries
 from . import inputs
 from .base import Estimator
 
@@ -37,7 +37,10 @@ class SeriesEstimator(Estimator):
             raise ValueError(
                 "The second argument is scikit-learn's y, which is ignored. Did you mean lengths=...?"
             )
-        return self._fit(rows, initial_labels)
+        if (times := clock.times_of(X)) is not None:
+            clock.warn_of_jumps(times, rows.lengths)
+        self._fit(rows, initial_labels)._times = times
+        return self
 
     def partial_fit(
         self, X: Any, y: object = None, *, lengths: ArrayLike | None = None, total_rows: float | None = None
@@ -56,14 +59,20 @@ class SeriesEstimator(Estimator):
     def segments(self, X: Any = None, lengths: ArrayLike | None = None) -> pd.DataFrame:
         """The stays along the best path through X, or through the training data."""
         check_is_fitted(self)
-        if X is None:
-            return summaries.segments(self.labels_, self._lengths)
-        return summaries.segments(self.predict(X, lengths), self._read(X, lengths).lengths)
+        labels, times, counts = self.labels_, self._times, self._lengths
+        if X is not None:
+            labels, times, counts = (
+                self.predict(X, lengths),
+                clock.times_of(X),
+                self._read(X, lengths).lengths,
+            )
+        return clock.timed(summaries.segments(labels, counts), times, counts)
 
     def forecast(
         self, X: Any, n_steps: int, n_draws: int = 200, random_state: Any = None
     ) -> tuple[Float[Array, "draws steps d"], Int[Array, "draws steps"]]:
         """Draws of the `n_steps` rows that follow the sequence X, and of their states."""
+        self._check_simulates()
         rows, fit, seed = self._read(X), self._fitted, self._seed(random_state)
         if len(rows.lengths) > 1 or min(n_steps, n_draws) < 1:
             raise ValueError("forecast takes one sequence, and at least one step and one draw.")
@@ -85,6 +94,14 @@ class SeriesEstimator(Estimator):
     def transmat_(self) -> Float[Array, "K K"]:
         """Posterior mean transition probabilities, once the minimum duration is over, or between blocks."""
         return self._result.transitions
+
+    @property
+    def transition_coefs_(self) -> Float[Array, "K K q"]:
+        """The log odds of each move against staying, as a regression on [1, the `transition_covariates`]."""
+        if (logit := self._result.fit.potentials.drive) is None:
+            raise AttributeError("This model has no transition_covariates.")
+        own = np.diagonal(logit.means).T[:, None]
+        return self._fitted.emission.split()[1].parts[-1].in_data_units(logit.means - own)
 
     @property
     def stickiness_(self) -> float:

@@ -1,5 +1,6 @@
 """From what an estimator asks for to a finished search."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from ...inference.selection.orders import best_family, best_order
 from ...inference.selection.rule import HOLDS, Plan, highest_order
 from ...inference.selection.search import Progress, Search
 from ...inference.vbem.loop import Settings
-from ...models.emissions import FAMILIES
+from ...models.emissions import default_family, kinds
 from ...models.emissions.columns import Options, Sample, Scaling
 from ...models.emissions.gaussian.defaults import covariance_types
 from ...models.emissions.gaussian.spread import held_columns, measure
@@ -26,6 +27,7 @@ from ...models.emissions.mixture import Mixture
 from ...models.model import Model
 from ...models.structures.base import Structure
 from ...models.tree import Array
+from ...models.weights.logit import PRIOR_PRECISION, Driven
 from ...models.weights.priors import Dirichlet
 
 FIRST_LIMIT = 20
@@ -45,7 +47,7 @@ def _has_collapsed(fit: Fit, rows: Rows) -> bool:
     """Whether a likelihood has grown by narrowing a component onto rows that share a value."""
     sample, own = rows.profile(), fit.statistics
     holds = fit.model.emission.occupancy(own.rows, own.emission) >= HOLDS
-    collapsed = fit.emission.split()[1].is_collapsed(replace(sample, values=fit.scaling.apply(sample.values)))
+    collapsed = fit.emission.split()[1].is_collapsed(sample.mapped(fit.scaling.apply))
     return bool((holds & collapsed.reshape(holds.shape)).any())
 
 
@@ -63,6 +65,7 @@ class Task:
 
     `size` is fixed or, with `sweep`, the largest. `hyperparameters` are the fields of the `weights` and
     `mixing_concentration`; "auto" estimates one on the bound.
+    `families` has a name, or "auto", for each column.
     """
 
     estimator: Any
@@ -75,6 +78,9 @@ class Task:
     order: int | str = 0
     distinct: bool = False
     rounded: bool = False
+    families: Sequence[str] = ()
+    covariates: tuple[int, ...] = ()
+    drivers: tuple[int, ...] = ()
 
     @property
     def is_point(self) -> bool:
@@ -85,48 +91,56 @@ class Task:
         """Whether the bound chooses the covariance and learns its prior."""
         return self.estimator.covariance_type == "auto" and self.estimator.prior is None and not self.is_point
 
-    def _options(self, rows: Rows) -> list[Options]:
+    def _options(self, sample: Sample) -> list[Options]:
         """Those among which the evidence chooses."""
         asked, order = self.estimator, 0 if isinstance(self.order, str) else self.order
-        kinds, is_auto = [asked.covariance_type], asked.covariance_type == "auto"
+        types, is_auto = [asked.covariance_type], asked.covariance_type == "auto"
+        families = kinds.candidates(sample, list(self.families))
+        families = [each for each in families if "gaussian" in each or not self.covariates] or families
         if is_auto:
-            kinds = (
-                covariance_types(rows.total_weight, rows.values.shape[1]) if asked.prior is None else ["full"]
+            d = sum(name in ("gaussian", "student") for name in families[0])
+            types = covariance_types(sample.total_weight, d) if asked.prior is None else ["full"]
+            types = (
+                types
+                if self._learns and self.order == 0 and set(self.families) == {"gaussian"}
+                else types[-1:]
             )
-            kinds = kinds if self._learns and self.order == 0 and asked.emission == "gaussian" else kinds[-1:]
-        prior = None if asked.method == "ml" else asked.prior
+        prior, rounded = None if asked.method == "ml" else asked.prior, self._learns or self.rounded
         return [
-            Options(kind, order, prior, self.n_mix, is_auto, self._learns or self.rounded) for kind in kinds
+            Options(each, order, prior, self.n_mix, is_auto, rounded, names, self.covariates, self.drivers)
+            for each in types
+            for names in families
         ]
 
+    def _only_families(self, rows: Rows) -> Sequence[str]:
+        return self._options(rows.profile())[0].families if "auto" in self.families else self.families
+
     def _model(self, sample: Sample, size: int, options: Options) -> tuple[Model, Scaling]:
-        asked, is_ml, starts = (
-            self.estimator,
-            self.estimator.method == "ml",
-            {"stickiness": 10.0 * (not self.is_point)},
-        )
+        is_ml, starts = self.estimator.method == "ml", {"stickiness": 10.0 * (not self.is_point)}
         fields = {
             name: float(starts.get(name, 1) if v == "auto" else v) for name, v in self.hyperparameters.items()
         }
-        scaling, family = FAMILIES[asked.emission](sample, options)
+        scaling, family = default_family(sample, options)
         if family.order != options.order:
             raise ValueError("Only Gaussians with a full or diagonal covariance have lags. Set ar_order=0.")
         if is_ml:
             fields = dict.fromkeys(fields, LIKELIHOOD_SHARE) | {"stickiness": 0.0}
             family = family.tempered(LIKELIHOOD_SHARE)
         emission = Mixture.of(family, self.n_mix, fields.pop("mixing_concentration", 1.0))
-        return Model.of_size(
-            size, emission, (Dirichlet if is_ml else self.weights)(**fields), self.structure
-        ), scaling
+        weights = (Dirichlet if is_ml else self.weights)(**fields)
+        if self.drivers:
+            precisions = np.full(1 + len(self.drivers), PRIOR_PRECISION * (LIKELIHOOD_SHARE if is_ml else 1))
+            weights = Driven(**fields, precisions=precisions)
+        return Model.of_size(size, emission, weights, self.structure), scaling
 
     def _plan(self, n_rows: int) -> Plan:
         asked = self.estimator
-        tune = [name for name, value in self.hyperparameters.items() if value == "auto"]
+        tune = [name for name, value in self.hyperparameters.items() if value == "auto" and not self.drivers]
         float32 = asked.dtype == "float32" or (asked.dtype == "auto" and n_rows >= FLOAT32_ROWS)
         return Plan(
             Settings(asked.max_iter, asked.tol, self.is_point, float32),
             sweep=self.sweep,
-            resize=self.sweep and not (self.weights.is_process and asked.method != "ml"),
+            resize=self.sweep and not (self.weights.is_process and asked.method != "ml" and not self.drivers),
             moves=asked.moves,
             n_init=asked.n_init,
             tune=()
@@ -137,12 +151,12 @@ class Task:
         )
 
     def _search(self, rows: Rows, size: int, start: Array | None, plan: Plan, progress: Progress) -> Search:
-        rng, sample = self.estimator._rng(), rows.profile()
+        rng, sample = self.estimator._rng(), rows.profile(self.estimator._columns)
 
         def search_for(options: Options, rows: Rows = rows, is_closed: bool = False) -> Search:
-            data = prepare(rows, *self._model(sample, size, options))
-            check_memory(data)
-            data.model.emission.split()[1].check(rows.values, self.estimator._columns)
+            model, scaling = self._model(sample, size, options)
+            model.emission.split()[1].check(rows.values, sample.names)
+            check_memory(data := prepare(rows, model, scaling))
             if is_closed or not (method := settings_of(self.estimator.method)):
                 return Search(data, plan, rng, progress)
             return training.search_by(method, data, plan, rng, progress)
@@ -156,7 +170,7 @@ class Task:
             )
             return best_order(searches, highest_order(rows))
 
-        options, *others = candidates = self._options(rows)
+        options, *others = candidates = self._options(sample)
         if others:
             # The closed form chooses for the generic methods too.
             first, rest = (
@@ -165,7 +179,9 @@ class Task:
             )
             index, search, lead = best_family(first, rest)
             search = run(search_for(candidates[index])) if settings_of(self.estimator.method) else search
-            search.choices |= {"covariance": candidates[index].covariance_type, "covariance_lead": lead}
+            search.families, search.choices = candidates[index].families, {"family_lead": lead}
+            if options.families == others[0].families:
+                search.choices = {"covariance": candidates[index].covariance_type, "covariance_lead": lead}
             return search
         search = search_for(options)
         if not (self.estimator._is_series and search.data.model.emission.split()[1].takes_lags):
@@ -181,8 +197,10 @@ class Task:
         search.choices = choices
         return run(search)
 
-    def run(self, rows: Rows, start: Int[Array, " n"] | None, progress: Progress) -> tuple[Search, Fit]:
-        """The search that chose the size, and the method's fit at that size."""
+    def run(
+        self, rows: Rows, start: Int[Array, " n"] | None, progress: Progress
+    ) -> tuple[Search, Fit, Sequence[str]]:
+        """The search that chose the size, the method's fit at that size, and the family of each column."""
         needed = max(
             [int(labels.max()) + 1 for labels in (rows.known, start) if labels is not None], default=1
         )
@@ -205,4 +223,8 @@ class Task:
         if self.is_point and not self.rounded and _has_collapsed(search.best, rows):
             return replace(self, rounded=True).run(rows, start, progress)
         method = settings_of(self.estimator.method)
-        return search, training.refined(method, search) if method else search.best
+        return (
+            search,
+            training.refined(method, search) if method else search.best,
+            search.families or self._only_families(rows),
+        )

@@ -14,18 +14,25 @@ from .bookkeeping import FEWEST_STEPS, Belief, judge
 from .numbers import matches
 from .table import Column, Table, listed
 
+MOST_CATEGORIES = 50
+"""Text that has more distinct values than this is free text."""
+
 _QUANTITY = r"^\s*(-?[$€£¥]\s*[-\d.,]+|[-\d.,]+\s*[%$€£]|[-\d.,]+\s[\pL°/]{1,5})\s*$"
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """The numbers to model, grouped by sequence. `rows` says where each came from in the table."""
+    """The numbers to model, grouped by sequence. `rows` says where each came from in the table.
+
+    `texts` are the columns of text that look like categories, whether or not they are among the values.
+    """
 
     values: pd.DataFrame
     rows: Int[np.ndarray, " n"]
     lengths: Int[np.ndarray, " S"]
     sequences: list[str] | None
     left_out: dict[str, str]
+    texts: list[str]
 
     def without_empty_rows(self) -> Self:
         """For a mixture, which has no neighbours to tell it anything about a row with no value."""
@@ -82,10 +89,51 @@ def _checked(table: Table, column: Column) -> Float[np.ndarray, " n"]:
     return numbers.values
 
 
-def _named(table: Table, options: Sequence[str] | None) -> list[Column]:
+def _words(column: Column) -> np.ndarray:
+    """The cells, each category in the first of its spellings, and None where one is missing."""
+    cells = column.cells.to_pandas().str.strip()
+    cells = cells.where(column.numbers.is_word | ~np.isnan(column.numbers.values))
+    return (
+        cells.groupby(cells.str.casefold())
+        .transform("first")
+        .reindex(cells.index)
+        .to_numpy(object, na_value=None)
+    )
+
+
+def _is_category(column: Column) -> bool:
+    if column.is_numeric or not column.numbers.is_word.any():
+        return False
+    words = pd.Series(_words(column)).dropna()
+    return 1 < words.nunique() <= min(MOST_CATEGORIES, len(words) / 2)
+
+
+def named_columns(table: Table, options: Sequence[str] | None) -> list[Column]:
     """The columns in options that may each list several, separated by commas."""
     lists = ([option] if table.find(option) else option.split(",") for option in options or ())
     return list(dict.fromkeys(table[name] for names in lists for name in names))
+
+
+def _times(table: Table, column: Column, rows: Int[np.ndarray, " n"]) -> pd.Index:
+    """Numbers as they are, or dates with the day or the month first, whichever runs the more evenly."""
+    if column.is_numeric:
+        numbers = _checked(table, column)[rows]
+        readings = [pd.Series(numbers.astype(int) if (numbers == numbers.round()).all() else numbers)]
+    else:
+        cells = column.cells.to_pandas().str.strip()[rows]
+        with warnings.catch_warnings(action="ignore"):
+            readings = [
+                pd.to_datetime(cells, errors="coerce", dayfirst=first, utc=True).dt.tz_localize(None)
+                for first in (False, True)
+            ]
+    best = min(readings, key=lambda each: (each.isna().sum(), each.diff().abs().max()))
+    if best.hasnans:
+        row = rows[best.isna().to_numpy().argmax()]
+        raise ValueError(
+            f"{table.source}: {column.cells[row].as_py()[:40]!r} in column {column.name!r}, "
+            f"{table.place(row)}, is no time."
+        )
+    return pd.Index(best, name="time")
 
 
 def _sequences(table: Table, column: Column) -> tuple[Int[np.ndarray, " n"], list[str]]:
@@ -106,17 +154,33 @@ def select(
     columns: Sequence[str] | None = None,
     ignore: Sequence[str] | None = None,
     sequence: str | None = None,
+    text: bool = False,
+    time: str | None = None,
+    given: Sequence[str] | None = None,
 ) -> Features:
-    """The named columns, or else all that are measurements."""
-    left_out = {column.name: "ignored" for column in _named(table, ignore)}
+    """The named columns, or else all that are measurements. With `text`, categories count as those.
+
+    The column `time` becomes the index. The covariates that are `given` are kept, whatever they look like.
+    """
+    left_out = {column.name: "ignored" for column in named_columns(table, ignore)}
     codes, sequences = np.zeros(len(table), int), None
     if sequence is not None:
         codes, sequences = _sequences(table, table[sequence])
         left_out[table[sequence].name] = "the sequence"
+    left_out |= {table[time].name: "the time"} if time else {}
     rows = np.argsort(codes, kind="stable")
-    chosen = [column for column in _named(table, columns) or table.columns if column.name not in left_out]
+    chosen = [
+        column
+        for column in named_columns(table, columns) or table.columns
+        if column.name not in left_out and column not in named_columns(table, given)
+    ]
+    texts = [c.name for c in chosen if _is_category(c)]
     if not columns:
-        left_out |= {c.name: why for c in chosen if (why := _reason_to_leave(table, c, rows))}
+        left_out |= {
+            c.name: why
+            for c in chosen
+            if not (text and c.name in texts) and (why := _reason_to_leave(table, c, rows))
+        }
         if all(column.name in left_out for column in chosen):
             left_out = {name: why for name, why in left_out.items() if why != "constant"}
         chosen = [column for column in chosen if column.name not in left_out]
@@ -125,7 +189,16 @@ def select(
         raise ValueError(
             f"{table.source} has no column of numbers to model: {reasons}. --columns names some."
         )
-    values = pd.DataFrame({column.name: _checked(table, column)[rows] for column in chosen})
+    chosen += named_columns(table, given)
+    values = pd.DataFrame(
+        {
+            c.name: (
+                _words(c) if text and c.numbers.is_word.any() and not c.is_numeric else _checked(table, c)
+            )[rows]
+            for c in chosen
+        }
+    )
+    values = values.set_axis(_times(table, table[time], rows)) if time else values
     if values.isna().all(axis=None):
         raise ValueError(f"{table.source} has no numbers in {listed(list(values))}.")
-    return Features(values, rows, np.bincount(codes), sequences, left_out)
+    return Features(values, rows, np.bincount(codes), sequences, left_out, texts)

@@ -52,6 +52,7 @@ def _from_1(arrays: Arrays) -> Arrays:
     for name in ("weights", "startprob", "transmat"):
         if f"draws/{name}" in arrays:
             arrays.setdefault(f"draws/{name}_sticks", arrays[f"draws/{name}"][..., :0])
+    arrays["notes"] = np.array('{"misfit": "", "emission": null, "categories": {}, "left_out": {}}')
     return arrays | {f"fit/{key}": np.asarray(value) for key, value in new.items()}
 
 

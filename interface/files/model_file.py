@@ -8,6 +8,7 @@ import dataclasses
 import json
 import zipfile
 from collections.abc import Callable, Iterator
+from itertools import count, takewhile
 from os import PathLike
 from typing import Any
 
@@ -32,6 +33,7 @@ VERSION = len(STEPS) + 1
 SETTINGS: dict[str, Any] = {"gaussian prior": GaussianPrior, "svi": SVI, "nuts": NUTS}
 """Parameters that are objects."""
 
+NOTES = ("misfit", "emission", "categories", "left_out")
 FIT = ("model", "posterior", "scaling", "point", "statistics")
 RESULTS = {
     "labels": "labels_",
@@ -49,7 +51,7 @@ SCORES = {
 POSITIVE = ("/unit", "/concentration", "/remainder", "/mean_precision", "/dof", "/duration", "/size")
 """Any other value out of range shows as a logarithm that is not finite."""
 
-OPTIONAL = ("/transitions", "fit/statistics")
+OPTIONAL = ("/transitions", "/drive", "fit/statistics")
 """Keys that end so are absent where they do not apply."""
 
 
@@ -58,6 +60,9 @@ def _flattened(value: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield f"{path}/kind", next(kind for kind, cls in KINDS.items() if type(value) is cls)
         for field in dataclasses.fields(value):
             yield from _flattened(getattr(value, field.name), f"{path}/{field.name}")
+    elif isinstance(value, tuple) and dataclasses.is_dataclass(value[0]):
+        for number, part in enumerate(value):
+            yield from _flattened(part, f"{path}/{number}")
     elif value is not None:
         yield path, value
 
@@ -67,6 +72,9 @@ def _unwrapped(array: np.ndarray) -> Any:
 
 
 def _rebuilt(arrays: Arrays, path: str) -> Any:
+    if f"{path}/0/kind" in arrays:
+        numbers = takewhile(lambda number: f"{path}/{number}/kind" in arrays, count())
+        return tuple(_rebuilt(arrays, f"{path}/{number}") for number in numbers)
     if f"{path}/kind" not in arrays:
         if path not in arrays and path.endswith(OPTIONAL):
             return None
@@ -75,6 +83,9 @@ def _rebuilt(arrays: Arrays, path: str) -> Any:
         return arrays[path]
     cls = KINDS[arrays[f"{path}/kind"].item()]
     values = {field.name: _rebuilt(arrays, f"{path}/{field.name}") for field in dataclasses.fields(cls)}
+    values |= {
+        f.name: tuple(values[f.name].tolist()) for f in dataclasses.fields(cls) if f.metadata.get("static")
+    }
     if issubclass(cls, Model | Structure):
         # Their scalars select code, and so must be Python's own.
         values |= {name: _unwrapped(value) for name, value in values.items() if isinstance(value, np.ndarray)}
@@ -92,7 +103,14 @@ def to_json(value: Any) -> Any:
     return None if isinstance(value, np.random.RandomState) else np.asarray(value).tolist()
 
 
+def _listed(emission: Any) -> Any:
+    """JSON would turn a column's index into text."""
+    return {"kind": "columns", "pairs": list(emission.items())} if isinstance(emission, dict) else emission
+
+
 def _from_json(fields: dict[str, Any]) -> Any:
+    if fields.get("kind") == "columns":
+        return dict(fields["pairs"])
     return SETTINGS[fields.pop("kind")](**fields) if "kind" in fields else fields
 
 
@@ -107,9 +125,9 @@ def save(estimator: Any, path: str | PathLike[str], more: dict[str, Any] | None 
         "version": VERSION,
         "written_by": f"vbem {__version__}",
         "estimator": cls.__name__,
-        "parameters": json.dumps(parameters, default=to_json),
+        "parameters": json.dumps(parameters | {"emission": _listed(parameters["emission"])}, default=to_json),
         "columns": np.array(getattr(estimator, "feature_names_in_", []), str),
-        "result/misfit": estimator.misfit_,
+        "notes": json.dumps({name: getattr(estimator, f"{name}_") for name in NOTES}),
         "result/outcome": str(estimator.outcome_),
         **{f"result/{key}": getattr(estimator, attribute) for key, attribute in results.items()},
         **{f"selection/{key}": np.array(column.tolist()) for key, column in estimator.selection_.items()},
@@ -151,13 +169,15 @@ def _restored(arrays: Arrays, classes: dict[str, Any], finish: Callable[[Any, Ar
     )
     for key, attribute in (RESULTS | SCORES[fitted.point]).items():
         setattr(estimator, attribute, _unwrapped(arrays[f"result/{key}"]))
-    estimator._fitted, estimator._fits, estimator._training = fitted, {}, None
+    estimator._fitted, estimator._fits, estimator._training, estimator._times = fitted, {}, None, None
     estimator.outcome_ = Outcome(arrays["result/outcome"].item())
     estimator.selection_ = pd.DataFrame(_below(arrays, "selection/"))
     estimator.n_features_in_ = len(fitted.scaling.unit)
     if len(arrays["columns"]):
         estimator.feature_names_in_ = arrays["columns"].astype(object).reshape(estimator.n_features_in_)
-    estimator.misfit_ = str(arrays.get("result/misfit", ""))
+    notes = json.loads(arrays["notes"].item())
+    notes["emission"] = notes["emission"] or dict.fromkeys(estimator._columns, "gaussian")
+    vars(estimator).update({f"{name}_": notes[name] for name in NOTES})
     return finish(estimator, arrays)
 
 

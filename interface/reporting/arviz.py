@@ -118,9 +118,10 @@ def export(result: Result, rows: Rows, n_draws: int, seed: int, has_prior: bool)
         groups["prior"] = dataset(_parameters(fit, prior, 1, state), labels)
 
     rows = replace(rows, values=np.asarray(rows.values, float), weight=None, known=None)
-    simulated = fit.scaling.undo(predictive.draw_rows(model, sites, seed + 2, layout=rows.layout)[0])
     cells = ("row", "feature")
-    groups["posterior_predictive"] = dataset({"x": (DRAW + cells, _by_chain(simulated, chains))}, labels)
+    if not fit.emission.split()[1].is_conditional:
+        simulated = fit.scaling.undo(predictive.draw_rows(model, sites, seed + 2, layout=rows.layout)[0])
+        groups["posterior_predictive"] = dataset({"x": (DRAW + cells, _by_chain(simulated, chains))}, labels)
     groups["observed_data"] = dataset({"x": (cells, rows.values)}, labels)
     terms = _by_chain(observed.log_likelihoods(fit.data(rows), model, sites, pointwise=True), chains)
     unit = "row" if model.structure.block == 1 else "block"

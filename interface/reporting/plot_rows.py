@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import to_rgb
+from matplotlib.ticker import MultipleLocator
 from scipy.stats import norm
 
 from ...inference.data.rows import Rows
@@ -25,6 +27,8 @@ BINS = 1500
 
 MARKERS = "osv^DPX"
 """Seven shares no factor with the twenty colours, so that no two of 140 labels look alike."""
+
+COUNTS = ("poisson", "negative-binomial")
 
 ELLIPSE = np.sqrt(-2 * np.log(1 - 0.9))
 """The radius, in deviations, that holds 90% of a Gaussian in the plane."""
@@ -94,6 +98,12 @@ def _gaussians(
     return [part for part in parts if part[0] > 0.1 / len(means)]
 
 
+def _are_gaussian(result: Result, columns: list[int]) -> bool:
+    return {result.families[column] for column in columns} == {
+        "gaussian"
+    } and "covariate" not in result.families
+
+
 def _badge(axes: Axes, state: int, x: float, y: float, size: int) -> None:
     box = {"boxstyle": "circle,pad=0.25", "facecolor": colour(state), "edgecolor": "white"}
     axes.text(x, y, str(state), color=ink(state), size=size, ha="center", va="center", bbox=box, zorder=5)
@@ -103,7 +113,8 @@ def _draw_histogram(axes: Axes, result: Result, data: Labelled, column: int) -> 
     values = data.values[:, column]
     seen = ~np.isnan(values)
     edges = np.histogram_bin_edges(values[seen], int(np.clip(2 * np.sqrt(seen.sum()), 10, 200)))
-    if is_discrete := result.fit.emission.split()[1].is_discrete:
+    family = result.families[column]
+    if family in COUNTS:
         # Bins of a fractional width would hold different numbers of values.
         width = np.ceil(np.diff(edges)[0] + 1e-9)
         edges = np.arange(np.floor(edges[0]) - 0.5, edges[-1] + width, width)
@@ -111,7 +122,9 @@ def _draw_histogram(axes: Axes, result: Result, data: Labelled, column: int) -> 
     for state in data.states:
         counts = np.histogram(values[seen & (data.labels == state)], edges)[0]
         axes.stairs(counts, edges, fill=True, color=colour(state), alpha=0.55)
-        for weight, mean, variance in [] if is_discrete else _gaussians(result, data, state, [column]):
+        for weight, mean, variance in (
+            _gaussians(result, data, state, [column]) if _are_gaussian(result, [column]) else []
+        ):
             mass = norm.cdf(
                 grid + np.diff(edges)[0] * np.array([[-0.5], [0.5]]), mean[0], np.sqrt(variance[0, 0])
             )
@@ -123,12 +136,45 @@ def _draw_histogram(axes: Axes, result: Result, data: Labelled, column: int) -> 
     axes.set(xlabel=data.names[column], ylabel="rows", title="Values by label")
 
 
+def _spelt(result: Result, column: int, levels: Array) -> list[str]:
+    names = result.categories.get(result.columns[column])
+    return [(names[int(level)][:20] if names else f"{level:g}").replace("$", r"\$") for level in levels]
+
+
+def _draw_categories(axes: Axes, result: Result, data: Labelled, column: int) -> None:
+    shares = pd.crosstab(data.values[:, column], data.labels, normalize="columns")
+    width = 0.8 / shares.shape[1]
+    for place, state in enumerate(shares):
+        left = np.arange(len(shares)) - 0.4 + place * width
+        axes.bar(left, 100 * shares[state], width, align="edge", color=colour(int(state)), label=str(state))
+    axes.set_xticks(range(len(shares)), _spelt(result, column, shares.index), rotation=90 * (len(shares) > 6))
+    axes.set(xlabel=data.names[column], ylabel="% of the label's rows", title="Categories by label")
+    axes.legend(fontsize=8, ncols=1 + shares.shape[1] // 8)
+
+
+def _suit(axis: Axis, result: Result, data: Labelled, column: int) -> None:
+    """Name categories, mark angles, and spread out positive values."""
+    family, values = result.families[column], data.values[:, column]
+    if family == "categorical":
+        levels = np.unique(values[~np.isnan(values)])
+        axis.set_ticks(levels, _spelt(result, column, levels))
+    elif family == "von-mises":
+        axis.set_major_locator(MultipleLocator(np.pi / 2))
+        axis.set_major_formatter(lambda angle, _: f"{angle / np.pi:g}π")
+    elif family in ("gamma", "lognormal") and not (values == 0).any():
+        axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
+
+
 def draw_rows(axes: Axes, result: Result, data: Labelled, columns: list[int]) -> None:
-    """Two columns against each other with each Gaussian's ellipse, or a histogram of one."""
+    """Two columns against each other with each Gaussian's ellipse, or a histogram or bars of one."""
+    if categorical := [column for column in columns if result.families[column] == "categorical"]:
+        return _draw_categories(axes, result, data, categorical[0])
     if len(columns) == 1:
         return _draw_histogram(axes, result, data, columns[0])
     shown = data.sample(len(data.labels))
     points, labels = data.values[shown][:, columns], data.labels[shown]
+    jitter = np.isin([result.families[column] for column in columns], COUNTS)
+    points = points + jitter * np.random.default_rng(0).uniform(-0.3, 0.3, points.shape)
     complete, sureness = ~np.isnan(points).any(1), data.memberships[shown, labels]
     area = np.clip(12_000 / len(shown), 2, 18) * (0.6 if result.is_series else 1.5)
     angles = np.linspace(0, 2 * np.pi, 100)
@@ -141,6 +187,8 @@ def draw_rows(axes: Axes, result: Result, data: Labelled, columns: list[int]) ->
             )  # fmt: skip
             x, y = np.median(points[own], axis=0)
             _badge(axes, state, x, y, data.font_size)
+    _suit(axes.xaxis, result, data, columns[0])
+    _suit(axes.yaxis, result, data, columns[1])
     # The rows set the limits: a wide ellipse would shrink them to a dot.
     axes.margins(0.08)
     axes.set(
@@ -149,14 +197,16 @@ def draw_rows(axes: Axes, result: Result, data: Labelled, columns: list[int]) ->
         xlabel=data.names[columns[0]],
         ylabel=data.names[columns[1]],
     )
-    for state in data.states:
+    for state in data.states if _are_gaussian(result, columns) else ():
         for _, mean, covariance in _gaussians(result, data, state, columns):
             deviation = np.sqrt(np.diagonal(covariance))
             phase = np.arccos(np.clip(covariance[0, 1] / deviation.prod(), -1, 1))
             outline = mean + ELLIPSE * deviation * np.cos(angles[:, None] + [0, phase])
             axes.plot(*outline.T, color=colour(state), linewidth=1.2)
     gaps = f"\n{1 - complete.mean():.1%} of rows lack a value and are not shown" * (not complete.all())
-    axes.set_title(f"90% ellipses; pale rows are in doubt{gaps}")
+    axes.set_title(
+        ("90% ellipses; p" if _are_gaussian(result, columns) else "P") + f"ale rows are in doubt{gaps}"
+    )
 
 
 def _mark_sequences(axes: Axes, data: Labelled, stop: int) -> None:
@@ -168,7 +218,7 @@ def _mark_sequences(axes: Axes, data: Labelled, stop: int) -> None:
     axes.set_xlim(-0.5, stop - 0.5)
 
 
-def draw_series(axes: Axes, data: Labelled, column: int, stop: int) -> None:
+def draw_series(axes: Axes, result: Result, data: Labelled, column: int, stop: int) -> None:
     """A column's first `stop` rows against time."""
     values, shown = data.values[:stop, column], data.sample(stop)
     if stop > POINTS:
@@ -186,6 +236,7 @@ def draw_series(axes: Axes, data: Labelled, column: int, stop: int) -> None:
     area = np.clip(6000 / len(shown), 1.5, 12)
     axes.scatter(shown, values[shown], area, colours[data.labels[shown]], linewidths=0, rasterized=True)
     axes.set_ylabel(data.names[column])
+    _suit(axes.yaxis, result, data, column)
     _mark_sequences(axes, data, stop)
 
 

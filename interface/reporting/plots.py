@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
@@ -87,7 +88,9 @@ def _draw_trace(axes: Axes, result: Result, trace: Float[np.ndarray, " iteration
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
 
 
-def _draw_timeline(figure: SubFigure, data: Labelled, heights: list[float]) -> None:
+def _draw_timeline(
+    figure: SubFigure, result: Result, data: Labelled, heights: list[float], times: pd.Index | None
+) -> None:
     changes = np.flatnonzero(np.diff(data.labels))
     stops = [len(data.labels)] + ([int(changes[CLOSE_UP]) + 1] if len(changes) > CROWDED else [])
     grid = figure.subplots(
@@ -96,14 +99,18 @@ def _draw_timeline(figure: SubFigure, data: Labelled, heights: list[float]) -> N
     )  # fmt: skip
     for (*series, lanes), stop in zip(grid.T, stops, strict=True):
         for axes, column in zip(series, data.telling_columns, strict=False):
-            draw_series(axes, data, column, stop)
+            draw_series(axes, result, data, column, stop)
         draw_lanes(lanes, data, stop)
+        if times is not None:
+            ticks = np.unique(np.linspace(0, stop - 1, 6 if stop == stops[0] else 3).astype(int))
+            lanes.set_xticks(ticks, times[ticks].astype(str), size=8)
+            lanes.set_xlabel("time")
         series[0].set_title("Rows by state" if stop == stops[0] else f"The first {stop:,} rows")
     for axes in grid.flat:
         axes.label_outer()
 
 
-def overview(result: Result, rows: Rows) -> Figure:
+def overview(result: Result, rows: Rows, times: pd.Index | None = None) -> Figure:
     data = Labelled.of(result, rows)
     columns, noun = data.telling_columns, result.noun
     heights = [1.5] * min(len(columns), SERIES_SHOWN) + [0.5 + 0.13 * min(max(len(data.states), 4), 40)]
@@ -114,7 +121,7 @@ def overview(result: Result, rows: Rows) -> Figure:
     top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[top_height, 3.3])[:, 0]
     panels: list[Callable[[Axes], None]] = []
     if result.is_series:
-        _draw_timeline(top, data, heights)
+        _draw_timeline(top, result, data, heights, times)
         # The states of an autoregression differ in how rows move, and overlap in where they lie.
         if not result.fit.model.emission.order:
             panels.append(lambda axes: draw_rows(axes, result, data, columns[:2]))

@@ -22,6 +22,8 @@ class Result:
     used: Bool[Array, " K"]
     selection: pd.DataFrame
     score: float
+    categories: dict[str, list[str]]
+    families: list[str]
 
     @property
     def noun(self) -> str:

@@ -1,5 +1,7 @@
 """Tables that describe a fit: the states' parameters, and the segments of a labelling."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
@@ -12,14 +14,29 @@ DRAWS = 2000
 
 def quantities(result: Result) -> dict[str, Float[Array, "draws K"]]:
     fit, sites = result.fit, result.fit.parameter_draws(DRAWS, seed=0)
-    return fit.model.structure.summary(sites) | fit.emission.summary(sites, fit.scaling, result.columns)
+    named = fit.model.structure.summary(sites) | fit.emission.summary(sites, fit.scaling, result.columns)
+    spelt = {
+        f"share[{column}={code}]": f"share[{column}={level}]"
+        for column, levels in result.categories.items()
+        for code, level in enumerate(levels)
+    }
+    return {spelt.get(name, name): draws for name, draws in named.items()}
 
 
-def parameters(result: Result, level: float) -> pd.DataFrame:
-    """Posterior medians and central intervals. Occupancy and point estimates have no interval."""
+def parameters(result: Result, level: float, step: Any = None) -> pd.DataFrame:
+    """Posterior medians and central intervals. Occupancy and point estimates have no interval.
+
+    `step` is the time between rows.
+    """
     occupancy = np.bincount(result.labels, minlength=len(result.used)) / len(result.labels)
     table = {"occupancy": np.stack([occupancy, occupancy * np.nan, occupancy * np.nan])}
-    for name, draws in quantities(result).items():
+    named = quantities(result)
+    if step is not None and "dwell" in named:
+        is_dated = isinstance(step, pd.Timedelta)
+        named["dwell_seconds" if is_dated else "dwell_time"] = named["dwell"] * (
+            step.total_seconds() if is_dated else step
+        )
+    for name, draws in named.items():
         table[name] = np.quantile(draws, [0.5, (1 - level) / 2, (1 + level) / 2], axis=0, method="nearest")
         if result.fit.point:
             table[name][1:] = np.nan

@@ -164,7 +164,6 @@ class RowEmission(Emission):
     n_knobs: ClassVar[int]
     """How many factors `strengthened` takes."""
     takes_lags: ClassVar[bool] = False
-    is_discrete: ClassVar[bool] = False
 
     @classmethod
     def read(cls, components: dist.Distribution, spread: Spread, find: Find) -> Reading | None:
@@ -181,6 +180,15 @@ class RowEmission(Emission):
     def is_collapsed(self, sample: Sample) -> Bool[Array, "*batch"]:
         """*Host.* Whether each component is narrower than the rounding of these rows."""
         return np.zeros(self.mean.shape[:-1], bool)
+
+    def filled(self, rows: Float[Array, "n d"], shares: Float[Array, "n C"]) -> Float[Array, "n d"]:
+        """*Host.* The rows with a guess in each missing cell, given their shares in the components."""
+        return np.where(np.isnan(rows), shares @ self.mean.reshape(-1, rows.shape[1]), rows)
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether some columns are covariates, which the family does not emit."""
+        return False
 
     def shown(self) -> "RowEmission":
         """*Host.* The form in which `posterior_` and `covariances_` give it."""

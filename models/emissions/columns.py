@@ -1,6 +1,7 @@
 """What a family is shown of a table before it is fitted, and how it asks for the columns to be scaled."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +14,37 @@ COVARIANCE_TYPES = ("full", "diag", "tied", "spherical")
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Some of the rows with their weights, and as many in `runs` of consecutive ones, `steps` into each."""
+    """Some of the rows with their weights, and as many in `runs` of consecutive ones, `steps` into each.
+
+    `whole` holds all the rows, and may be lazy.
+    """
 
     values: Float[Array, "n d"]
     weight: Float[Array, " n"]
     total_weight: float
     runs: Float[Array, "m d"]
     steps: Int[Array, " m"]
+    whole: Float[Array, "N d"]
+    names: Sequence[str]
+
+    def of_columns(self, columns: Int[Array, " m"]) -> Self:
+        if np.array_equal(columns, np.arange(len(self.names))):
+            return self
+        names = [self.names[i] for i in columns]
+        return replace(self.mapped(lambda x: x[:, columns]), whole=self.whole[:, columns], names=names)
+
+    def mapped(self, function: Callable[[Array], Array]) -> Self:
+        return replace(self, values=function(self.values), runs=function(self.runs))
+
+    def levels(self, column: int) -> Float[Array, " L"]:
+        """The distinct values of a column, in all the rows."""
+        levels = np.unique(np.asarray(self.whole[:, column], float))
+        return levels[~np.isnan(levels)]
+
+    def mean_or(self, otherwise: float) -> Float[Array, " d"]:
+        seen = np.isfinite(self.values)
+        total = self.weight @ np.where(seen, np.abs(self.values), 0)
+        return np.where(total > 0, total / (self.weight @ seen + 1e-300), otherwise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +52,8 @@ class Options:
     """What the user asks of a family. `prior` is their own, which may differ among `n_mix` components.
 
     `chosen` says that the bound chooses the covariance and learns its prior. `rounded` asks that even a fine
-    rounding count as noise.
+    rounding count as noise. `families` names that of each column, or is "covariate" for the
+    `covariates` of the emission and the `drivers` of the transitions.
     """
 
     covariance_type: str = "full"
@@ -36,6 +62,9 @@ class Options:
     n_mix: int = 1
     chosen: bool = False
     rounded: bool = False
+    families: tuple[str, ...] = ()
+    covariates: tuple[int, ...] = ()
+    drivers: tuple[int, ...] = ()
 
 
 @stored("scaling")

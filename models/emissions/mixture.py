@@ -9,7 +9,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
-from scipy.special import logsumexp
+from scipy import special
 
 from ..layout import Layout
 from ..structures.blocks import softmax
@@ -120,7 +120,9 @@ class Mixture(RowEmission):
         return type(self)(self.mixing.matched(sites["mixing_sticks"]), self.components.matched(sites))
 
     def log_predictive(self, design: Float[Array, "n w"], point: bool) -> Float[Array, "*batch n"]:
-        return logsumexp(self.components.log_predictive(design, point), -2, self.mixing.mean()[..., None])
+        return special.logsumexp(
+            self.components.log_predictive(design, point), -2, self.mixing.mean()[..., None]
+        )
 
     def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
         own = {"mixing": ((), sites["mixing"])} | self.components.parameters(sites, scaling)
@@ -148,6 +150,11 @@ class Mixture(RowEmission):
 
     def covariance(self) -> Float[Array, "..."]:
         return self.components.covariance()
+
+    def filled(self, rows: Float[Array, "n d"], shares: Float[Array, "n K"]) -> Float[Array, "n d"]:
+        logs = self.components.log_predictive(self.design(rows, np.zeros(len(rows), int)), False)
+        within = special.softmax(logs + np.log(self.mixing.mean() + 1e-300)[..., None], axis=1)
+        return self.components.filled(rows, (shares.T[:, None] * within).reshape(-1, len(rows)).T)
 
     def traits(self, sites: Sites) -> Float[Array, "... M F"]:
         return self.components.traits(sites)

@@ -27,6 +27,11 @@ def _features(design: Float[Array, "d+1 n"]) -> Float[Array, "2*d+1 n"]:
     return jnp.concatenate([(~jnp.isnan(design[:-1])).astype(design.dtype), jnp.nan_to_num(design)])
 
 
+def check_counts(values: Float[Array, "n d"], columns: Sequence[str]) -> None:
+    is_wrong = (values < 0) | (np.floor(values) < values) | (values > 2**53)
+    refuse(is_wrong, values, columns, "but counts are whole numbers from 0 up.")
+
+
 @stored("poisson")
 @pytree
 class Poisson(RowEmission):
@@ -35,13 +40,10 @@ class Poisson(RowEmission):
     shape: Float[Array, "*batch d"]
     rate: Float[Array, "*batch d"]
     n_knobs = 2
-    is_discrete = True
 
     @classmethod
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, Self]:
         """Rates scatter about the column's mean as widely as its counts, and no less than an exponential."""
-        if options.prior is not None:
-            raise ValueError('A GaussianPrior needs emission="gaussian".')
         weight = np.isfinite(sample.values) * sample.weight[:, None]
         values = np.nan_to_num(np.abs(sample.values), posinf=0)
         # One more row with a count of one keeps a column of zeros proper.
@@ -62,8 +64,7 @@ class Poisson(RowEmission):
         )
 
     def check(self, values: Float[Array, "n d"], columns: Sequence[str]) -> None:
-        is_wrong = (values < 0) | (np.floor(values) < values) | (values > 2**53)
-        refuse(is_wrong, values, columns, "but Poisson emissions are whole numbers from 0 up.")
+        check_counts(values, columns)
 
     @property
     def mean(self) -> Float[Array, "*batch d"]:

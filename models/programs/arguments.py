@@ -28,9 +28,10 @@ def default_prior(x: Any, emission: str = "gaussian", covariance_type: str = "fu
             f"emission is one of {list(FAMILIES)}, and covariance_type one of {COVARIANCE_TYPES}."
         )
     x = _table(x)
-    sample = Sample(x, np.ones(len(x)), len(x), x, np.arange(len(x)))
+    names = [f"x{i}" for i in range(x.shape[1])]
+    sample = Sample(x, np.ones(len(x)), len(x), x, np.arange(len(x)), x, names)
     scaling, prior = FAMILIES[emission](sample, Options(covariance_type))
-    prior.check(x, [f"x{i}" for i in range(x.shape[1])])
+    prior.check(x, names)
     return prior.rescaled(scaling.center, scaling.unit).without_noise()
 
 

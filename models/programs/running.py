@@ -15,12 +15,18 @@ from ..structures.blocks import Blocks
 from ..structures.chain import Chain
 from ..tree import Array
 from ..weights.beta import Weights
+from ..weights.logit import Driven
 from ..weights.priors import Dirichlet, Sticks
 from . import block_hmm, gmm, hmm, igmm, ihmm
 
 
 def program_of(model: Model) -> partial:
     """It takes `x` and `lengths`. Sticks break in the order of the slots, whatever `model.position`."""
+    if isinstance(model.weights, Driven):
+        raise ValueError(
+            'transition_covariates have a closed form only: use method="vbem", "map" or "ml", and `elbo_`. '
+            "For draws, write a program: vbem.HiddenChain takes transitions that vary by row."
+        )
     mixing, prior = model.emission.split()
     within = {"n_mix": mixing.n_categories, "mixing_concentration": mixing.concentration[0]} if mixing else {}
     program: Any

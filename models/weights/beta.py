@@ -96,14 +96,14 @@ class Weights:
             )
         return jnp.where(self._is_broken, terms, 0.0).sum(-1)
 
-    def sample(self, name: str) -> Float[Array, "*batch K"]:
+    def sample(self, name: str, event_dim: int = 1) -> Float[Array, "*batch K"]:
         """Probabilities, from the NumPyro site `{name}_sticks`."""
         broken = jnp.argsort(self.position)[:-1]
         # A stick of the padding is the same under the prior and under q, and so costs nothing.
         ends = (jnp.where(self._is_broken, p, 1.0) for p in (self.concentration, self.remainder))
         shares = LogitBeta(*(jnp.take(p, broken, -1) for p in ends))
-        logits = jnp.zeros(self.concentration.shape)
-        logits = logits.at[..., broken].set(numpyro.sample(f"{name}_sticks", shares.to_event(1)))
+        drawn = numpyro.sample(f"{name}_sticks", shares.to_event(event_dim))
+        logits = jnp.zeros((*drawn.shape[:-1], len(self.position))).at[..., broken].set(drawn)
         log_p = self._assemble(jax.nn.log_sigmoid(jnp.stack([logits, -logits])))
         return jnp.where(self.position < self.size, positive_exp(log_p), 0.0)
 
@@ -135,6 +135,11 @@ class Weights:
         """*Host.* Category k is the former `order[k]`, and keeps its place along the stick."""
         take, leave = self.concentration[..., order], self.remainder[..., order]
         return type(self)(take, leave, self.position[order], self.size)
+
+    def of_states(self, order: Int[Array, " size"]) -> Self:
+        """*Host.* `reordered`, for transitions, whose rows are states too."""
+        moved = self.reordered(order)
+        return replace(moved, concentration=moved.concentration[order], remainder=moved.remainder[order])
 
 
 @pytree

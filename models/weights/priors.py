@@ -18,6 +18,10 @@ class WeightPrior(ABC):
     is_process: ClassVar[bool] = False
     """Whether the size is a mere truncation, within which the order of the states matters."""
 
+    def n_parameters(self, size: int) -> int:
+        """Free parameters of the transitions."""
+        return size * (size - 1)
+
     @abstractmethod
     def start(self, position: Int[Array, " K"], size: Array) -> Weights: ...
 

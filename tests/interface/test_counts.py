@@ -54,7 +54,7 @@ def test_what_is_no_count_is_named(value):
     table = pd.DataFrame({"calls": [1, 2, value, 4]})
     with pytest.raises(ValueError, match=f"'calls' holds {value} in data row 3"):
         vbem.GMM(emission="poisson").fit(table)
-    with pytest.raises(ValueError, match="no autoregression"):
+    with pytest.raises(ValueError, match="have lags"):
         vbem.HMM(2, emission="poisson", ar_order=1).fit(table.abs().round())
 
 

@@ -32,7 +32,7 @@ OPENING_DOF = 4.0
 """Tails heavy enough that an outlier in a first row does not decide the order."""
 
 
-def _opening_log_density(rows: Float[Array, "... d"]) -> Float[Array, "..."]:
+def opening_log_density(rows: Float[Array, "... d"]) -> Float[Array, "..."]:
     xp = rows.__array_namespace__()
     constant = -special.betaln(OPENING_DOF / 2, 0.5) - np.log(OPENING_DOF) / 2
     return xp.nansum(constant - (OPENING_DOF + 1) / 2 * xp.log1p(rows**2 / OPENING_DOF), axis=-1)
@@ -75,7 +75,7 @@ class LaggedNormal(dist.Distribution):
         regressors = _regressors(jnp.nan_to_num(rows), self.order)
         normal = RootNormal(jnp.einsum("...dq,nq->n...d", self.regression, regressors), self.root)
         is_lagged = has_lags(rows, self.steps, self.order, self.held).reshape(value.shape[:-1])
-        return jnp.where(is_lagged, normal.log_prob(jnp.nan_to_num(value)), _opening_log_density(value))
+        return jnp.where(is_lagged, normal.log_prob(jnp.nan_to_num(value)), opening_log_density(value))
 
     def simulate(self, key: Array, component: Int[Array, " n"], history: Array | None) -> Float[Array, "n d"]:
         """Rows from these components, counted through the flattened batch, following `history` if given."""
@@ -141,7 +141,7 @@ class Autoregressive(Gaussian):
         design = np.column_stack([_regressors(rows, self.order), rows, np.zeros(len(rows))])
         opening = ~has_lags(rows, steps, self.order, self.held)
         design[opening] = 0
-        design[opening, -1] = _opening_log_density(rows[opening])
+        design[opening, -1] = opening_log_density(rows[opening])
         return design
 
     def locate(self, design: Float[Array, "n w"]) -> Float[Array, "n d"]:
@@ -158,7 +158,9 @@ class Autoregressive(Gaussian):
         explained = (pull + moments[..., q:, :q]) @ root.mT
         scatter = moments[..., q:, q:] + pull @ self.regression.mT - explained @ explained.mT
         precision = self.precision.absorb(count, scatter + count[..., None, None] * self.noise)
-        return type(self)(explained @ root, regression_precision, precision, self.noise, self.held)
+        return self._changed(
+            regression=explained @ root, regression_precision=regression_precision, precision=precision
+        )
 
     def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
         """E log N = ½ E log|Λ| − (d/2) log 2π − (d/2) zᵀ V⁻¹ z − ½ (x − M z)ᵀ EΛ (x − M z)."""
@@ -202,24 +204,29 @@ class Autoregressive(Gaussian):
         return self.precision.penalty(prior.precision, point) + total / 2  # type: ignore[arg-type]
 
     def sites(self, layout: Layout) -> dist.Distribution:
+        return LaggedNormal(*self._sample(), layout.steps, self.held)
+
+    def _sample(self) -> tuple[Float[Array, "*batch d q"], Float[Array, "*batch d d"]]:
         root = self.precision.sample_root()
         d, q = self.regression.shape[-2:]
         across = inverse_factor(self.regression_precision).mT
         joint = jnp.einsum("...ij,...kl->...ikjl", root, across).reshape(*root.shape[:-2], d * q, d * q)
         flat = RootNormal(self.regression.reshape(*self.regression.shape[:-2], d * q), joint)
         regression = numpyro.sample("regression", flat).reshape(*root.shape[:-2], d, q)
-        return LaggedNormal(regression, root, layout.steps, self.held)
+        return regression, root
 
     def freed(self, name: str) -> Self:
         lags = self.regression_precision
         step = self._width @ free.shift(f"{name}.regression", self.regression)
         regression = self.regression + step @ inverse_factor(lags / lags[..., :1, :1])
         lags = free.stretched(f"{name}.regression_precision", lags)
-        return type(self)(regression, lags, self.precision.freed(name), self.noise, self.held)
+        return self._changed(
+            regression=regression, regression_precision=lags, precision=self.precision.freed(name)
+        )
 
     def matched(self, sites: Sites) -> Self:
         precision, center, *offsets = self._matched(sites, "regression")
-        return type(self)(center, sureness(*offsets), precision, self.noise, self.held)
+        return self._changed(regression=center, regression_precision=sureness(*offsets), precision=precision)
 
     def log_predictive(self, design: Float[Array, "n w"], point: bool) -> Float[Array, "*batch n"]:
         """Student-t about M z, with its scale inflated by 1 + zᵀ V⁻¹ z."""

@@ -145,6 +145,18 @@ class FullGaussian(Gaussian):
             center + unit * self.mean, self.mean_precision, precision, self.noise * _outer(unit)
         )
 
+    def filled(self, rows: Float[Array, "n d"], shares: Float[Array, "n C"]) -> Float[Array, "n d"]:
+        """Each component regresses the missing cells on the others."""
+        d, result = rows.shape[1], rows.copy()
+        means, covariances = self.mean.reshape(-1, d), self.covariance().reshape(-1, d, d)
+        patterns, which = np.unique(np.isnan(rows), return_inverse=True, axis=0)
+        for number, gaps in enumerate(patterns):
+            index, above = np.flatnonzero(which == number), covariances[:, ~gaps]
+            slopes = np.linalg.solve(above[..., ~gaps], above[..., gaps])
+            guesses = means[:, None, gaps] + (rows[index][:, ~gaps] - means[:, None, ~gaps]) @ slopes
+            result[np.ix_(index, gaps)] = np.einsum("nc,cnm->nm", shares[index], guesses)
+        return result
+
     def learnt(self, posterior: Self) -> Self:
         offset = posterior.mean - self.mean
         return self._with_learnt_means(

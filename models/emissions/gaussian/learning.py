@@ -45,7 +45,7 @@ def best_wishart(
     start = np.log(np.append(dof, scale / dof))
     limits = [
         (np.log(m + 2), np.log(m + 2 + count.sum(0).max())),
-        *[(np.log(LEAST_VARIANCE), None)] * scale.size,
+        *[(np.log(LEAST_VARIANCE), -np.log(LEAST_VARIANCE))] * scale.size,
     ]
     level = loss(start)[0]
     found = minimize(

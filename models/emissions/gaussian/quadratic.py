@@ -4,6 +4,7 @@ Symmetric matrices travel as their upper triangles, which halves both matrix pro
 """
 
 import math
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -68,8 +69,8 @@ def complete_kernel(coefficients: Float[Array, "C F"]) -> Kernel:
     return kernel
 
 
-def gap_kernel(coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"]) -> Kernel:
-    """The kernel for rows z whose NaN cells are integrated out.
+def gap_terms(coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"]) -> Callable[..., tuple]:
+    """For rows z whose NaN cells are integrated out: the form's peak, the volume about it, and a `Collect`.
 
     The best q(missing | component) is the Gaussian in exp(zᵀ Q z). Its log normaliser is the row's
     term in the bound, entropy included, and its moments fill the statistics. An empty row adds nothing.
@@ -81,20 +82,31 @@ def gap_kernel(coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"]) 
     covariance = jnp.where(both, root.mT @ root, 0).astype(form.dtype)
     volume = jnp.log(jnp.diagonal(root, 0, -2, -1)).sum(-1) + missing.sum(-1, keepdims=True) * LOG_2PI / 2
 
-    def kernel(z: Float[Array, "m n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
+    def terms(
+        z: Float[Array, "m n"], pattern: Int[Array, " n"] | None
+    ) -> tuple[Array, Array, Callable[..., Array]]:
         informative = ~jnp.isnan(z[1:]).all(0)
         known = jnp.nan_to_num(z)
         slope = form @ known
-        fill = 2 * jnp.einsum("ncij,cjn->cin", covariance[pattern], slope)
-        filled = known + fill
-        log_density = (slope * filled).sum(1) + volume[pattern].T.astype(z.dtype)
+        filled = known + 2 * jnp.einsum("ncij,cjn->cin", covariance[pattern], slope)
 
-        def collect(responsibility: Float[Array, "C n"]) -> Float[Array, "C F"]:
+        def collect(responsibility: Float[Array, "C n"], scale: Array = 1) -> Float[Array, "C F"]:
+            """`scale` multiplies a row's precision, and so leaves its gaps' share of the moments as it is."""
             responsibility = responsibility * informative
             by_pattern = jnp.zeros(volume.shape, z.dtype).at[pattern].add(responsibility.T)
             spread = jnp.einsum("pc,pcij->cij", by_pattern, covariance)
-            return pack((responsibility[:, None] * filled) @ filled.mT + spread)
+            return pack(((responsibility * scale)[:, None] * filled) @ filled.mT + spread)
 
-        return log_density * informative, collect
+        return (slope * filled).sum(1) * informative, volume[pattern].T.astype(z.dtype) * informative, collect
+
+    return terms
+
+
+def gap_kernel(coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"]) -> Kernel:
+    terms = gap_terms(coefficients, patterns)
+
+    def kernel(z: Float[Array, "m n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
+        peak, volume, collect = terms(z, pattern)
+        return peak + volume, collect
 
     return kernel

@@ -34,9 +34,9 @@ def _pile_noise(levels: Float[Array, " m"], counts: Float[Array, " m"]) -> float
     """
     top, noise = np.argsort(-counts, kind="stable")[:2], 0.0
     for pile in top:
-        around = np.delete(counts[max(pile - 3, 0) : pile + 4], min(pile, 3))
+        around = np.delete(counts[max(pile - 1, 0) : pile + 2], min(pile, 1))
         # A component on a share p of n rows gains by narrowing once n p³ nears one.
-        if counts[pile] < 5 * np.median(around) or counts[pile] ** 3 < counts.sum() ** 2 / 20:
+        if counts[pile] < 5 * around.max() or counts[pile] ** 3 < counts.sum() ** 2 / 20:
             continue
         others = np.delete(
             np.arange(len(levels)),
@@ -53,7 +53,8 @@ def _pile_noise(levels: Float[Array, " m"], counts: Float[Array, " m"]) -> float
         variance = np.average((rest[near] - center) ** 2, weights=weight[near])
         # Beside several modes, a pile that stands apart is one more of them.
         distance = min((center - levels[pile]) ** 2, 4 * variance if len(gaps) else np.inf)
-        noise = max(noise, (variance + distance) / 2, np.ptp(rest[near]) ** 2 / 12)
+        tails = np.ptp(rest[near]) - np.ptp(_quantiles(rest[near], weight[near], np.array([0.1, 0.9])))
+        noise = max(noise, (variance + distance) / 2, tails**2 / 12)
     return noise
 
 
@@ -71,7 +72,8 @@ class Column:
     blur: float
 
     @classmethod
-    def of(cls, values: Float[Array, " n"], weight: Float[Array, " n"]) -> Self:
+    def of(cls, values: Float[Array, " n"], weight: Float[Array, " n"], is_new: Array = True) -> Self:
+        """Only the rows that are `is_new` can make a pile: whole rows that repeat are a cluster."""
         seen = np.isfinite(values) & (weight > 0)
         levels, which = np.unique(values[seen], return_inverse=True)
         # Differences within rounding error are no spread.
@@ -93,7 +95,9 @@ class Column:
         is_coarse = counts.sum() >= 3 * len(counts) and counts.sum() * (step * deviation / local) ** 3 > 1
         # A twelfth is the variance of rounding. A quarter hides two values, whatever their shares.
         rounding = step**2 * is_coarse / (4 if step > 1 else 12)
-        blur = np.sqrt(max(rounding, _pile_noise(standard, counts)))
+        piled = np.bincount(which, (weight * is_new)[seen])
+        pile = _pile_noise(standard[piled > 0], piled[piled > 0]) if (piled > 0).sum() > 1 else 0.0
+        blur = np.sqrt(max(rounding, pile))
         return cls(center, deviation, local, step * deviation, blur * deviation)
 
 
@@ -107,7 +111,9 @@ class Spreads(NamedTuple):
 
 
 def measure(sample: Sample, one_unit: bool = False) -> Spreads:
-    columns = [Column.of(column, sample.weight) for column in sample.values.T]
+    is_new = np.full(len(sample.values), sample.values.shape[1] == 1)
+    is_new[np.unique(np.nan_to_num(sample.values), return_index=True, axis=0)[1]] = True
+    columns = [Column.of(column, sample.weight, is_new) for column in sample.values.T]
     center, deviation, local, step, blur = np.array([list(vars(column).values()) for column in columns]).T
     unit = np.where(deviation > 0, deviation, np.where(center == 0, 1.0, np.abs(center)))
     unit = np.full(len(unit), deviation.max() or 1.0) if one_unit else unit

@@ -19,6 +19,10 @@ MODELS = {
     "ihmm": vbem.IHMM(5, ar_order=1),
     "tied": vbem.GMM(3, covariance_type="tied"),
     "spherical": vbem.GMM(3, covariance_type="spherical", method="ml"),
+    "positive": vbem.GMM(2, emission={"a": "gamma", "b": "lognormal"}),
+    "kinds": vbem.GMM(2, emission={"a": "student", "b": "negative-binomial"}),
+    "angles": vbem.GMM(2, emission="von-mises"),
+    "driven": vbem.HMM(2, covariates=["b"], transition_covariates=["b"]),
     "counts": vbem.IHMM(4, emission="poisson", factorized=True),
 }
 
@@ -32,7 +36,8 @@ def main():
         (means + rng.normal(size=means.shape)) * [10, 0.1] + [100, 0], columns=["a", "b"]
     ).round(4)
     for name, model in MODELS.items():
-        table = (rows * [0.1, 10]).abs().round() if model.emission == "poisson" else rows
+        table = rows if model.emission == "gaussian" else (rows * [0.1, 10]).abs().round()
+        table = table / 4 if model.emission == "von-mises" else table
         training, held_out = table[:150], table[120:]
         model.fit(training).save(folder / f"{name}.npz")
         expected = held_out.assign(

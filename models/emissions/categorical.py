@@ -1,0 +1,165 @@
+"""Categories, among them yes and no: each column has its own probabilities, under a Dirichlet prior."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jaxtyping import Bool, Float, Int
+
+from ..layout import Layout
+from ..tree import TINY, Array, pytree, stored
+from ..weights.beta import Weights
+from .base import Kernel, RowEmission, Sites, linear_kernel, refuse
+from .columns import Options, Sample, Scaling
+from .product import Product
+
+MOST_LEVELS = 200
+
+CONCENTRATION = 0.5
+"""Jeffreys' prior."""
+
+
+class _Levels(dist.Distribution):
+    """Independent columns, each of which takes one of its `levels`."""
+
+    support = dist.constraints.real_vector
+    pytree_data_fields = ("shares", "levels")
+    takes_gaps = True
+
+    def __init__(self, shares: Float[Array, "*batch d L"], levels: Float[Array, "d L"]) -> None:
+        self.shares, self.levels = shares, jnp.asarray(levels)
+        super().__init__(shares.shape[:-2], levels.shape[:1], validate_args=False)
+
+    def log_prob(self, value: Float[Array, "... d"], intermediates: object = None) -> Float[Array, "..."]:
+        return jnp.where(value[..., None] == self.levels, jnp.log(self.shares), 0.0).sum((-2, -1))
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Float[Array, "... d"]:
+        drawn = jax.random.categorical(key, jnp.log(self.shares), shape=self.shape(sample_shape))
+        return self.levels[np.arange(len(self.levels)), drawn]
+
+
+@stored("categorical")
+@pytree
+class Categorical(RowEmission):
+    """Columns with as many `levels` each. The features say which level a cell has, if any."""
+
+    shares: Weights
+    levels: Float[Array, "d L"]
+    n_knobs = 1
+
+    @classmethod
+    def of(cls, levels: Float[Array, "d L"]) -> Self:
+        size = levels.shape[1]
+        return cls(Weights.dirichlet(np.full(levels.shape, CONCENTRATION), np.arange(size), size), levels)
+
+    @classmethod
+    def default(cls, sample: Sample, options: Options) -> tuple[Scaling, RowEmission]:
+        found = [sample.levels(column) for column in range(sample.values.shape[1])]
+        found = [levels if len(levels) else np.zeros(1) for levels in found]
+        if (sizes := np.array([len(levels) for levels in found])).max() > MOST_LEVELS:
+            raise ValueError(
+                f"Column {sample.names[sizes.argmax()]!r} has {sizes.max():,} distinct values, "
+                f"and a categorical one may have {MOST_LEVELS}. Leave it out, or give it another emission."
+            )
+        groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
+        return Product.of(
+            [
+                (each, (Scaling.identity(len(each)), cls.of(np.array([found[i] for i in each]))))
+                for each in groups
+            ]
+        )
+
+    def check(self, values: Float[Array, "n d"], columns: Sequence[str]) -> None:
+        is_known = sum(values == level for level in self.levels.T) + np.isnan(values)
+        refuse(
+            is_known == 0,
+            values,
+            columns,
+            "a category that the model has not seen. Mark it as missing, or fit again.",
+        )
+
+    @property
+    def statistics_shape(self) -> tuple[int, ...]:
+        return (self.levels.size,)
+
+    @property
+    def n_parameters(self) -> int:
+        return self.levels.size - len(self.levels)
+
+    def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n F"]:
+        return (rows[..., None] == self.levels).reshape(len(rows), -1).astype(float)
+
+    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
+        return replace(
+            self, shares=self.shares.update(statistics.reshape(*statistics.shape[:-1], *self.levels.shape))
+        )
+
+    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
+        logs = self.shares.expected_log(point)
+        return logs.reshape(*logs.shape[:-2], -1)
+
+    def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
+        return linear_kernel(coefficients, lambda features: features)
+
+    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        return self.shares.penalty(prior.shares, point).sum(-1)
+
+    def sites(self, layout: Layout) -> dist.Distribution:
+        return _Levels(
+            numpyro.deterministic("shares", self.shares.sample("shares", event_dim=2)), self.levels
+        )
+
+    def freed(self, name: str) -> Self:
+        return replace(self, shares=self.shares.freed(name))
+
+    def matched(self, sites: Sites) -> Self:
+        return replace(self, shares=self.shares.matched(sites["shares_sticks"]))
+
+    def log_predictive(self, design: Float[Array, "n F"], point: bool) -> Float[Array, "*batch n"]:
+        logs = np.log(self.shares.mean())
+        return logs.reshape(*logs.shape[:-2], -1) @ design.T
+
+    def _moments(
+        self, shares: Float[Array, "... d L"]
+    ) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
+        mean = (shares * self.levels).sum(-1)
+        return mean, (shares * (self.levels - mean[..., None]) ** 2).sum(-1)
+
+    @property
+    def mean(self) -> Float[Array, "*batch d"]:  # type: ignore[override]
+        return self._moments(self.shares.mean())[0]
+
+    def covariance(self) -> Float[Array, "*batch d"]:
+        return self._moments(self.shares.mean())[1] + TINY
+
+    def filled(self, rows: Float[Array, "n d"], shares: Float[Array, "n C"]) -> Float[Array, "n d"]:
+        likeliest = np.tensordot(shares, self.shares.mean().reshape(-1, *self.levels.shape), 1).argmax(-1)
+        return np.where(np.isnan(rows), self.levels[np.arange(len(self.levels)), likeliest], rows)
+
+    def moments(self, sites: Sites, scaling: Scaling) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
+        return self._moments(sites["shares"])
+
+    def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
+        return {"shares": (("feature", "level"), sites["shares"])}
+
+    def summary(
+        self, sites: Sites, scaling: Scaling, columns: Sequence[str]
+    ) -> dict[str, Float[Array, "S K"]]:
+        return {
+            f"share[{columns[i]}={level:.15g}]": sites["shares"][..., i, j]
+            for (i, j), level in np.ndenumerate(self.levels)
+        }
+
+    def traits(self, sites: Sites) -> Float[Array, "... F"]:
+        return sites["shares"].reshape(*sites["shares"].shape[:-2], -1)
+
+    def strengthened(self, *factors: float) -> Self:
+        return self.tempered(factors[0])
+
+    def tempered(self, share: float) -> Self:
+        return replace(self, shares=self.shares.tempered(share))

@@ -1,0 +1,98 @@
+"""Columns that a model is given, and does not emit."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Bool, Float, Int
+
+from ..layout import Layout
+from ..tree import Array, pytree, stored
+from .base import Kernel, RowEmission, Sites, refuse
+from .columns import Sample, Scaling
+from .gaussian.spread import measure
+
+
+@stored("covariates")
+@pytree
+class Covariates(RowEmission):
+    """It only carries them into the design, standardised. They add nothing to a density, nor a Jacobian."""
+
+    center: Float[Array, " c"]
+    unit: Float[Array, " c"]
+    count: Float[Array, "*batch 0"]
+    n_knobs = 0
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        scaling = measure(sample).scaling
+        return cls(scaling.center, scaling.unit, np.zeros(0))
+
+    is_conditional = True
+    statistics_shape = (0,)
+    n_parameters = 0
+
+    def check(self, values: Float[Array, "n c"], columns: Sequence[str]) -> None:
+        refuse(
+            np.isnan(values), values, columns, "but a covariate cannot be missing. Fill it, or drop the row."
+        )
+
+    def design(self, rows: Float[Array, "n c"], steps: Int[Array, " n"]) -> Float[Array, "n c"]:
+        return (rows - self.center) / self.unit
+
+    def in_data_units(self, coefficients: Float[Array, "... 1+c"]) -> Float[Array, "... 1+c"]:
+        slopes = coefficients[..., 1:] / self.unit
+        return np.concatenate([coefficients[..., :1] - slopes @ self.center[:, None], slopes], axis=-1)
+
+    def locate(self, design: Float[Array, "n c"]) -> Float[Array, "n 0"]:
+        return design[:, :0]
+
+    def update(self, statistics: Float[Array, "*batch 0"]) -> Self:
+        return type(self)(self.center, self.unit, statistics)
+
+    def coefficients(self, point: bool) -> Float[Array, "*batch 0"]:
+        return self.count
+
+    def kernel(self, coefficients: Float[Array, "C 0"], patterns: Bool[Array, "P c"] | None) -> Kernel:
+        return lambda rows, pattern: (jnp.zeros((1, 1), rows.dtype), lambda shares: coefficients)
+
+    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        return self.count.sum(-1)
+
+    def sites(self, layout: Layout) -> dist.Distribution:
+        return dist.Normal(self.center).to_event(1).mask(False)
+
+    def log_predictive(self, design: Float[Array, "n c"], point: bool) -> Float[Array, "*batch n"]:
+        return self.count @ design[:, :0].T
+
+    @property
+    def mean(self) -> Float[Array, "*batch c"]:  # type: ignore[override]
+        return self.center + self.count.sum(-1, keepdims=True)
+
+    def covariance(self) -> Float[Array, "*batch c"]:
+        return self.unit**2 + 0 * self.mean
+
+    def moments(self, sites: Sites, scaling: Scaling) -> tuple[Float[Array, "... c"], Float[Array, "... c"]]:
+        return self.mean, self.covariance()
+
+    def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
+        return {}
+
+    def summary(
+        self, sites: Sites, scaling: Scaling, columns: Sequence[str]
+    ) -> dict[str, Float[Array, "S K"]]:
+        return {}
+
+    def traits(self, sites: Sites) -> Float[Array, "*batch 0"]:
+        return self.count
+
+    def strengthened(self, *factors: float) -> Self:
+        return self
+
+    def tempered(self, share: float) -> Self:
+        return self
+
+    def freed(self, name: str) -> Self:
+        return self

@@ -1,0 +1,265 @@
+"""A row whose groups of columns are independent given the component, each with a family of its own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Bool, Float, Int
+from numpyro import handlers
+
+from ..distributions.missing import log_prob_of_seen
+from ..distributions.quadrature import modules
+from ..layout import Layout
+from ..tree import Array, pytree, static, stored
+from .base import Collect, Kernel, RowEmission, Sites
+from .columns import Sample, Scaling
+
+
+class _Joined(dist.Distribution):
+    """The rows of a product, given its parts' distributions."""
+
+    support = dist.constraints.real_vector
+    takes_gaps = True
+
+    def __init__(self, family: "Product", parts: list[dist.Distribution], gaps: bool | None) -> None:
+        self.family, self.parts, self.gaps = family, parts, gaps
+        batch = jnp.broadcast_shapes(*(part.batch_shape for part in parts))
+        super().__init__(batch, (family.width,), validate_args=False)
+
+    def log_prob(self, value: Float[Array, "... d"], intermediates: object = None) -> Float[Array, "..."]:
+        views = zip(self.parts, self.family.views(value), strict=True)
+        return sum(log_prob_of_seen(part, view, self.gaps) for part, view in views)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Float[Array, "... d"]:
+        keys = jax.random.split(key, len(self.parts))
+        return self.family.joined(
+            [part.sample(each, sample_shape) for part, each in zip(self.parts, keys, strict=True)]
+        )
+
+
+def _below(sites: Sites, number: int) -> Sites:
+    return {
+        name.partition("/")[2]: draws for name, draws in sites.items() if name.startswith(f"part{number}/")
+    }
+
+
+def _slices(sizes: Sequence[int]) -> list[slice]:
+    ends = np.cumsum(sizes).tolist()
+    return [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
+
+
+@stored("product")
+@pytree
+class Product(RowEmission):
+    """`places` lists the columns of one part after another, `sizes` of each. Designs are `spans` wide."""
+
+    parts: tuple[Any, ...]
+    places: tuple[int, ...] = static(())
+    sizes: tuple[int, ...] = static(())
+    spans: tuple[int, ...] = static(())
+    n_knobs = 1
+
+    @classmethod
+    def of(
+        cls, groups: list[tuple[Int[Array, " m"], tuple[Scaling, RowEmission]]]
+    ) -> tuple[Scaling, RowEmission]:
+        """*Host.* From each part's columns, with its scaling and prior."""
+        if len(groups) == 1 and (np.diff(groups[0][0]) > 0).all():
+            return groups[0][1]
+        columns, scalings, parts = zip(*((each, *rest) for each, rest in groups), strict=True)
+        product = cls.over(parts, columns)
+        return Scaling(
+            *(product.joined([getattr(s, name) for s in scalings]) for name in ("center", "unit"))
+        ), product
+
+    @classmethod
+    def over(cls, parts: tuple[RowEmission, ...], columns: Sequence[Int[Array, " m"]]) -> Self:
+        sizes = tuple(map(len, columns))
+        blanks = (
+            part.design(np.full((1, size), np.nan), np.zeros(1, int))
+            for part, size in zip(parts, sizes, strict=True)
+        )
+        return cls(
+            parts, tuple(np.concatenate(columns).tolist()), sizes, tuple(blank.shape[1] for blank in blanks)
+        )
+
+    @property
+    def width(self) -> int:
+        return max(self.places) + 1
+
+    @property
+    def columns(self) -> list[Int[Array, " m"]]:
+        return [np.array(self.places[each]) for each in _slices(self.sizes)]
+
+    @property
+    def is_conditional(self) -> bool:
+        return any(part.is_conditional for part in self.parts)
+
+    def views(self, rows: Float[Array, "... d"]) -> list[Array]:
+        """What each part sees of the rows."""
+        return [rows[..., columns] for columns in self.columns]
+
+    def joined(self, views: list[Array]) -> Float[Array, "... d"]:
+        xp, batch = modules(views[0])[0], np.broadcast_shapes(*(view.shape[:-1] for view in views))
+        views = [xp.broadcast_to(view, (*batch, view.shape[-1])) for view in views]
+        return xp.concatenate(views, axis=-1)[..., np.unique(self.places, return_index=True)[1]]
+
+    def _each(self, function: Callable[..., Any], *others: Any) -> list[Any]:
+        return [function(*arguments) for arguments in zip(self.parts, *others, strict=True)]
+
+    def _mapped(self, function: Callable[..., Any], *others: Any) -> Self:
+        return replace(self, parts=tuple(self._each(function, *others)))
+
+    def _cut(self, statistics: Float[Array, "... F"]) -> list[Array]:
+        return [statistics[..., each] for each in _slices([part.n_statistics for part in self.parts])]
+
+    def _designs(self, design: Array) -> list[Array]:
+        return [None if design is None else design[:, each] for each in _slices(self.spans)]
+
+    def _drawn(self, sites: Sites, scaling: Scaling) -> tuple[list[Sites], list[Scaling]]:
+        scalings = [Scaling(scaling.center[each], scaling.unit[each]) for each in self.columns]
+        return [_below(sites, number) for number in range(len(self.parts))], scalings
+
+    def _names(self, columns: Sequence[str]) -> list[list[str]]:
+        return [[columns[i] for i in each] for each in self.columns]
+
+    def _scoped(self, function: Callable[[Any], Any]) -> list[Any]:
+        return [handlers.scope(function, f"part{number}")(part) for number, part in enumerate(self.parts)]
+
+    @property
+    def statistics_shape(self) -> tuple[int, ...]:
+        return (sum(part.n_statistics for part in self.parts),)
+
+    @property
+    def n_parameters(self) -> int:
+        return sum(part.n_parameters for part in self.parts)
+
+    @property
+    def n_shared(self) -> int:
+        return sum(part.n_shared for part in self.parts)
+
+    @property
+    def is_tame(self) -> bool:
+        return all(part.is_tame for part in self.parts)
+
+    def check(self, values: Float[Array, "n d"], columns: Sequence[str]) -> None:
+        self._each(lambda part, *rest: part.check(*rest), self.views(values), self._names(columns))
+
+    def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n w"]:
+        return np.hstack(self._each(lambda part, view: part.design(view, steps), self.views(rows)))
+
+    def locate(self, design: Float[Array, "n w"]) -> Float[Array, "n m"]:
+        points = self._each(lambda part, own: part.locate(own), self._designs(design))
+        return np.hstack([each / (np.sqrt(each.var(0).mean()) + 1e-300) for each in points if each.size])
+
+    def floats_per_row(self, n_components: int, gaps: bool) -> int:
+        return sum(part.floats_per_row(n_components, gaps) for part in self.parts)
+
+    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
+        return self._mapped(lambda part, own: part.update(own), self._cut(statistics))
+
+    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
+        return jnp.concatenate([part.coefficients(point) for part in self.parts], axis=-1)
+
+    def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
+        kernels = self._each(
+            lambda part, *rest: part.kernel(*rest), self._cut(coefficients), self._designs(patterns)
+        )
+
+        def kernel(rows: Float[Array, "w n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
+            found = [
+                each(rows[span], pattern) for each, span in zip(kernels, _slices(self.spans), strict=True)
+            ]
+            return sum(logs for logs, _ in found), lambda shares: jnp.hstack(
+                [collect(shares) for _, collect in found]
+            )
+
+        return kernel
+
+    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        return sum(self._each(lambda part, before: part.penalty(before, point), prior.parts))
+
+    def given_shared(self) -> Self:
+        return replace(self, parts=tuple(self._scoped(lambda part: part.given_shared())))
+
+    def sites(self, layout: Layout) -> dist.Distribution:
+        return _Joined(self, self._scoped(lambda part: part.sites(layout)), layout.gaps)
+
+    def freed(self, name: str) -> Self:
+        return self._mapped(lambda part, number: part.freed(f"{name}.{number}"), range(len(self.parts)))
+
+    def matched(self, sites: Sites) -> Self:
+        return self._mapped(lambda part, number: part.matched(_below(sites, number)), range(len(self.parts)))
+
+    def apart(self, posterior: Self) -> Self:
+        return self._mapped(lambda part, later: part.apart(later), posterior.parts)
+
+    def learnt(self, posterior: Self) -> Self:
+        return self._mapped(lambda part, later: part.learnt(later), posterior.parts)
+
+    def without_noise(self) -> Self:
+        return self._mapped(lambda part: part.without_noise())
+
+    def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
+        return self._mapped(lambda part, own: part.rescaled(center[own], unit[own]), self.columns)
+
+    def is_collapsed(self, sample: Sample) -> Bool[Array, "*batch"]:
+        return np.any(
+            self._each(lambda part, own: part.is_collapsed(sample.of_columns(own)), self.columns), axis=0
+        )
+
+    def log_predictive(self, design: Float[Array, "n w"], point: bool) -> Float[Array, "*batch n"]:
+        return sum(self._each(lambda part, own: part.log_predictive(own, point), self._designs(design)))
+
+    @property
+    def mean(self) -> Float[Array, "*batch d"]:  # type: ignore[override]
+        return self.joined([part.mean for part in self.parts])
+
+    def covariance(self) -> Float[Array, "*batch d d"]:
+        result = np.zeros((*self.mean.shape, self.width))
+        for part, own in zip(self.parts, self.columns, strict=True):
+            spread = part.covariance()
+            result[..., own[:, None], own] = (
+                spread if spread.ndim == result.ndim else spread[..., None] * np.eye(len(own))
+            )
+        return result
+
+    def filled(self, rows: Float[Array, "n d"], shares: Float[Array, "n C"]) -> Float[Array, "n d"]:
+        return self.joined(self._each(lambda part, view: part.filled(view, shares), self.views(rows)))
+
+    def moments(self, sites: Sites, scaling: Scaling) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
+        means, variances = zip(
+            *self._each(lambda part, *rest: part.moments(*rest), *self._drawn(sites, scaling)), strict=True
+        )
+        return self.joined(list(means)), self.joined(list(variances))
+
+    def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
+        found = self._each(lambda part, *rest: part.parameters(*rest), *self._drawn(sites, scaling))
+        return {
+            f"{name}_{number}": (tuple(f"{axis}_{number}" for axis in axes), values)
+            for number, named in enumerate(found)
+            for name, (axes, values) in named.items()
+        }
+
+    def summary(
+        self, sites: Sites, scaling: Scaling, columns: Sequence[str]
+    ) -> dict[str, Float[Array, "S K"]]:
+        found = self._each(
+            lambda part, *rest: part.summary(*rest), *self._drawn(sites, scaling), self._names(columns)
+        )
+        return {name: draws for named in found for name, draws in named.items()}
+
+    def traits(self, sites: Sites) -> Float[Array, "... F"]:
+        return np.concatenate(
+            [part.traits(_below(sites, number)) for number, part in enumerate(self.parts)], axis=-1
+        )
+
+    def strengthened(self, *factors: float) -> Self:
+        return self.tempered(factors[0]) if factors[0] > 1 else self
+
+    def tempered(self, share: float) -> Self:
+        return self._mapped(lambda part: part.tempered(share))
