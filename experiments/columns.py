@@ -1,11 +1,13 @@
 """Families other than the Gaussian: how often "auto" finds the count, and an iteration beside the peers'."""
 
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from hmmlearn import hmm
 from sklearn.metrics import adjusted_rand_score
 
 import vbem
@@ -61,28 +63,22 @@ def byar(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def speed(kind: str, n_rows: int, size: int = 20) -> pd.DataFrame:
-    """Maximum likelihood in float64 for all, on 12 columns, or the one that hmmlearn's categorical HMM takes."""
-    from hmmlearn import hmm
-
+    """Maximum likelihood in float64, on 12 columns, or the one that hmmlearn's categorical HMM takes."""
     rng, labels = np.random.default_rng(0), np.arange(n_rows) // 20 % size
-    options: dict[str, Any] = {"n_components": size, "tol": -np.inf, "implementation": "scaling"}
-    if kind == "poisson hmm":
-        rows, peer = (
-            rng.poisson(rng.gamma(4, 3, (size, 12))[labels]),
-            lambda n: hmm.PoissonHMM(n_iter=n, **options),
-        )
-    elif kind == "categorical hmm":
-        rows, peer = (
-            (labels + rng.poisson(1, n_rows))[:, None] % size,
-            lambda n: hmm.CategoricalHMM(n_iter=n, **options),
-        )
-    else:
-        from stepmix import StepMix
+    rows = {
+        "poisson hmm": rng.poisson(rng.gamma(4, 3, (size, 12))[labels]),
+        "categorical hmm": (labels + rng.poisson(1, n_rows))[:, None] % size,
+        "latent classes": rng.binomial(2, rng.random((size, 12))[labels]),
+    }[kind]
 
-        rows = rng.binomial(2, rng.random((size, 12))[labels])
-        peer = lambda n: StepMix(
-            size, measurement="categorical", max_iter=n, abs_tol=0, rel_tol=0, progress_bar=0
-        )  # noqa: E731
+    def peer(n: int) -> Any:
+        if "hmm" not in kind:
+            return import_module("stepmix").StepMix(
+                size, measurement="categorical", max_iter=n, abs_tol=0, rel_tol=0, progress_bar=0
+            )
+        model = hmm.PoissonHMM if "poisson" in kind else hmm.CategoricalHMM
+        return model(size, n_iter=n, tol=-np.inf, implementation="scaling")
+
     ours = partial(vbem.HMM if "hmm" in kind else vbem.GMM, size, method="ml", tol=0, dtype="float64")
     emission = "poisson" if "poisson" in kind else "categorical"
     seconds = (

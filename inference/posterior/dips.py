@@ -49,7 +49,7 @@ def _dip(cloud: Cloud, values: Float[Array, "n d"], i: int, j: int) -> float:
             center - reach, along[order], below, 0
         )
 
-    grid = np.linspace(*centers, 200)
+    grid = np.linspace(0, centers[1], 200)
     logs = (
         np.log(cloud.shares[:, [i, j]].sum(0) / deviations)
         - ((grid[:, None] - centers) / deviations) ** 2 / 2

@@ -1,7 +1,7 @@
 """The one rule that picks a size, and the table that shows its working. docs/choosing.md explains it.
 
 The evidence of a fit is its bound, or BIC, plus the log of the number of equal modes that q stands for.
-The fit with the most evidence wins, unless it is vetoed for twins, for a thin state, or as a tie.
+The fit with the most evidence wins, unless it is vetoed for twins, a thin state or outliers, or as a tie.
 """
 
 from dataclasses import dataclass, field
@@ -27,6 +27,9 @@ TWIN_DIVERGENCE = 0.05
 TIE = 3.0
 """Nats, or odds of twenty. SVI can end two nats short of its optimum, so less does not buy a state."""
 
+OUTLIERS = 0.05
+"""A state with a smaller share of the rows is no source, if it lies all around the others."""
+
 HOLDS = 0.5
 """A state or component with fewer rows than this is at its prior, and so equal to any other such."""
 
@@ -49,6 +52,7 @@ class Plan:
     With `resize`, a state that is dropped leaves the model; without, it stays at its prior, as in a
     truncated process or a model of fixed size. A sweep ends at `min_size`. With `distinct`, twins are
     vetoed. With `may_give_up`, a search that `is_full` ends early, for the caller to try a larger one.
+    In the `robust` columns, outliers are for heavy tails to explain, and a state of them is vetoed.
     """
 
     settings: Settings = field(default_factory=Settings)
@@ -61,6 +65,7 @@ class Plan:
     bic_penalty: float = 1.0
     distinct: bool = False
     may_give_up: bool = False
+    robust: tuple[int, ...] = ()
 
 
 def log_modes(holds: Bool[Array, "... K"]) -> float:
@@ -182,7 +187,24 @@ class Rule:
     def best(self) -> Fit:
         return self.fits[self.best_size]
 
+    def _has_outliers(self, fit: Fit) -> bool:
+        """Whether a small state is twice as wide as all the larger ones together, and covers them."""
+        if not self.plan.robust or fit.model.emission.n_components > 1:
+            return False
+        spread, rows = fit.emission.covariance(), fit.statistics.rows
+        variance = (spread if spread.ndim == 2 else np.diagonal(spread, 0, 1, 2))[:, self.plan.robust]
+        means, is_small = (
+            fit.emission.mean[:, self.plan.robust],
+            rows < min(OUTLIERS * rows.sum(), rows.max()),
+        )
+        offset = (means - np.average(means, 0, rows * ~is_small)) ** 2
+        is_wide = (variance > 4 * np.average(variance + offset, 0, rows * ~is_small)) & (
+            offset < 4 * variance
+        )
+        return bool((is_wide.any(1) & is_small & (rows >= HOLDS)).any())
+
     def record(self, fit: Fit, size: int, veto: str = "") -> None:
+        veto = veto or "outliers" * (self.plan.sweep and self._has_outliers(fit))
         held = self.vetoed.get(size, ("", None))[1] if veto else self.fits.get(size)
         if held is None or self.score(fit, size) > self.score(held, size):
             if veto:

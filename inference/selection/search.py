@@ -50,7 +50,7 @@ class Search(Rule):
 
     @property
     def is_full(self) -> bool:
-        return self.best_size >= NEARLY_FULL * self.limit
+        return bool(self.fits) and self.best_size >= NEARLY_FULL * self.limit
 
     def run(self, labels: Int[Array, " n"] | None = None) -> "Search":
         """Search from the plan's starts, or from these labels for the sample."""

@@ -62,7 +62,7 @@ class Labelling:
     @property
     def fitted(self) -> Estimator:
         """The estimator that has the bound."""
-        return getattr(self.model, "mixture_", self.model)
+        return vars(self.model).get("mixture_", self.model)
 
     @cached_property
     def numbers(self) -> pd.DataFrame:
@@ -291,7 +291,7 @@ def _columns_for(model: Estimator, table: Table, sequence: str | None) -> list[s
 
 
 def predict(model: Estimator, table: Table, columns: list[str] | None, sequence: str | None) -> Labelling:
-    inner = getattr(model, "mixture_", model)
+    inner = vars(model).get("mixture_", model)
     features = select(
         table,
         columns or _columns_for(inner, table, sequence),

@@ -123,7 +123,7 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
 
     def _fit(self, rows: Rows, initial_labels: Any) -> Self:
         for name in ("elbo_", "elbo_trace_", "bic_", "objective_trace_", "log_likelihood_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         asked = list(self.emission_.values()) or coding.asked_of(self.emission, self._columns)
         covariates, drivers = (
             coding.places_of(getattr(self, name, None), self._columns, name)

@@ -105,8 +105,8 @@ class Clusters(ClusterMixin, BaseEstimator):
             groups,
             int(groups.max()) + 1,
         )
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update({name: value for name, value in vars(mixture).items() if name.endswith("_in_")})
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update({name: value for name, value in vars(mixture).items() if name.endswith("_in_")})
         self.labels_ = self.predict(X) if labels is None else labels
         return self
 

@@ -158,7 +158,13 @@ class Task:
             model.emission.split()[1].check(rows.values, sample.names)
             check_memory(data := prepare(rows, model, scaling))
             if is_closed or not (method := settings_of(self.estimator.method)):
-                return Search(data, plan, rng, progress)
+                pairs = enumerate(zip(self.families, options.families, strict=True))
+                robust = tuple(
+                    i
+                    for i, (asked, name) in pairs
+                    if name == "student" or (asked, name) == ("auto", "gaussian")
+                )
+                return Search(data, replace(plan, robust=robust * (rows.known is None)), rng, progress)
             return training.search_by(method, data, plan, rng, progress)
 
         def run(search: Search) -> Search:

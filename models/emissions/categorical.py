@@ -63,7 +63,7 @@ class Categorical(RowEmission):
         found = [levels if len(levels) else np.zeros(1) for levels in found]
         if (sizes := np.array([len(levels) for levels in found])).max() > MOST_LEVELS:
             raise ValueError(
-                f"Column {sample.names[sizes.argmax()]!r} has {sizes.max():,} distinct values, "
+                f"Column {sample.names[int(sizes.argmax())]!r} has {sizes.max():,} distinct values, "
                 f"and a categorical one may have {MOST_LEVELS}. Leave it out, or give it another emission."
             )
         groups = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
@@ -131,7 +131,7 @@ class Categorical(RowEmission):
         return mean, (shares * (self.levels - mean[..., None]) ** 2).sum(-1)
 
     @property
-    def mean(self) -> Float[Array, "*batch d"]:  # type: ignore[override]
+    def mean(self) -> Float[Array, "*batch d"]:
         return self._moments(self.shares.mean())[0]
 
     def covariance(self) -> Float[Array, "*batch d"]:

@@ -68,7 +68,7 @@ class Covariates(RowEmission):
         return self.count @ design[:, :0].T
 
     @property
-    def mean(self) -> Float[Array, "*batch c"]:  # type: ignore[override]
+    def mean(self) -> Float[Array, "*batch c"]:
         return self.center + self.count.sum(-1, keepdims=True)
 
     def covariance(self) -> Float[Array, "*batch c"]:

@@ -45,7 +45,7 @@ class Gamma(Gridded):
 
     @classmethod
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, RowEmission]:
-        def prior(part: Sample) -> Self:
+        def prior(part: Sample) -> RowEmission:
             low = np.nanquantile(np.vstack([part.values, part.mean_or(1.0)]), 0.1, axis=0)
             return cls(_natural(PRIOR_ROWS, low, 1 / (2 * PRIOR_SHAPE)))
 
@@ -69,7 +69,7 @@ class Gamma(Gridded):
         return functions.gammaln(n * a) + a * (logs - n * xp.log(total)) - n * functions.gammaln(a) + u
 
     @property
-    def mean(self) -> Float[Array, "*batch d"]:  # type: ignore[override]
+    def mean(self) -> Float[Array, "*batch d"]:
         return self.natural[..., 2] / self.natural[..., 0]
 
     def covariance(self) -> Float[Array, "*batch d"]:

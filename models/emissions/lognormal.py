@@ -27,7 +27,7 @@ class LogNormal(RowEmission):
 
     @classmethod
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, RowEmission]:
-        def prior(part: Sample) -> Self:
+        def prior(part: Sample) -> RowEmission:
             scaling, logs = default_gaussian(part.mapped(np.log), Options("diag"))
             return cls(logs.rescaled(scaling.center, scaling.unit))  # type: ignore[arg-type]
 
@@ -93,7 +93,7 @@ class LogNormal(RowEmission):
         return mean, mean**2 * np.expm1(np.minimum(variance, 100))
 
     @property
-    def mean(self) -> Float[Array, "*batch d"]:  # type: ignore[override]
+    def mean(self) -> Float[Array, "*batch d"]:
         return self._moments(self.logs.mean, self.logs.covariance())[0]
 
     def covariance(self) -> Float[Array, "*batch d"]:

@@ -93,7 +93,7 @@ class NegativeBinomial(Gridded):
         return _log_beta(u, n, total) + (_interpolation(u + 0 * n) * self.natural[..., None, 2:]).sum(-1)
 
     @property
-    def mean(self) -> Float[Array, "*batch d"]:  # type: ignore[override]
+    def mean(self) -> Float[Array, "*batch d"]:
         return self.natural[..., 1] / self.natural[..., 0]
 
     def covariance(self) -> Float[Array, "*batch d"]:

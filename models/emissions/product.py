@@ -216,7 +216,7 @@ class Product(RowEmission):
         return sum(self._each(lambda part, own: part.log_predictive(own, point), self._designs(design)))
 
     @property
-    def mean(self) -> Float[Array, "*batch d"]:  # type: ignore[override]
+    def mean(self) -> Float[Array, "*batch d"]:
         return self.joined([part.mean for part in self.parts])
 
     def covariance(self) -> Float[Array, "*batch d d"]:

@@ -94,7 +94,7 @@ class VonMises(Gridded):
         return _log_i0(kappa * self._length) - self._each[0] * _log_i0(kappa)
 
     @property
-    def mean(self) -> Float[Array, "*batch d"]:  # type: ignore[override]
+    def mean(self) -> Float[Array, "*batch d"]:
         return modules(self.natural)[0].arctan2(self.natural[..., 2], self.natural[..., 1] + 1e-30)
 
     def covariance(self) -> Float[Array, "*batch d"]:

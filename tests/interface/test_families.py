@@ -135,6 +135,14 @@ def test_auto_finds_the_family_and_the_count(family, size):
     assert (model.n_components_, model.emission_) == (size, {"x0": family})
 
 
+def test_gross_outliers_are_no_cluster_under_heavy_tails():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(2000, 2)) + 8 * np.eye(3)[np.arange(2000) % 3, :2]
+    rows[:20] = rng.uniform(-100, 100, (20, 2))
+    model = vbem.GMM(emission="student", max_components=6).fit(rows)
+    assert model.n_components_ == 3 and "outliers" in set(model.selection_["veto"])
+
+
 def test_auto_leaves_out_identifiers_and_free_text():
     table = TABLE[["member"]].assign(key=np.arange(N) + 7, note=[f"note {i % 100}" for i in range(N)])
     model = vbem.GMM(2, emission="auto").fit(table)

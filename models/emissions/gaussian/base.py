@@ -44,9 +44,9 @@ class Gaussian(RowEmission):
         return self._changed(noise=0 * self.noise)
 
     def learnt(self, posterior: Self) -> Self:
-        return self._changed(precision=self.precision.learnt(posterior.precision))
+        return self._changed(precision=self.precision.learnt(posterior.precision))  # type: ignore[arg-type]
 
-    def _with_learnt_means(self: Any, posterior: Any, distances: Callable[[Any], Array]) -> Self:
+    def _with_learnt_means(self: Any, posterior: Any, distances: Callable[[Any], Array]) -> Any:
         """A step of EM for ξ0 = 1 / E (μ − ρ0)ᵀ Λ (μ − ρ0) a column, after one for the precision's prior."""
         precision = self.precision.learnt(posterior.precision)
         moved = type(precision)(

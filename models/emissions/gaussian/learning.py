@@ -48,10 +48,15 @@ def best_wishart(
         *[(np.log(LEAST_VARIANCE), -np.log(LEAST_VARIANCE))] * scale.size,
     ]
     level = loss(start)[0]
+
+    def change(logs: Float[Array, " 1+B*m"]) -> tuple[float, Array]:
+        """From the start, so that the tolerance is in nats."""
+        value, slope = loss(logs)
+        return value - level, slope
+
     found = minimize(
-        lambda logs: (lambda value, slope: (value - level, slope))(*loss(logs)),
-        start, jac=True, method="L-BFGS-B", bounds=limits, options={"ftol": 1e-3, "maxiter": 20},
-    )  # fmt: skip
+        change, start, jac=True, method="L-BFGS-B", bounds=limits, options={"ftol": 1e-3, "maxiter": 20}
+    )
     if not found.fun < 0:
         return dof, scale
     return float(np.exp(found.x[0])), np.exp(found.x[0] + found.x[1:]).reshape(scale.shape)

@@ -167,7 +167,7 @@ class Student(RowEmission):
         return log_student_t(distance, np.log(scale) @ seen.T, dof, seen.sum(1), False)
 
     @property
-    def mean(self) -> Float[Array, "*batch d"]:  # type: ignore[override]
+    def mean(self) -> Float[Array, "*batch d"]:
         return self.core.mean
 
     def covariance(self) -> Float[Array, "..."]:
