@@ -1,9 +1,10 @@
 """Who speaks when: one call for every route, and a result that writes itself."""
 
+import io
 import json
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
@@ -13,7 +14,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..speech.evaluation import rttm
+from ..speech.evaluation.textgrid import format_textgrid
 from ..speech.signal import audio
+from ..speech.signal.crosstalk import Meter
+from ..speech.transcripts.lines import Line, Speakers
+from ..speech.transcripts.reading import Transcript, read_transcript
+from ..speech.transcripts.subtitles import format_subtitles
 from ..speech.turns import Diarization, Request, Turn
 from .files.atomic import atomic
 from .reporting.progress import progress_bar
@@ -32,12 +38,18 @@ class Result(Diarization):
     evidence : tuple of (speakers, objective, probability)
         For each count that was tried: the best objective in nats, and q(m).
     name, route : str
-        The recording's name in RTTM, and "default", "classic", "neural" or "embeddings".
+        The recording's name in RTTM, and "default", "classic", "neural", "channels" or "embeddings".
     """
 
     name: str
     route: str
     _samples: audio.Samples | None = field(default=None, compare=False)
+    _transcript: Transcript | None = field(default=None, compare=False)
+
+    @property
+    def transcript(self) -> list[Line]:
+        """The (start, end, text, speaker) of each line of the transcript, cut where the speaker changes."""
+        return [line for line in self._transcript.lines() if line.text] if self._transcript else []
 
     @property
     def talk_time(self) -> dict[str, float]:
@@ -72,24 +84,50 @@ class Result(Diarization):
                 }
                 for start, end, speaker, confidence in self.turns
             ],
+            **({"transcript": [line._asdict() for line in self.transcript]} if self._transcript else {}),
         }
 
     def save(self, path: PathLike) -> None:
-        """Write the turns (.rttm), everything (.json) or the report with its audio (.html)."""
-        text = self._text(Path(path).suffix.lower())
+        """Write the file that the name's ending asks for.
+
+        The turns are .rttm, .csv or .TextGrid, everything is .json, and the report with its audio is .html.
+        The transcript is .srt or .vtt, or .transcript.json if it came as Whisper's JSON.
+        """
+        name = Path(path).name.lower()
+        text = self._text(".transcript.json" if name.endswith(".transcript.json") else Path(name).suffix)
         with atomic(path) as temporary:
             temporary.write_bytes(text.encode())
 
     def _text(self, suffix: str) -> str:
-        if suffix == ".rttm":
-            return self.to_rttm()
-        if suffix == ".json":
-            return json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n"
-        if suffix == ".html":
-            from .reporting.report import page
+        if self._transcript and suffix == self._transcript.suffix:
+            return self._transcript.text()
+        match suffix.lower():
+            case ".rttm":
+                return self.to_rttm()
+            case ".json":
+                return json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n"
+            case ".textgrid":
+                return format_textgrid(self.turns, self.duration)
+            case ".csv":
+                from .files import csv
 
-            return page(self.to_dict(), self._samples)
-        raise ValueError(f"The file's name must end in .rttm, .json or .html, not {suffix!r}.")
+                turns, stream = self.to_dict()["turns"], io.StringIO()
+                csv.write(
+                    [(key, csv.text_column(turn[key] for turn in turns)) for key in Turn._fields], stream
+                )
+                return stream.getvalue()
+            case ".html":
+                from .reporting.report import page
+
+                return page(self.to_dict(), self._samples)
+            case ".srt" | ".vtt" if self._transcript:
+                return format_subtitles(self.transcript, suffix)
+            case ".srt" | ".vtt":
+                raise ValueError(f"A {suffix} file needs a transcript, and none was given.")
+            case ".transcript.json":
+                raise ValueError("A .transcript.json file needs a transcript that came as Whisper's JSON.")
+        endings = ".rttm, .json, .html, .csv, .TextGrid, .srt or .vtt"
+        raise ValueError(f"The file's name must end in {endings}, not {suffix!r}.")
 
     def __repr__(self) -> str:
         count = len(self.speakers)
@@ -106,13 +144,17 @@ def diarize(
     rate: float | None = None,
     times: ArrayLike | None = None,
     between_variance: ArrayLike | None = None,
-    recipe: Literal["default", "classic"] = "default",
+    recipe: Literal["default", "neural", "classic"] = "default",
     speakers: int | None = None,
     min_speakers: int | None = None,
     max_speakers: int | None = None,
     speech: PathLike | ArrayLike | None = None,
     segmenter: PathLike | None = None,
     embedder: PathLike | None = None,
+    channels: bool = False,
+    transcript: PathLike | None = None,
+    voices: Mapping[str, PathLike | Sequence[PathLike]] | None = None,
+    constants: PathLike | None = None,
     name: str | None = None,
     random_state: int = 0,
     verbose: bool = False,
@@ -130,7 +172,8 @@ def diarize(
         The start and end of each embedding's window, in seconds.
     between_variance : array of shape (d,), optional
         The variance between speakers, for embeddings in a PLDA space.
-    recipe : "default" or "classic"
+    recipe : "default", "neural" or "classic"
+        "neural" takes a segmenter and an embedder from the Hugging Face hub, unless they are named.
         "classic" is the system of Valente and Wellekens.
     speakers, min_speakers, max_speakers : int, optional
         What is known of the count.
@@ -138,6 +181,14 @@ def diarize(
         Where the speech is, as RTTM or as starts and ends in seconds. It replaces speech detection.
     segmenter, embedder : hub id or path, optional
         ONNX models that find speech and overlap, and that embed voices. They need the extra `neural`.
+    channels : bool
+        Whether each channel is one speaker's microphone.
+    transcript : path, optional
+        SRT, VTT or Whisper's JSON, whose text is given to the speakers.
+    voices : dict from name to path, or to several, optional
+        Recordings of known people, each talking alone. A speaker who sounds like one takes the name.
+    constants : path, optional
+        A file from tools/fit_constants.py, in place of the shipped one. Cross-validation needs it.
     name : str, optional
         The recording's name in the output. By default, the file's stem.
     random_state : int
@@ -145,8 +196,8 @@ def diarize(
     verbose : bool
         Whether to show progress on a terminal.
     """
-    check_route(recipe, segmenter, embedder)
-    request = Request(speakers, min_speakers, max_speakers, seed=random_state)
+    request = Request(speakers, min_speakers, max_speakers, seed=random_state, constants=constants)
+    check_route(recipe, segmenter, embedder, channels, request)
     path = Path(recording) if isinstance(recording, str | os.PathLike) else None
     if (path is not None) + (rate is not None) + (times is not None) != 1:
         raise ValueError("Give a path alone, or samples with rate=, or embeddings with times=.")
@@ -155,36 +206,87 @@ def diarize(
     name = rttm.field(name or (path.stem if path else "recording"))
     if isinstance(speech, str | os.PathLike):
         speech = speech_of(rttm.read_rttm(speech), name, is_alone=True)
+    text = None if transcript is None else read_transcript(transcript)
 
     with progress_bar(verbose) as progress:
         request = replace(request, speech=None if speech is None else _regions(speech), progress=progress)
         progress(f"Reading {name}", 0.0)
-        samples, networks = None, {"segmenter": segmenter, "embedder": embedder}
         if times is not None or (path and path.suffix.lower() == ".npz"):
-            if recipe != "default" or segmenter or embedder:
+            if recipe != "default" or segmenter or embedder or channels or voices:
                 raise ValueError(
-                    "A recipe, a segmenter or an embedder needs audio, but these are embeddings."
+                    "A recipe, a network, a channel or a voice needs audio, but these are embeddings."
                 )
-            route, module = "embeddings", import_module("vbem.speech.recipes.embeddings")
+            route, samples, module = "embeddings", None, _speech("recipes.embeddings")
             found = module.diarize(
                 *(module.read(path) if path else (recording, times, between_variance)), request
             )
         else:
-            samples = audio.read_audio(path) if path else audio.from_samples(np.asarray(recording), rate or 0)
-            route, options = ("neural", networks) if segmenter or embedder else (recipe, {})
-            found = import_module(f"vbem.speech.recipes.{route}").diarize(samples, request, **options)
+            route = "channels" if channels else "neural" if segmenter or embedder else recipe
+            # Networks and voices come before the recording, so that a mistyped name fails at once.
+            networks = load_networks(recipe, segmenter, embedder)
+            known = _speech("speakers.naming").Known.of(voices, networks.get("embed")) if voices else None
+            chunks = audio.file_chunks(path) if path else audio.array_chunks(recording, rate or 0)
+            samples, heard = _listen(chunks, path or "The recording", route)
+            found = _speech(f"recipes.{route}").diarize(heard, request, **networks)
+            found = replace(found, turns=known.named(samples, found.turns)) if known else found
 
     count, fewest = len(found.speakers), request.speakers or request.min_speakers or 0
     if 0 < count < fewest:
         warnings.warn(f"{name} gave only {count} of the {fewest} speakers asked for.", stacklevel=2)
-    return Result(found.turns, found.duration, found.evidence, name=name, route=route, _samples=samples)
+    text = text and text.labelled(Speakers(found.turns))
+    result = Result(
+        found.turns,
+        found.duration,
+        found.evidence,
+        name=name,
+        route=route,
+        _samples=samples,
+        _transcript=text,
+    )
+    if unheard := [line for line in result.transcript if line.speaker is None]:
+        where = f"{len(unheard)} line(s) of {transcript}, first at {unheard[0].start:.1f} s"
+        warnings.warn(f"Nobody is heard near {where}, so they have no speaker.", stacklevel=2)
+    return result
 
 
-def check_route(recipe: str, segmenter: PathLike | None, embedder: PathLike | None) -> None:
-    if recipe not in ("default", "classic"):
-        raise ValueError(f'The recipe must be "default" or "classic", not {recipe!r}.')
+def _speech(module: str) -> Any:
+    """A route's code loads when it is used, since some of it is slow to import and some is optional."""
+    return import_module(f"vbem.speech.{module}")
+
+
+def _listen(chunks: Iterator[audio.Chunk], name: object, route: str) -> tuple[audio.Samples, np.ndarray]:
+    """The mixed samples, and what the route's recipe reads."""
+    if route == "channels":
+        tracks = audio.separate(chunks, name)
+        if len(tracks) == 1:
+            raise ValueError(f"{name} has only one channel. Leave out --channels.")
+        return tracks.mean(0, np.float32).astype(np.int16), tracks
+    meter = Meter()
+    samples = audio.mixed(meter.watch(chunks), name, levelled=route != "classic")
+    if meter.channels_differ():
+        warnings.warn(
+            f"{name} has channels that plainly differ. If each is one speaker, use --channels.", stacklevel=3
+        )
+    return samples, samples
+
+
+def load_networks(recipe: str, segmenter: PathLike | None, embedder: PathLike | None) -> dict[str, Any]:
+    """The neural recipe's arguments, if that is the route."""
+    if recipe != "neural" and not (segmenter or embedder):
+        return {}
+    return _speech("recipes.neural").load(segmenter, embedder, needs_both=recipe == "neural")
+
+
+def check_route(
+    recipe: str, segmenter: PathLike | None, embedder: PathLike | None, channels: bool, request: Request
+) -> None:
+    if recipe not in ("default", "neural", "classic"):
+        raise ValueError(f'The recipe must be "default", "neural" or "classic", not {recipe!r}.')
     if recipe == "classic" and (segmenter or embedder):
         raise ValueError("The classic recipe takes no segmenter and no embedder.")
+    counts = (request.speakers, request.min_speakers, request.max_speakers)
+    if channels and (recipe != "default" or segmenter or embedder or any(counts)):
+        raise ValueError("With --channels each channel is a speaker: it takes no recipe, network or count.")
 
 
 def speech_of(recordings: Mapping[str, Sequence[Turn]], name: str, is_alone: bool) -> rttm.Regions:

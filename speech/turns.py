@@ -1,6 +1,7 @@
 """What every recipe is asked, and what it answers."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,6 +57,7 @@ class Request:
     speech: Float[np.ndarray, "regions 2"] | None = None
     seed: int = 0
     progress: Callable[[str, float], None] = _silent
+    constants: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         for name in ("speakers", "min_speakers", "max_speakers"):
@@ -94,10 +96,12 @@ def turns_of(
     confidences: Float[np.ndarray, "#K pieces"],
     edges: Float[np.ndarray, " pieces+1"],
     pause: int = 0,
+    names: Sequence[str | None] = (),
 ) -> tuple[Turn, ...]:
     """A turn for each run of pieces in which a speaker is active, with the mean confidence over its time.
 
-    A turn goes on over a gap of `pause` pieces. Speakers are named in order of first appearance.
+    A turn goes on over a gap of `pause` pieces. Speakers without one of the `names` are numbered in order
+    of first appearance.
     """
     spans, seconds = [], np.diff(edges)
     for speaker, (flags, confidence) in enumerate(
@@ -107,11 +111,11 @@ def turns_of(
         for run in np.split(pieces, np.flatnonzero(np.diff(pieces) > pause + 1) + 1) if len(pieces) else ():
             mean = min(float(np.average(confidence[run], weights=seconds[run])), 1.0)
             spans.append((round(float(edges[run[0]]), 6), round(float(edges[run[-1] + 1]), 6), speaker, mean))
-    names: dict[int, str] = {}
-    return tuple(
-        Turn(start, end, names.setdefault(speaker, speaker_name(len(names))), confidence)
-        for start, end, speaker, confidence in sorted(spans)
-    )
+    spans.sort()
+    known = {speaker: name for speaker, name in enumerate(names) if name}
+    strangers = dict.fromkeys(span[2] for span in spans if span[2] not in known)
+    known |= {speaker: speaker_name(index) for index, speaker in enumerate(strangers)}
+    return tuple(Turn(start, end, known[speaker], confidence) for start, end, speaker, confidence in spans)
 
 
 def turns_from_labels(

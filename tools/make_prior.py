@@ -15,6 +15,7 @@ from scipy.signal import resample_poly
 from tools import sounds
 from tools.detector import Material, train_detector
 from tools.speakers import learn_speakers
+from tools.variation import learn_variation
 from vbem.speech import read_rttm, shipped
 from vbem.speech.signal.audio import RATE, Samples, read_audio
 from vbem.speech.signal.bands import Energies, band_energies
@@ -51,11 +52,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Make the file that the default diarization recipe ships.")
     parser.add_argument("data", type=Path, help="the root of the development data")
     parser.add_argument("--out", type=Path, default=shipped.PATH)
+    parser.add_argument("--variation", action="store_true", help="keep the shipped file's other arrays")
     options, rng = parser.parse_args(), np.random.default_rng(0)
     if not (options.data / "readings").is_dir():
         parser.error(f"{options.data} has no readings/ folder")
-    material = gather(options.data, rng)
-    arrays = learn_speakers(material, rng) | train_detector(material, scenes=6000, steps=4500, rng=rng)
+    if options.variation:
+        arrays = dict(shipped.shipped())
+    else:
+        material = gather(options.data, rng)
+        arrays = learn_speakers(material, rng) | train_detector(material, scenes=6000, steps=4500, rng=rng)
+    readings, rng = (
+        list(map(read_audio, sorted(options.data.glob("readings/*.opus")))),
+        np.random.default_rng(1),
+    )
+    noises = [band_energies(1000 * sounds.noise(12, rng)) for _ in range(100)]
+    arrays |= learn_variation(readings, noises, arrays, rng)
     np.savez_compressed(options.out, **{name: array.astype(np.float16) for name, array in arrays.items()})
 
 

@@ -8,7 +8,10 @@ from vbem import GMM
 from vbem.models.tree import Array
 from vbem.speech.signal.bands import Energies
 from vbem.speech.speakers.background import Background, cepstra
-from vbem.speech.speakers.eigenvoices import BLOCK, cut, discriminants
+from vbem.speech.speakers.space import discriminants
+
+BLOCK = 100
+"""Frames. The unit of variance is that of a second."""
 
 COMPONENTS = 24
 """Twice as many told the speakers of the shows apart no better."""
@@ -39,7 +42,9 @@ def learn_speakers(material: Material, rng: np.random.Generator) -> dict[str, Ar
 
     means, residuals, noise = [], [], []
     for frames, loud in heard:
-        offsets, precision = background.measure(frames, loud, cut(np.ones_like(loud)))
+        edges = np.linspace(0, len(loud), round(len(loud) / BLOCK) + 1).astype(int)
+        blocks = np.column_stack([edges[:-1], edges[1:]])
+        offsets, precision = background.measure(frames, loud.astype(np.float32), blocks)
         offsets, precision = offsets[precision > 1 / 3], precision[precision > 1 / 3]
         if len(offsets) > 4:
             means.append(precision @ offsets / precision.sum())

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...speech.evaluation import rttm
+from ...speech.transcripts import reading
 from ...speech.turns import Request, Turn
-from ..diarize import check_route, diarize, speech_of
+from ..diarize import check_route, diarize, load_networks, speech_of
 from . import messages
 from .outputs import write_all
 
@@ -28,6 +29,8 @@ class Job(NamedTuple):
     stem: str
     turns: dict[str, list[Turn]] | None
     is_alone: bool
+    transcript: Path | None
+    suffixes: list[str]
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,15 @@ class Done:
     error: str | None = None
 
 
-def _work(job: Job, settings: dict[str, Any], suffixes: list[str], verbose: bool) -> Done:
+def _work(job: Job, settings: dict[str, Any], verbose: bool) -> Done:
     with warnings.catch_warnings(record=True) as caught:
         try:
             name = rttm.field(job.path.stem)
             speech = None if job.turns is None else speech_of(job.turns, name, job.is_alone)
-            result = diarize(job.path, name=job.stem, speech=speech, verbose=verbose, **settings)
-            texts = {suffix: result._text(suffix) for suffix in suffixes}
+            result = diarize(
+                job.path, name=job.stem, speech=speech, transcript=job.transcript, verbose=verbose, **settings
+            )
+            texts = {suffix: result._text(suffix) for suffix in job.suffixes}
         except messages.FAILURES as error:
             return Done(error=messages.explain(error))
     return Done(texts, repr(result), tuple(str(each.message) for each in caught))
@@ -67,24 +72,50 @@ def stems(paths: list[Path]) -> list[str]:
     return names
 
 
+def _transcript_of(recording: Path, given: Path | None, is_alone: bool) -> Path | None:
+    """The file that was given, or the one in that folder with the recording's stem."""
+    if given is None or not given.is_dir():
+        if given is not None and not is_alone:
+            raise ValueError("With several recordings, --transcript must be a folder with a file for each.")
+        return given
+    files = (path for path in given.iterdir() if path.stem in (recording.stem, recording.name))
+    # Whisper writes every format at once, and its JSON is the one with word times.
+    found = sorted((path for path in files if path.suffix.lower() in reading.SUFFIXES), key=_richness)
+    if not found:
+        raise ValueError(f"{given} holds no .srt, .vtt or .json file named {recording.stem}.")
+    return found[-1]
+
+
+def _richness(transcript: Path) -> int:
+    return reading.SUFFIXES.index(transcript.suffix.lower())
+
+
 @dataclass(frozen=True)
 class Batch:
     """`settings` are arguments of `vbem.diarize`; the rest say what to write and print."""
 
     settings: dict[str, Any]
     folder: Path | None
-    report: bool
+    formats: list[str]
     as_json: bool
     quiet: bool
 
-    @property
-    def suffixes(self) -> list[str]:
-        return [".rttm"] + [".json"] * self.as_json + [".html"] * self.report
-
-    def run(self, paths: list[Path], speech: Path | None, scheduler: str | None) -> bool:
+    def run(self, paths: list[Path], speech: Path | None, text: Path | None, scheduler: str | None) -> bool:
         """Diarize each recording, and say whether all went well."""
-        jobs = self._jobs(list(dict.fromkeys(paths)), speech)
-        work = partial(_work, settings=self.settings, suffixes=self.suffixes)
+        recipe, segmenter, embedder = (self.settings[name] for name in ("recipe", "segmenter", "embedder"))
+        request = Request(*(self.settings[name] for name in ("speakers", "min_speakers", "max_speakers")))
+        check_route(recipe, segmenter, embedder, self.settings["channels"], request)
+        if scheduler is None and len(paths) > 1:
+            load_networks(recipe, segmenter, embedder)
+        if (
+            self.folder is None
+            and len(paths) > 1
+            and not self.as_json
+            and (text or {*self.formats} - {".rttm"})
+        ):
+            raise ValueError("Only RTTM and JSON can hold several recordings. Give -o DIR.")
+        jobs = self._jobs(list(dict.fromkeys(paths)), speech, text)
+        work = partial(_work, settings=self.settings)
         outcomes = (
             ((job, work(job, verbose=not self.quiet)) for job in jobs)
             if scheduler is None
@@ -105,24 +136,41 @@ class Batch:
             messages.report("error", f"{len(failures)} of {len(jobs)} recordings failed.")
         return not failures
 
-    def _jobs(self, paths: list[Path], speech: Path | None) -> list[Job]:
+    def _suffixes(self, transcript: Path | None) -> list[str]:
+        """What is written for a recording. Without a folder, the first is printed."""
+        own = [] if transcript is None else [reading.read_transcript(transcript).suffix]
+        return list(dict.fromkeys([*self.formats, *own, ".rttm", *[".json"] * self.as_json]))
+
+    def _jobs(self, paths: list[Path], speech: Path | None, text: Path | None) -> list[Job]:
         """Whatever would fail for every recording, or harm an input, fails here, once."""
-        check_route(*(self.settings[name] for name in ("recipe", "segmenter", "embedder")))
-        Request(*(self.settings[name] for name in ("speakers", "min_speakers", "max_speakers")))
+        voices = [path for files in self.settings["voices"].values() for path in files]
+        for path in voices:
+            path.stat()
         turns = None if speech is None else rttm.read_rttm(speech)
         is_alone, jobs = len(paths) == 1, []
         for path, stem in zip(paths, stems(paths), strict=True):
             name = rttm.field(path.stem)
             own = turns if turns is None or is_alone else {name: turns[name]} if name in turns else {}
-            jobs.append(Job(path, stem, own, is_alone))
+            transcript = _transcript_of(path, text, is_alone)
+            jobs.append(
+                Job(
+                    path,
+                    stem,
+                    own,
+                    is_alone,
+                    transcript and transcript.absolute(),
+                    self._suffixes(transcript),
+                )
+            )
             if stem != path.stem:
                 messages.report(
                     "warning", f"{path} shares its name with another input, so it becomes {stem}."
                 )
         if self.folder is not None:
             regions = [] if speech is None else speech.iterdir() if speech.is_dir() else [speech]
-            inputs = {path.resolve() for path in (*paths, *regions)}
-            for target in (self.folder / (job.stem + suffix) for job in jobs for suffix in self.suffixes):
+            transcripts = [] if text is None else text.iterdir() if text.is_dir() else [text]
+            inputs = {path.resolve() for path in (*paths, *regions, *voices, *transcripts)}
+            for target in (self.folder / (job.stem + suffix) for job in jobs for suffix in job.suffixes):
                 if target.resolve() in inputs:
                     raise ValueError(f"{target} is an input, and would be overwritten. Give another -o.")
             if self.folder.exists() and not self.folder.is_dir():
@@ -141,7 +189,7 @@ class Batch:
             except OSError as error:
                 return f"Its results cannot be written in {self.folder}: {error.strerror}."
         elif not self.as_json:
-            print(done.texts[".rttm"], end="", flush=True)
+            print(done.texts[job.suffixes[0]], end="", flush=True)
         if not self.quiet:
             is_taken = self.as_json or self.folder is None
             print(done.summary, file=sys.stderr if is_taken else sys.stdout, flush=True)

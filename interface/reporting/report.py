@@ -31,12 +31,12 @@ def page(result: dict[str, Any], samples: Samples | None) -> str:
         speakers=[
             {
                 "name": name,
-                "colour": colour(index),
                 "seconds": seconds,
                 "turns": [turn for turn in result["turns"] if turn["speaker"] == name],
             }
-            for index, (name, seconds) in enumerate(result["talk_time"].items())
+            for name, seconds in result["talk_time"].items()
         ],
+        colours={name: colour(index) for index, name in enumerate(result["talk_time"])},
         likeliest=likeliest[:EVIDENCE_ROWS],
         audio=_mp3(samples) if samples is not None and len(samples) else None,
     )

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 from jaxtyping import Float
 
+from ..text import read_text
 from ..turns import Turn
 
 Regions = Float[np.ndarray, "regions 2"]
@@ -46,11 +46,7 @@ def _lines(path: str | os.PathLike[str], suffix: str) -> Iterator[tuple[str, lis
         if not files:
             raise ValueError(f"The folder {path} holds no {suffix} file.")
     for file in files:
-        text = charset_normalizer.from_bytes(file.read_bytes()).best()
-        if text is None:
-            raise ValueError(f"{file} is not a text file.")
-        # Files that were joined end to end keep their byte-order marks.
-        for number, line in enumerate(str(text).replace("\ufeff", "").splitlines(), 1):
+        for number, line in enumerate(read_text(file).splitlines(), 1):
             fields = re.sub(r"(^\s*[#;]|\s;;).*", "", line).split()
             if fields:
                 yield f"{file}, line {number}", fields

@@ -8,10 +8,11 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from ..speakers.plda import Space, Vectors
-from ..speakers.voices import cluster
-from ..timeline import Spans, Timeline, seconds_within
+from ..speakers.plda import measure
+from ..speakers.space import Vectors
+from ..timeline import Spans, seconds_within
 from ..turns import Diarization, Request
+from .default import speakers_of
 
 Arrays = tuple[Vectors, Spans, Float[np.ndarray, " d"] | None]
 
@@ -96,7 +97,5 @@ def diarize(
         # A window that is mostly not speech would make a speaker of the noise.
         share = (seconds_within(spans, speech) / np.diff(spans).ravel())[order]
         order = order[(share > 0) & (share >= share.max(initial=0.0) / 2)]
-    if not len(order):
-        return Diarization((), duration)
-    labels, confidences, evidence = cluster(Space.of(vectors[order], spans[order], between), request)
-    return Diarization(Timeline.of(spans[order], speech).turns(labels, confidences), duration, evidence)
+    heard = measure(vectors[order], spans[order], between) if len(order) else None
+    return speakers_of(heard, request, duration, speech)

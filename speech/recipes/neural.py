@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from jaxtyping import Int
 
 from ..evaluation.rttm import united
 from ..signal.audio import RATE, Samples
@@ -11,41 +12,69 @@ from ..signal.detection import BRIDGED_FRAMES, speech_regions
 from ..signal.embedder import Embedder, windows
 from ..signal.frames import PERIOD
 from ..signal.networks import Source
-from ..signal.segmenter import Segmenter
+from ..signal.segmenter import Segmentation, Segmenter
+from ..speakers import plda
+from ..speakers.model import Heard
 from ..speakers.overlap import overlay
 from ..timeline import Spans
 from ..turns import Diarization, Request, covered
-from . import default, embeddings
+from . import default
+
+SEGMENTER = "onnx-community/pyannote-segmentation-3.0"
+EMBEDDER = "onnx-community/wespeaker-voxceleb-resnet34-LM"
+"""The two networks of pyannote's own pipeline, as ONNX files that need no token."""
+
+
+def load(segmenter: Source | None, embedder: Source | None, needs_both: bool) -> dict[str, object]:
+    """The networks for `diarize`, each from a hub id or a path."""
+    if needs_both:
+        segmenter, embedder = segmenter or SEGMENTER, embedder or EMBEDDER
+    return {
+        "segment": Segmenter(segmenter) if segmenter else None,
+        "embed": Embedder(embedder) if embedder else None,
+    }
 
 
 def diarize(
-    samples: Samples, request: Request, segmenter: Source | None = None, embedder: Source | None = None
+    samples: Samples, request: Request, segment: Segmenter | None = None, embed: Embedder | None = None
 ) -> Diarization:
-    """Who speaks when. Each network is a hub id or a path. The default recipe stands in for a missing one.
+    """Who speaks when. The default recipe stands in for a missing network.
 
-    The segmenter finds speech and overlap, and the embedder tells the speakers apart.
+    The segmenter finds speech and overlap, and says who differs nearby. The embedder measures voices.
     """
-    # Both are loaded before any work, so that a mistyped name fails at once.
-    segment = None if segmenter is None else Segmenter(segmenter)
-    embed = None if embedder is None else Embedder(embedder)
     duration = len(samples) / RATE
-
-    def speakers_in(regions: Spans) -> Diarization:
-        within = replace(request, speech=united(map(tuple, regions)))
-        if embed is None:
-            return default.diarize(samples, within)
-        times = windows(regions)
-        vectors = embed(samples, times, partial(request.progress, "Embedding"))
-        return replace(embeddings.diarize(vectors, times, None, within), duration=duration)
-
     if segment is None:
-        return speakers_in(
-            speech_regions(samples) if request.speech is None else request.speech.clip(0, duration)
+        regions = speech_regions(samples) if request.speech is None else request.speech.clip(0, duration)
+        return default.speakers_of(
+            hear(samples, regions, embed, request), request, duration, united(map(tuple, regions))
         )
     segmentation = segment(samples, partial(request.progress, "Finding speech and overlap"))
     counts, pause = segmentation.counts, BRIDGED_FRAMES
     if request.speech is not None:
         counts, pause = np.maximum(counts, 1) * covered(request.speech, len(counts), PERIOD), 0
-    # Overlap is kept from the speakers' models, unless there is nothing else.
-    found = speakers_in(segmentation.stretches(counts == 1 if (counts == 1).any() else counts > 0))
+    found = default.speakers_of(hear_alone(samples, segmentation, counts, embed, request), request, duration)
     return replace(found, turns=overlay(found.turns, segmentation, counts, pause))
+
+
+def hear(samples: Samples, regions: Spans, embed: Embedder | None, request: Request) -> Heard | None:
+    if embed is None:
+        return default.hear(samples, regions)
+    times = windows(regions)
+    if not len(times):
+        return None
+    return plda.measure(
+        embed(samples, times, partial(request.progress, "Embedding")).astype(float), times, None
+    )
+
+
+def hear_alone(
+    samples: Samples,
+    segmentation: Segmentation,
+    counts: Int[np.ndarray, " frames"],
+    embed: Embedder | None,
+    request: Request,
+) -> Heard | None:
+    """Overlap is kept from the speakers' models, unless there is nothing else."""
+    regions = segmentation.stretches(counts == 1 if (counts == 1).any() else counts > 0)
+    heard = hear(samples, regions, embed, request)
+    return heard and replace(heard, local=segmentation.local_voices(heard.times))

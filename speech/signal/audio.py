@@ -1,17 +1,19 @@
-"""Any recording, as 16 kHz mono samples."""
+"""Any recording, as 16 kHz samples."""
 
 import math
 import os
-import warnings
+from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, groupby
-from typing import Any
 
 import av
 import numpy as np
 import psutil
-from jaxtyping import Float, Int16
+from jaxtyping import Float, Float32, Int16
 from numpy.typing import ArrayLike
+
+from .decoding import Piece, decode
 
 RATE = 16_000
 
@@ -20,33 +22,28 @@ LONGEST_HOURS = 24
 
 _CHUNK = 1 << 18  # samples handled at once: enough to hide Python's cost, small beside a recording
 _FULL_SCALE = 2**15
-_BYTES_PER_SECOND = 100_000  # the samples, and twice as much again for any recipe's features
+_BYTES_PER_SECOND = 100_000  # the samples as floats and as integers, or the integers and their features
 
 Samples = Int16[np.ndarray, " samples"]
-
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
-"""Before version 19, which dropped the option, PyAV refuses a file whose tags are not UTF-8."""
+Chunk = Float32[np.ndarray, "samples channels"]
+"""At 16 kHz, with a full scale of 1."""
 
 
 def read_audio(path: str | os.PathLike[str]) -> Samples:
     """Decode a file's first audio stream to 16 kHz mono. Sixteen bits keep five hours within 600 MB."""
-    with open(path, "rb") as file:
-        if not file.peek(1):
-            raise ValueError(f"{path} is empty.")
-        try:
-            # A playlist could otherwise make the decoder open other files, or the network.
-            options = {"protocol_whitelist": "none"}
-            with av.open(file, "r", options=options, **_ANY_TAGS) as container:
-                if not container.streams.audio:
-                    raise ValueError(f"{path} has no audio stream.")
-                _check_length((container.duration or 0) / av.time_base, path)
-                return _quantised(_resampled(_decoded(container, path)), path)
-        except av.FFmpegError as error:
-            raise ValueError(f"{path} is not audio, or is damaged: {error.strerror}.") from None
+    return mixed(file_chunks(path), path)
 
 
 def from_samples(samples: ArrayLike, rate: float) -> Samples:
     """Convert integers, or floats whose full scale is 1. Channels lie along the shorter of two axes."""
+    return mixed(array_chunks(samples, rate), "The recording")
+
+
+def file_chunks(path: str | os.PathLike[str]) -> Iterator[Chunk]:
+    return _resampled(decode(path, partial(_check_length, name=path)))
+
+
+def array_chunks(samples: ArrayLike, rate: float) -> Iterator[Chunk]:
     values = np.asarray(samples)
     if values.ndim not in (1, 2) or values.dtype.kind not in "iuf":
         raise ValueError("Samples must be an array of numbers, with one axis or a second for channels.")
@@ -59,14 +56,34 @@ def from_samples(samples: ArrayLike, rate: float) -> Samples:
         1.0 if values.dtype.kind == "f" else 2.0 ** (8 * values.itemsize - 1 if values.itemsize < 8 else 15)
     )
 
-    def frames() -> Iterator[av.AudioFrame]:
-        for start in range(0, len(values) if values.size else 0, _CHUNK):
-            scaled = values[start : start + _CHUNK].astype(np.float32) / unit - (values.dtype.kind == "u")
-            frame = av.AudioFrame.from_ndarray(_mono(scaled)[None], "flt", "mono")
+    def frames(channel: np.ndarray) -> Iterator[av.AudioFrame]:
+        for start in range(0, len(channel), _CHUNK):
+            scaled = channel[start : start + _CHUNK].astype(np.float32) / unit - (values.dtype.kind == "u")
+            frame = av.AudioFrame.from_ndarray(scaled[None], "flt", "mono")
             frame.sample_rate = round(rate)
             yield frame
 
-    return _quantised(_resampled(frames()), "The recording")
+    return map(np.hstack, zip(*(_resampled(frames(channel)) for channel in values.T), strict=True))
+
+
+def mixed(chunks: Iterable[Chunk], name: object, levelled: bool = False) -> Samples:
+    """The channels' mean. If `levelled`, it is turned up to full scale, so that gain changes nothing."""
+    return _quantised(map(_mono, chunks), name, levelled)
+
+
+def separate(chunks: Iterable[Chunk], name: object) -> Int16[np.ndarray, "channels samples"]:
+    """Each channel, under one gain that brings the loudest to full scale."""
+    width = 0
+
+    def interleaved() -> Iterator[Float32[np.ndarray, " values"]]:
+        nonlocal width
+        for chunk in chunks:
+            if width not in (0, chunk.shape[1]):
+                raise ValueError(f"{name} changes its number of channels, so they cannot be speakers.")
+            width = chunk.shape[1]
+            yield chunk.ravel()
+
+    return _quantised(interleaved(), name, levelled=True).reshape(-1, max(width, 1)).T
 
 
 def _check_length(seconds: float, name: object) -> None:
@@ -76,30 +93,24 @@ def _check_length(seconds: float, name: object) -> None:
         raise MemoryError(f"{name} is too long for this machine's memory. Cut it into parts.")
 
 
-def _decoded(container: av.container.InputContainer, name: object) -> Iterator[av.AudioFrame]:
-    """Players step over a bad packet, so many files that sound whole have one."""
-    good = bad = 0
-    for packet in container.demux(container.streams.audio[0]):
-        try:
-            frames = packet.decode()
-        except av.InvalidDataError:
-            bad += 1
-        else:
-            good += len(frames)
-            yield from frames
-    if bad > good:
-        raise ValueError(f"{name} is not audio, or is damaged: most of it cannot be decoded.")
-    if bad:
-        warnings.warn(f"Skipped {bad} damaged packet(s) of {name}; later times may be early.", stacklevel=2)
+def _resampled(pieces: Iterable[Piece]) -> Iterator[Chunk]:
+    def kind(piece: Piece) -> tuple | None:
+        return None if isinstance(piece, float) else (piece.sample_rate, piece.layout.name, piece.format.name)
 
-
-def _resampled(frames: Iterable[av.AudioFrame]) -> Iterator[Float[np.ndarray, " samples"]]:
     # A broadcast may change its rate or its channels on the way, and a resampler takes only one kind.
-    for _, run in groupby(frames, lambda frame: (frame.sample_rate, frame.layout.name, frame.format.name)):
+    silence = 0.0
+    for _, run in groupby(pieces, kind):
         resampler = av.AudioResampler("flt", rate=RATE, frame_size=_CHUNK, threads=1)
-        for frame in chain(run, [None]):
-            for chunk in resampler.resample(frame):
-                yield _mono(chunk.to_ndarray().reshape(chunk.samples, -1))
+        for piece in chain(run, [None]):
+            if isinstance(piece, float):
+                silence += piece
+                continue
+            for frame in resampler.resample(piece):
+                chunk = frame.to_ndarray().reshape(frame.samples, -1).astype(np.float32, copy=False)
+                for left in range(round(silence * RATE), 0, -_CHUNK):
+                    yield np.zeros((min(left, _CHUNK), chunk.shape[1]), np.float32)
+                silence = 0.0
+                yield chunk
 
 
 def _mono(channels: Float[np.ndarray, "samples channels"]) -> Float[np.ndarray, " samples"]:
@@ -111,20 +122,26 @@ def _mono(channels: Float[np.ndarray, "samples channels"]) -> Float[np.ndarray, 
     return channels @ np.where(is_inverted, -1, 1).astype(np.float32) / len(products)
 
 
-def _quantised(chunks: Iterable[Float[np.ndarray, " samples"]], name: object) -> Samples:
+def _quantised(chunks: Iterable[Float[np.ndarray, " samples"]], name: object, levelled: bool) -> Samples:
     """Round to 16 bits. A float recording beyond full scale is turned down as a whole, not clipped."""
-    # A bytearray grows in place, where joining a list of chunks would double the peak memory.
-    held, halvings = bytearray(), 0
+    held: deque[np.ndarray] = deque()
+    peak, length = 0.0, 0
     for chunk in chunks:
-        peak = float(np.abs(chunk).max(initial=1.0))
-        if not math.isfinite(peak):
+        if not np.isfinite(chunk).all():
             raise ValueError(f"{name} holds samples that are not finite.")
-        # Lossy codecs overshoot a little, and those few samples are better clipped.
-        needed = math.ceil(math.log2(peak)) if peak > 2 else 0
-        if needed > halvings:
-            np.frombuffer(held, np.int16)[:] >>= min(needed - halvings, 15)
-            halvings = needed
-        scaled = np.rint(chunk * (_FULL_SCALE / 2.0**halvings))
-        held += np.clip(scaled, -_FULL_SCALE, _FULL_SCALE - 1).astype(np.int16).tobytes()
-        _check_length(len(held) / 2 / RATE, name)
-    return np.frombuffer(held, np.int16)
+        held.append(chunk)
+        peak, length = max(peak, float(np.abs(chunk).max(initial=0.0))), length + len(chunk)
+        _check_length(length / RATE, name)
+    # Lossy codecs overshoot a little, and those few samples are better clipped.
+    gain = 0.5 ** math.ceil(math.log2(peak)) if peak > 2 else 1.0
+    # Rounding would harm a faint recording, so that is levelled first. Any other is levelled afterwards,
+    # and so is heard exactly as its samples from `read_audio` would be.
+    if levelled and peak and not 0.25 <= peak <= 1:
+        gain = 1 / peak
+    samples, end = np.empty(length, np.int16), 0
+    after = _FULL_SCALE / round(peak * gain * _FULL_SCALE) if levelled and peak else 1.0
+    while held:
+        scaled = np.rint(np.rint(held.popleft() * np.float64(gain * _FULL_SCALE)) * after)
+        samples[end : end + len(scaled)] = np.clip(scaled, -_FULL_SCALE, _FULL_SCALE - 1)
+        end += len(scaled)
+    return samples

@@ -5,7 +5,7 @@ from jaxtyping import Float32
 
 from .audio import Samples
 from .frames import map_frames
-from .spectra import mel_filters, power_spectra
+from .spectra import mel_centers, mel_filters, power_spectra
 
 BANDS = 64
 """Enough to resolve the low harmonics, which carry the pitch and tell a voice from an instrument."""
@@ -13,7 +13,10 @@ BANDS = 64
 Energies = Float32[np.ndarray, "frames bands"]
 
 _WINDOW = np.hamming(400).astype(np.float32)
-_FILTERS = mel_filters(BANDS, 60, 7600)
+_RANGE = (60, 7600)
+_FILTERS = mel_filters(BANDS, *_RANGE)
+
+CENTERS = mel_centers(BANDS, *_RANGE)
 
 
 def band_energies(samples: Samples) -> Energies:

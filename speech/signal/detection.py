@@ -26,7 +26,7 @@ CONTEXT = sum(DILATIONS)
 LEVEL_FRAMES = 2000
 """Loudness is relative to the peak of the 20 s around, so gain does not matter and crosstalk is faint."""
 
-POSSIBLE, LIKELY, CERTAIN = 0.3, 0.7, 0.97
+POSSIBLE, LIKELY, CERTAIN = 0.2, 0.5, 0.9
 """Speech extends as far as it is possible, from where it is likely."""
 
 BRIDGED_FRAMES = 80
@@ -35,7 +35,7 @@ BRIDGED_FRAMES = 80
 CERTAIN_FRAMES = 20
 """A stretch needs a syllable that is certain. Music and crosstalk are often likely, but seldom that."""
 
-PADDING_FRAMES = 10
+PADDING_FRAMES = 20
 """Words begin and end more softly than can be detected."""
 
 _CHUNK = 4096
@@ -77,9 +77,8 @@ def runs(flags: Bool[np.ndarray, " frames"]) -> Array:
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
-def detect(energies: Energies) -> Bool[np.ndarray, " frames"]:
+def detect(probability: Float32[np.ndarray, " frames"]) -> Bool[np.ndarray, " frames"]:
     """Which frames are speech."""
-    probability = speech_probability(energies)
     speech = probability > POSSIBLE
     for start, stop in runs(speech):
         speech[start:stop] = probability[start:stop].max() > LIKELY
@@ -93,4 +92,4 @@ def detect(energies: Energies) -> Bool[np.ndarray, " frames"]:
 
 def speech_regions(samples: Samples) -> Float[np.ndarray, "regions 2"]:
     """The start and end of each stretch of speech, in seconds."""
-    return runs(detect(band_energies(samples))) * PERIOD
+    return runs(detect(speech_probability(band_energies(samples)))) * PERIOD

@@ -19,6 +19,9 @@ SHORTEST = 0.3
 
 _WIDTH = 400
 
+_WESPEAKER_INPUTS = ("feats", "input_features", "fbank")
+"""What the exporters of WeSpeaker, Transformers.js and pyannote call it. Nothing else tells the kinds apart."""
+
 
 def filterbanks(samples: Samples, bands: int, wespeaker: bool) -> Float32[np.ndarray, "frames bands"]:
     """Kaldi's log mel energies of 25 ms frames, without dither.
@@ -47,8 +50,8 @@ class Embedder:
     def __init__(self, source: Source) -> None:
         self.network = Network(source, "embedder")
         self.frames, bands = self.network.input_sizes
-        # The name that WeSpeaker's exporter gives the input is all that tells the two kinds apart.
-        self.features = partial(filterbanks, bands=bands or 80, wespeaker=self.network.input_name == "feats")
+        wespeaker = self.network.input_name in _WESPEAKER_INPUTS
+        self.features = partial(filterbanks, bands=bands or 80, wespeaker=wespeaker)
         shape = self._embed(np.zeros(RATE, np.int16)).shape
         if len(shape) != 1:
             raise ValueError(f"{self.network.name} must give one vector for a window, but it gives {shape}")

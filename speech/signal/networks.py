@@ -12,6 +12,9 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 from jaxtyping import Float32
 
+# onnxruntime reports to its makers unless this is set before it starts. Windows needs the call below too.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 try:
     import onnxruntime
     from huggingface_hub import snapshot_download
@@ -21,6 +24,8 @@ except ModuleNotFoundError as missing:
         'a segmenter or an embedder needs the extra "neural": in vbem\'s folder, run pip install ".[neural]"',
         name=missing.name,
     ) from missing
+
+onnxruntime.disable_telemetry_events()
 
 T = TypeVar("T")
 Source: TypeAlias = str | os.PathLike[str]
@@ -32,8 +37,12 @@ _VARIANTS = ["*model_*.onnx", "*.int8.onnx"]  # quantised copies, as publishers 
 def _download(source: str, repository: str, file: str | None) -> Path:
     """The cached copy if there is one, so that a batch neither waits for the hub nor fails with it."""
     pattern = file or "*.onnx"
+    # A large network keeps its weights beside it, in model.onnx.data or model.onnx_data.
     fetch = partial(
-        snapshot_download, repository, allow_patterns=pattern, ignore_patterns=None if file else _VARIANTS
+        snapshot_download,
+        repository,
+        allow_patterns=[pattern, f"{pattern}?data"],
+        ignore_patterns=None if file else [f"{variant}*" for variant in _VARIANTS],
     )
     with suppress(OSError, ValueError):
         folder = Path(fetch(local_files_only=True))
@@ -43,8 +52,8 @@ def _download(source: str, repository: str, file: str | None) -> Path:
         # The hub's bar would be drawn over ours, and in spite of --quiet.
         with disable_progress_bars():
             return Path(fetch(), file or "")
-    except (OSError, ValueError) as error:
-        reason = str(error).strip().splitlines()[0]
+    except Exception as error:  # the hub passes on the errors of its HTTP client, such as a proxy's
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise OSError(f"{source} is not a path, and the hub did not supply it: {reason}") from error
 
 
@@ -74,7 +83,13 @@ class Network:
 
     def __init__(self, source: Source, role: str) -> None:
         self.name = f"the {role} {source}"
-        path, options = locate(source), onnxruntime.SessionOptions()
+        try:
+            path, options = locate(source), onnxruntime.SessionOptions()
+        except OSError as error:
+            raise OSError(
+                f"{str(error).rstrip('.')}. Give --{role} a copy of the .onnx file or another id. "
+                f"Without --recipe neural and --{role}, the default recipe does the {role}'s work."
+            ) from error
         # Inputs are small, so a thread for each keeps the cores busier than threads within one would.
         options.intra_op_num_threads = 1
         options.log_severity_level = 4

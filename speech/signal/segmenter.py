@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse
 from jaxtyping import Bool, Float, Float32, Int
 from scipy.special import softmax
 
@@ -24,6 +25,9 @@ STEP = 500
 
 PAUSE = 0.3
 """Seconds of silence that do not end a stretch of one voice, as in NIST's references."""
+
+_GEOMETRY = {589: (270, 495)}
+"""pyannote's 589 frames are centred at sample 270 · i + 495. Any other number tiles the chunk evenly."""
 
 _CLASSES = np.array([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1], [0, 1, 1]], np.float32)
 """The voices that are active in each of the network's classes."""
@@ -65,6 +69,19 @@ class Segmentation:
         at_least = _CLASSES.sum(1)[:, None] >= [1, 2]
         return (self.blend(classes @ at_least for classes in self.classes) > 0.5).sum(1)
 
+    def local_voices(self, times: Float[np.ndarray, "n 2"]) -> scipy.sparse.csr_array:
+        """For each of these spans, in order of time, the seconds of each chunk's three voices in it."""
+        spans, columns = np.rint(times / PERIOD).astype(int), []
+        for frames, voices in self.voices():
+            elapsed = np.cumsum(np.r_[np.zeros((1, 3)), voices], axis=0) * PERIOD
+            rows = np.flatnonzero((spans[:, 1] > frames.start) & (spans[:, 0] < frames.stop))
+            first, last = (spans[rows] - frames.start).clip(0, len(voices)).T
+            places = (np.repeat(rows, 3), np.tile(np.arange(3), len(rows)))
+            columns.append(
+                scipy.sparse.coo_array(((elapsed[last] - elapsed[first]).ravel(), places), (len(times), 3))
+            )
+        return scipy.sparse.hstack(columns, "csr")
+
     def stretches(self, alone: Bool[np.ndarray, " frames"]) -> Float[np.ndarray, "regions 2"]:
         """These frames as regions of one voice each, in seconds."""
         frames = np.flatnonzero(alone)
@@ -92,8 +109,9 @@ class Segmenter:
         scores = self.network(np.pad(samples / np.float32(32768), (0, CHUNK * HOP - len(samples)))[None])
         if scores.shape[1:] != (len(_CLASSES),):
             raise ValueError(f"{self.network.name} must give 7 classes a frame, but it gives {scores.shape}")
-        nearest = (np.arange(len(samples) // HOP) + 0.5) * len(scores) / CHUNK
-        return softmax(scores, axis=1)[nearest.astype(int)]
+        stride, first = _GEOMETRY.get(len(scores), (CHUNK * HOP / len(scores), CHUNK * HOP / len(scores) / 2))
+        nearest = np.rint(((np.arange(len(samples) // HOP) + 0.5) * HOP - first) / stride)
+        return softmax(scores, axis=1)[nearest.astype(int).clip(0, len(scores) - 1)]
 
     def __call__(self, samples: Samples, progress: Callable[[float], None]) -> Segmentation:
         last = max(len(samples) // HOP - CHUNK, 0)

@@ -11,6 +11,11 @@ def _mel(hertz: float | Float[np.ndarray, " n"]) -> Float[np.ndarray, "..."]:
     return 1127 * np.log1p(np.divide(hertz, 700))
 
 
+def mel_centers(count: int, low: float, high: float) -> Float[np.ndarray, " count"]:
+    """Where each of `mel_filters` peaks, in hertz."""
+    return 700 * np.expm1(np.linspace(_mel(low), _mel(high), count + 2)[1:-1] / 1127)
+
+
 def mel_filters(
     count: int, low: float, high: float, fft_size: int = 512
 ) -> Float32[np.ndarray, "bins count"]:

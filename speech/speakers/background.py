@@ -28,7 +28,6 @@ LOUD_FRAMES = 70
 """The loud frames in a typical second of speech."""
 
 Loud = Bool[np.ndarray, " frames"]
-Supervectors = Float32[np.ndarray, "n D"]
 Cepstra = Float32[np.ndarray, "frames cepstra"]
 Blocks = Int[np.ndarray, "blocks 2"]
 
@@ -68,26 +67,26 @@ class Background(NamedTuple):
         return shares / shares.sum(1, keepdims=True)
 
     def measure(
-        self, frames: Cepstra, loud: Loud, blocks: Blocks
-    ) -> tuple[Supervectors, Float[np.ndarray, " n"]]:
-        """The mean offset of each block's loud frames, and its precision, which is 1 for a typical second.
+        self,
+        frames: Cepstra,
+        weights: Float32[np.ndarray, " frames"],
+        blocks: Blocks,
+        directions: Float32[np.ndarray, "D d"] | None = None,
+    ) -> tuple[Float[np.ndarray, "n d"], Float[np.ndarray, " n"]]:
+        """The weighted mean offset of each block's frames, and its precision: 1 for a typical second.
 
         A frame's offset is, for each component, its share times 1 and its standardised distance.
         """
-        sums = np.zeros((len(blocks), len(self.weights), 1 + CEPSTRA), np.float32)
-        for total, (start, stop) in zip(sums, blocks, strict=True):
-            heard = frames[start:stop][loud[start:stop]]
-            shares = self.shares(heard)
-            total[:, 0] = shares.sum(0)
-            total[:, 1:] = (shares.T @ heard - total[:, :1] * self.means) / self.deviations
-        counts = sums[..., 0].sum(1)
-        return sums.reshape(len(blocks), -1) / np.maximum(counts, 1)[:, None], counts / LOUD_FRAMES
-
-    def project(
-        self, frames: Cepstra, directions: Float32[np.ndarray, "D K"]
-    ) -> Float32[np.ndarray, "frames K"]:
-        """Each frame's own offset along these directions."""
-        terms = np.ones((len(frames), len(self.weights), 1 + CEPSTRA), np.float32)
-        terms[..., 1:] = (frames[:, None] - self.means) / self.deviations
-        terms *= self.shares(frames)[..., None]
-        return terms.reshape(len(frames), len(directions)) @ directions
+        width, offsets, counts = int(np.diff(blocks).max()), [], []
+        for part in np.array_split(blocks, min(len(blocks) * width // _CHUNK + 1, len(blocks))):
+            index = part[:, :1] + np.arange(width)
+            is_inside, index = index < part[:, 1:], np.minimum(index, len(frames) - 1)
+            heard = frames[index]
+            shares = self.shares(heard.reshape(-1, CEPSTRA)).reshape(*index.shape, -1)
+            shares *= (weights[index] * is_inside)[..., None]
+            total = shares.sum(1)[..., None]
+            sums = np.concatenate([total, (shares.mT @ heard - total * self.means) / self.deviations], axis=2)
+            counts.append(total.sum((1, 2), dtype=float))
+            sums = sums.reshape(len(part), -1)
+            offsets.append((sums if directions is None else sums @ directions) / (counts[-1][:, None] + 1e-9))
+        return np.concatenate(offsets), np.concatenate(counts) / LOUD_FRAMES

@@ -1,122 +1,96 @@
-"""How many speakers there are, by the free energy of a model in which talking longer adds little evidence.
+"""How many speakers there are: voices are joined two at a time, and each join has odds of being wrong.
 
-A sticky chain gives the blocks to more *voices* than there can be speakers. Each voice is then a single
-measurement of its speaker's offset, with an offset of its own, and a mixture over the voices is searched:
-first to join the voices that are alike, and then for the count.
+A group of voices is one measurement of its speaker's offset, with a drift that no amount of speech
+averages out. That gives an exact Bayes factor for "two people" against "one". Real voices fit the model
+only roughly, so the factor is one of a few terms in log odds whose weights are fitted to recordings.
 """
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
-from scipy.special import softmax
+import scipy.sparse
+from jaxtyping import Float
 
-from ...inference.data.rows import Rows
-from ...inference.data.shards import Data
-from ...inference.posterior.decode import best_path
-from ...inference.selection.search import Plan, Search
-from ...inference.vbem import slots
-from ...inference.vbem.loop import Settings, iterate
-from ...models.emissions.offsets import Offsets, measurement_rows
-from ...models.model import Model, Statistics
-from ..turns import Evidence, Request
-from .eigenvoices import FULL_LENGTH, length_weight, pooled
-from .plda import Space
-from .voices import MOST_VOICES, Labels, ward
+from .constants import Constants
+from .space import Labels, Space, Vectors, members
 
-VOICES_PER_ROOT = 1.4
-"""Voices to start from, for each root of the number of blocks: 8 for half a minute, 54 for half an hour."""
-
-CHAIN_WEIGHT = 0.3
-"""The share of its precision with which a block chooses its voice: its 48 dimensions are not independent."""
-
-STICKINESS = 5.0
-"""Pseudo-counts for staying, so that a new voice is expected to last some seconds."""
-
-WEIGHT = 0.18
-"""The share of their precision that a voice's blocks keep: they are alike, and were chosen for it."""
-
-BRIEF = 2.5
-"""Seconds. So brief a voice is as likely a laugh as a person: it gains a variance of (this / its length)²."""
-
-OWN_VARIANCE = 0.2
-"""The variance of a voice's own offset, where a second of speech has 1."""
-
-OWN_SHARE = 0.04
-"""For the count it grows by this share of that between speakers: one person varies as people do."""
-
-BREADTH = 1.5
-"""Widens the speakers' prior. Where one person talks, its estimate is too narrow and makes a second cheap."""
+Local = scipy.sparse.csr_array
+"""For each row, the seconds in which each of a segmenter's local voices is heard: three to a chunk."""
 
 
-def _dense(labels: Labels) -> Labels:
-    return np.unique(labels, return_inverse=True)[1]
+class Terms(NamedTuple):
+    """What speaks for two groups being two people.
+
+    `factor` is the log Bayes factor. `spread` is the log variance of their rows along the line that joins
+    them: the halves of one voice run into each other. `size` is the log weight of the smaller group, and
+    `contrast` says how often the segmenter heard two voices in them, against one.
+    """
+
+    one: float
+    factor: float
+    spread: float
+    size: float
+    contrast: float
 
 
-def _start(space: Space, size: int) -> Labels:
-    """Ward's clustering of the directions of blocks, each averaged with its neighbours."""
-    smooth = uniform_filter1d(space.vectors * space.precision[:, None], 3, axis=0)
-    length = np.sqrt(smooth**2 @ (space.between / (space.between + 1))) + 1e-300
-    return ward(replace(space, vectors=smooth / length[:, None]), size)
+class Joins(NamedTuple):
+    """Row m − 1 of `groups` gives each voice to one of m speakers, and that of `terms` parts m from m + 1."""
+
+    groups: list[Labels]
+    terms: Float[np.ndarray, "joins terms"]
+
+    def log_odds(self, weights: Float[np.ndarray, " terms"]) -> Float[np.ndarray, " counts"]:
+        """Of each count from 1 up, against a single speaker."""
+        return np.r_[0.0, np.cumsum(self.terms @ weights)]
 
 
-def _capacity(size: int) -> int:
-    return slots.capacity_for(max(size, MOST_VOICES))
+def log_bayes_factors(
+    means: Vectors, variances: Vectors, between: Float[np.ndarray, " d"]
+) -> Float[np.ndarray, "n n"]:
+    """ln p(y_i) p(y_j) / p(y_i, y_j) for measurements y ~ N(μ, variance) of offsets μ ~ N(0, between)."""
+
+    def evidence(weighted: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        return (weighted**2 / (precision + 1 / between) - np.log1p(precision * between)).sum(-1) / 2
+
+    weighted, precision = means / variances, 1 / variances
+    alone = evidence(weighted, precision)
+    return alone[:, None] + alone - evidence(weighted[:, None] + weighted, precision[:, None] + precision)
 
 
-def find_voices(space: Space, request: Request) -> Labels:
-    """A voice for each block. There are as many as the fewest speakers requested, if the blocks allow."""
-    fewest = request.bounds(MOST_VOICES)[0]
-    size = round(VOICES_PER_ROOT * min(len(space.vectors), FULL_LENGTH) ** 0.5)
-    start = _start(space, max(size, 2 * fewest))
-    size = int(start.max()) + 1
-    model = Model(
-        Offsets.centered(space.between[None]),
-        np.arange(_capacity(size)),
-        size,
-        transition_concentration=3 / size,
-        stickiness=STICKINESS,
-        structure="chain",
-    )
-    data = Data(Rows.single(measurement_rows(CHAIN_WEIGHT * space.precision[:, None], space.vectors)), model)
-    given = np.eye(model.capacity)[start]
-    statistics = Statistics(given[0], given[:-1].T @ given[1:], given.sum(0), given.T @ data.design.values)
-    fit = iterate(data, model, statistics, Settings(max_iter=4))
-    voices = _dense(best_path(data, model, fit.potentials))
-    return voices if voices.max() + 1 >= fewest else start
+def join(space: Space, voices: Labels, local: Local | None, constants: Constants) -> Joins:
+    """From a speaker for each voice down to one for all, the likeliest pair first."""
+    (means, heard), group = space.means(voices), np.arange(voices.max() + 1)
+    drift = constants.drift * space.drift.diagonal() + constants.share * space.between
+    together = np.zeros((len(heard), 3)) if local is None else (members(voices) @ local).toarray()
+    together, groups, terms = together.reshape(len(heard), -1, 3), [group], []
+    while len(heard) > 1:
+        variances = drift + 1 / (constants.trust * heard[:, None])
+        factors = space.temper * log_bayes_factors(means, variances, constants.breadth * space.between)
+        contrasts = _contrasts(together)
+        apart = factors + constants.contrast * contrasts + np.diag(np.full(len(heard), np.inf))
+        i, j = sorted(np.unravel_index(apart.argmin(), apart.shape))
+        spread = _spread(space, group[voices], means, i, j)
+        terms.append(Terms(1.0, factors[i, j], spread, np.log(heard[[i, j]].min()), contrasts[i, j]))
+
+        means[i] = np.average(means[[i, j]], 0, heard[[i, j]])
+        heard[i], together[i] = heard[i] + heard[j], together[i] + together[j]
+        means, heard, together = (np.delete(each, j, axis=0) for each in (means, heard, together))
+        group = np.where(group == j, i, group - (group > j))
+        groups.append(group)
+    return Joins(groups[::-1], np.reshape(terms[::-1], (-1, len(Terms._fields))))
 
 
-def join_voices(space: Space, voices: Labels, request: Request) -> Labels:
-    """Join the voices that are surely one person's. Otherwise much talk would still be many measurements."""
-    fewest = request.bounds(MOST_VOICES)[0]
-    return _group(
-        space, voices, 0.0, replace(request, speakers=None, min_speakers=fewest, max_speakers=None)
-    )[0]
+def _spread(space: Space, labels: Labels, means: Vectors, i: int, j: int) -> float:
+    """Two rows' worth of the unit variance that is expected stand in for what the two means use up."""
+    rows, line = np.flatnonzero((labels == i) | (labels == j)), means[i] - means[j]
+    along = (space.vectors[rows] - means[labels[rows]]) @ line / (np.linalg.norm(line) + 1e-300)
+    return float(np.log((along**2 @ space.precision[rows] + 2) / len(rows)))
 
 
-def count_speakers(space: Space, voices: Labels, request: Request) -> tuple[Labels, tuple[Evidence, ...]]:
-    """A speaker for each block, and the evidence for each count that the request allows."""
-    return _group(space, voices, OWN_SHARE, request)
-
-
-def _group(
-    space: Space, voices: Labels, share: float, request: Request
-) -> tuple[Labels, tuple[Evidence, ...]]:
-    means, heard = pooled(space.vectors, space.precision, voices)
-    fewest, most = (min(count, len(means)) for count in request.bounds(len(means)))
-    heard = length_weight(len(voices)) * heard[:, None]
-    variance = 1 / (WEIGHT * heard) + (BRIEF / heard) ** 2 + OWN_VARIANCE + share * space.between
-    # The dimensions differ in precision, so each is a group of the emission.
-    model = Model.of_size(_capacity(len(means)), Offsets.centered(BREADTH * space.between[:, None]))
-    plan = Plan(Settings(tol=1e-4), moves=share > 0, min_size=fewest)
-    # A requested count that the voices do not bear out falls apart. It stands once they are trusted more.
-    for trust in (1, 3, 10, 100, 1e6):
-        data = Data(Rows.single(measurement_rows(trust / variance, means)), model)
-        search = Search(data, plan, np.random.default_rng(request.seed), request.progress)
-        search.run(np.arange(len(means)))
-        if sizes := [size for size in sorted(search.fits) if fewest <= size <= most]:
-            shares = softmax([search.evidence(size) for size in sizes])
-            fit = search.fits[sizes[shares.argmax()]]
-            evidence = map(Evidence, sizes, [search.fits[size].bound for size in sizes], shares.tolist())
-            return _dense(best_path(data, fit.model, fit.potentials))[voices], tuple(evidence)
-    return np.minimum(voices, fewest - 1), ()
+def _contrasts(together: Float[np.ndarray, "K chunks 3"]) -> Float[np.ndarray, "K K"]:
+    """The log ratio of the chunks in which two groups are different local voices to those with the same."""
+    # A group's shares of the local voices, discounted if it is heard for under a second or two.
+    shares = together / (together.sum(2, keepdims=True) + 1.0)
+    flat, present = shares.reshape(len(shares), -1), shares.sum(2)
+    same = flat @ flat.T
+    return np.log((present @ present.T - same + 0.5) / (same + 0.5))

@@ -1,14 +1,11 @@
-"""Embeddings in the space of a two-covariance PLDA, which is given or else estimated from the recording."""
-
-from dataclasses import dataclass
-from typing import Self
+"""Embeddings as measurements, in the space of a PLDA that is given, or else scaled by the recording."""
 
 import numpy as np
 from jaxtyping import Float
 
 from ..timeline import Spans, own_seconds
-
-Vectors = Float[np.ndarray, "n d"]
+from .model import Heard
+from .space import Space, Vectors
 
 REFERENCE = 1.5
 """Seconds. An estimated within-speaker variance is that of so long a window, the usual one."""
@@ -20,35 +17,23 @@ MANY_DIMENSIONS = 16
 """From here on a vector's length is all but constant unless the signal's quality changes, and is removed."""
 
 
-@dataclass(frozen=True, eq=False)
-class Space:
-    """Speakers scatter around zero with variances `between`, and windows around them with 1 / `precision`.
-
-    Windows that overlap repeat each other, so they share the precision that one of them would have.
-    """
-
-    vectors: Vectors
-    precision: Float[np.ndarray, " n"]
-    between: Float[np.ndarray, " d"]
-    is_given: bool
-
-    @classmethod
-    def of(cls, embeddings: Vectors, times: Spans, between: Float[np.ndarray, " d"] | None) -> Self:
-        lengths = np.diff(times).ravel()
-        # A third of the length raises the variance by about half, not threefold: some never averages out.
-        alone = np.sqrt(lengths / (REFERENCE if between is None else np.median(lengths)))
-        precision = alone * own_seconds(times) / lengths
-        if between is not None:
-            return cls(embeddings, precision, np.maximum(between, 1e-6), True)
+def measure(embeddings: Vectors, times: Spans, between: Float[np.ndarray, " d"] | None) -> Heard:
+    """A row for each window. They come in the order of their middles."""
+    lengths, seconds, (n, d) = np.diff(times).ravel(), own_seconds(times), embeddings.shape
+    # A third of the length raises the variance by about half, not threefold: some never averages out.
+    precision = np.sqrt(lengths / (REFERENCE if between is None else np.median(lengths)))
+    share, vectors = seconds / lengths, embeddings
+    if between is None:
         vectors = embeddings / (np.abs(embeddings).max() or 1.0)
-        if vectors.shape[1] >= MANY_DIMENSIONS:
+        if d >= MANY_DIMENSIONS:
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-100)
-        vectors -= np.average(vectors, 0, precision)
-        total = np.average(vectors**2, 0, precision).mean()
-        within = max(_within_variance(vectors, times, alone), 1e-6 * total, 1e-20)
+        vectors -= np.average(vectors, 0, precision * share)
+        total = np.average(vectors**2, 0, precision * share).mean()
+        within = max(_within_variance(vectors, times, precision), 1e-6 * total, 1e-20)
         # One speaker shows no variance between speakers, and another would still lie about a unit away.
-        between = np.full(vectors.shape[1], max(total / within - 1, 1.0))
-        return cls(vectors / np.sqrt(within), precision, between, False)
+        vectors, between = vectors / np.sqrt(within), np.full(d, max(total / within - 1, 1.0))
+    space = Space(vectors, precision, share, seconds, np.maximum(between, 1e-6), np.eye(d))
+    return Heard("embeddings", space, times, np.arange(n))
 
 
 def _within_variance(vectors: Vectors, times: Spans, precision: Float[np.ndarray, " n"]) -> float:

@@ -1,9 +1,12 @@
 import base64
+import csv
 import json
 import re
 import shutil
 import subprocess
 import sys
+import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -13,7 +16,7 @@ import soundfile
 
 import vbem
 from vbem.interface.cli import main
-from vbem.speech import read_audio, read_rttm, score
+from vbem.speech import Turn, read_audio, read_rttm, score
 
 RECORDING = Path(__file__).parents[2] / "examples" / "conversation.opus"
 REFERENCE = RECORDING.with_suffix(".rttm")
@@ -100,6 +103,85 @@ def test_the_command_writes_all_three_files(run, result):
     assert len(read_rttm("new/out")["un_café"]) == len(result.turns)
 
 
+def clip(path, speaker):
+    """The first seconds in which one of the example's voices talks."""
+    samples, turns = read_audio(RECORDING), read_rttm(REFERENCE)["conversation"]
+    said = [samples[int(16_000 * t.start) : int(16_000 * t.end)] for t in turns if t.speaker == speaker]
+    soundfile.write(path, np.concatenate(said)[: 8 * 16_000], 16_000)
+    return path
+
+
+def test_a_recording_ends_in_a_named_transcript(run):
+    words = [{"word": " Hello", "start": 2, "end": 3}, {"word": " <script>=1", "start": 12, "end": 13}]
+    segment = {"start": 2, "end": 13, "text": " Hello <script>=1", "words": words}
+    Path("talk.json").write_text(json.dumps({"segments": [segment]}))
+    name = '<i>"Zoë" K'
+    options = ["--transcript", "talk.json", "--voice", f"{name}={clip('john.wav', 'john')}", "--report"]
+    status, _, err = run(
+        "diarize", RECORDING, "-o", "out", *options, "--format", "srt", "--format", "textgrid"
+    )
+    assert (status, err) == (0, "")
+    files = {
+        path.name.removeprefix("conversation"): path.read_text("utf-8") for path in Path("out").iterdir()
+    }
+    assert set(files) == {".rttm", ".html", ".transcript.json", ".srt", ".TextGrid"}
+    [written] = json.loads(files[".transcript.json"])["segments"]
+    assert [word["speaker"] for word in written["words"]] == ["speaker_01", name]
+    assert f"2\n00:00:12,000 --> 00:00:13,000\n{name}: <script>=1\n" in files[".srt"]
+    assert 'name = "<i>""Zoë"" K"' in files[".TextGrid"]
+    assert "&lt;script&gt;=1" in files[".html"]
+    assert "<i>" not in files[".html"]
+    assert {turn.speaker for turn in read_rttm("out")["conversation"]} == {
+        "speaker_01",
+        "speaker_02",
+        '<i>"Zoë"_K',
+    }
+
+
+def test_known_voices_are_named_in_another_recording_and_strangers_are_not(tmp_path):
+    voices = {name: clip(tmp_path / f"{name}.wav", name) for name in ("john", "cori")}
+    later = read_audio(RECORDING)[29 * 16_000 :] / 2**17
+    assert vbem.diarize(later, rate=16_000, voices=voices).speakers == ["speaker_01", "john", "cori"]
+    assert vbem.diarize(clip(tmp_path / "other.wav", "ljspeech"), voices=voices).speakers == ["speaker_01"]
+    with pytest.raises(ValueError, match="too little to know nobody by"):
+        vbem.diarize(RECORDING, voices={"nobody": silence(tmp_path / "silence.wav")})
+
+
+def test_turns_save_as_csv_and_textgrid(result, tmp_path):
+    turns = (Turn(0.5, 2, "=1+1", 0.75), Turn(1, 3, "b, c"))
+    for name in ("a.csv", "a.TextGrid"):
+        with warnings.catch_warnings(action="ignore"):
+            replace(result, turns=turns, duration=3).save(tmp_path / name)
+    assert list(csv.reader((tmp_path / "a.csv").read_text().splitlines())) == [
+        ["start", "end", "speaker", "confidence"],
+        ["0.5", "2.0", "'=1+1", "0.75"],
+        ["1.0", "3.0", "b, c", "1.0"],
+    ]
+    intervals = re.findall(
+        r'xmin = (\S+)\s+xmax = (\S+)\s+text = "(.*)"', (tmp_path / "a.TextGrid").read_text()
+    )
+    assert intervals == [
+        ("0", "0.5", ""),
+        ("0.5", "2", "=1+1"),
+        ("2", "3", ""),
+        ("0", "1", ""),
+        ("1", "3", "b, c"),
+    ]
+    with pytest.raises(ValueError, match="needs a transcript"):
+        result.save(tmp_path / "a.srt")
+
+
+def test_a_transcript_is_printed_or_found_by_its_stem_and_lines_out_of_earshot_are_reported(run):
+    Path("texts").mkdir()
+    cues = "1\n00:00:02,000 --> 00:00:03,000\n{}Hello\n\n2\n00:05:00,000 --> 00:05:01,000\nLate\n\n"
+    Path("texts/conversation.srt").write_text(cues.format(""))
+    status, out, err = run("diarize", RECORDING, "--transcript", "texts", "--quiet")
+    assert (status, out) == (0, cues.format("speaker_01: "))
+    assert "Nobody is heard near 1 line(s)" in err
+    assert "would be overwritten" in run("diarize", RECORDING, "--transcript", "texts", "-o", "texts")[2]
+    assert Path("texts/conversation.srt").read_text() == cues.format("")
+
+
 def test_what_is_known_is_used_and_rttm_goes_to_standard_output(run):
     Path("speech.rttm").write_text("SPEAKER renamed 1 0.5 19 <NA> <NA> speech <NA> <NA>\n")
     status, out, err = run("diarize", RECORDING, "--speech", "speech.rttm", "--max-speakers", 1, "--quiet")
@@ -128,6 +210,12 @@ def test_a_batch_goes_on_past_a_bad_file_and_keeps_like_names_apart(run):
         (["--min-speakers", 3, "--max-speakers", 2, "-o", "out"], "disagree"),
         (["--speakers", 10**6, "-o", "out"], "from 1 to 200"),
         (["--recipe", "classic", "--segmenter", "a.onnx", "-o", "out"], "takes no segmenter"),
+        (["--channels", "--speakers", 2, "-o", "out"], "each channel is a speaker"),
+        (["--voice", "x.wav", "-o", "out"], "NAME=FILE"),
+        (["--voice", "a=gone.wav", "-o", "out"], "gone.wav: No such"),
+        (["--transcript", "x.rttm", "-o", "out"], "is not SRT, VTT"),
+        (["--format", "srt", "-o", "out"], "need --transcript"),
+        (["--format", "csv", "--json"], "takes one format"),
     ],
 )
 def test_an_impossible_option_is_one_line_and_harms_nothing(run, options, cause):

@@ -5,20 +5,20 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from scipy.signal import lfilter
+from scipy.signal import lfilter, resample_poly
 
+import vbem
+from experiments.conversations import FOLDS, Recording, real, simulated
 from vbem.inference.vbem import estep
-from vbem.speech import read_rttm, read_uem, score
+from vbem.speech import read_rttm, score
 from vbem.speech.recipes.default import diarize
 from vbem.speech.signal.audio import RATE, read_audio
-from vbem.speech.signal.bands import band_energies
-from vbem.speech.signal.detection import detect, speech_regions
+from vbem.speech.signal.detection import speech_regions
 from vbem.speech.signal.spectra import mel_filters, power_spectra
-from vbem.speech.speakers.boundaries import SHORTEST, best_speakers, confidences
-from vbem.speech.speakers.eigenvoices import Measured
 from vbem.speech.turns import Request
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "conversation"
+FOLD_CONSTANTS = str(Path(__file__).parents[2] / "experiments" / "folds" / "{}.json")
 
 
 @pytest.fixture(scope="module")
@@ -50,13 +50,13 @@ def test_the_example_has_three_speakers_at_any_level(conversation, gain):
     assert max(result.evidence, key=lambda each: each.probability).speakers == 3
 
 
-def test_a_recording_of_another_length_needs_no_new_trace(conversation, monkeypatch):
+def test_a_recording_of_a_like_length_needs_no_new_trace(conversation, monkeypatch):
     traces, plain = [], estep._Chunks.sum
     monkeypatch.setattr(estep._Chunks, "sum", lambda *args: traces.append(1) or plain(*args))
     jax.clear_caches()
     diarize(conversation, Request())
     first = len(traces)
-    diarize(between(conversation, 0, 40), Request())
+    diarize(between(conversation, 0, 60), Request())
     assert 1 <= first == len(traces) <= 3
 
 
@@ -128,48 +128,65 @@ def test_one_speaker_alone_is_one_speaker(show, who, seconds):
     assert len(diarize(between(alone, 0, seconds), Request()).speakers) == 1
 
 
-def test_music_is_rejected_and_speech_over_it_is_kept(show, conversation):
-    music = np.resize(between(show[0], 46, 54), len(conversation)).astype(float)
+def strummed(seconds):
+    """Synthetic guitar chords, by Karplus and Strong's delay line. No training sound was made this way."""
+    rng, wave = np.random.default_rng(0), np.zeros((int(seconds) + 3) * RATE)
+    for beat in range(int(2 * seconds)):
+        root = [0, 5, 7, 2][beat // 4 % 4]
+        for string, step in enumerate([0, 7, 12, 16, 19]):
+            delay = round(RATE / (110 * 2 ** ((root + step) / 12)))
+            periods = [rng.uniform(-1, 1, delay)]
+            while len(periods) * delay < 1.5 * RATE:
+                periods.append(0.498 * (periods[-1] + np.roll(periods[-1], 1)))
+            wave[beat * RATE // 2 + 200 * string :][: len(periods) * delay] += np.concatenate(periods)
+    return 3000 * wave[: round(seconds * RATE)] / wave.std()
+
+
+def test_music_that_was_not_in_the_training_is_rejected_and_speech_over_it_is_kept(conversation):
+    music = strummed(len(conversation) / RATE)
     assert len(speech_regions(music.astype(np.int16))) == 0
     bed = music * conversation.std() / music.std() / 4
     clean, mixed = (np.diff(speech_regions(x)).sum() for x in (conversation, (conversation + bed) / 2))
     assert mixed == pytest.approx(clean, rel=0.1)
 
 
-def test_the_conversations_meet_their_target(shared):
+@pytest.mark.parametrize(("group", "target"), [("conversations", 0.20), ("talks", 0.24)])
+def test_real_recordings_meet_their_target_with_constants_from_other_recordings(shared, group, target):
     reference, regions, found = {}, {}, {}
-    for path in (shared / "conversations").glob("*.flac"):
-        reference |= read_rttm(path.with_suffix(".rttm"))
-        regions |= read_uem(path.with_suffix(".uem"))
-        found[path.stem] = list(diarize(read_audio(path), Request()).turns)
-    assert score(reference, found, regions, collar=0.25).der < 0.3
+    for each in real(shared, (group,)):
+        reference[each.name], regions[each.name] = each.reference, each.scored
+        found[each.name] = vbem.diarize(
+            each.samples, rate=RATE, constants=FOLD_CONSTANTS.format(each.fold)
+        ).turns
+    assert score(reference, found, regions, collar=0.25).der <= target
 
 
-def test_the_scores_of_a_blocks_frames_sum_to_its_log_density(conversation):
-    energies = band_energies(conversation)
-    measured = Measured.of(energies, detect(energies))
-    eigenvoices = measured.adapted()
-    vectors, precision = eigenvoices.space.vectors, eigenvoices.space.precision
-    means, starts = vectors[:3], np.r_[0, np.cumsum(np.diff(measured.blocks))[:-1]]
-    expected = (
-        precision[:, None] * ((vectors**2).sum(1)[:, None] - ((vectors[:, None] - means) ** 2).sum(2)) / 2
-    )
-    np.testing.assert_allclose(np.add.reduceat(eigenvoices.frame_scores(means), starts), expected, atol=0.05)
+def test_voices_that_alternate_quickly_are_told_apart(show):
+    samples, reference = show
+    fold = next(index for index, names in enumerate(FOLDS) if "show13" in names)
+    talks = simulated(Recording("show13", "shows", fold, samples / np.float32(2**15), reference, None), 18)
+    pairs = {each.name: each for each in talks if each.group == "alternating"}
+    truth = {name: each.reference for name, each in pairs.items()}
+    mixed = {name: vbem.diarize(each.samples, rate=RATE).turns for name, each in pairs.items()}
+    apart = {
+        name: vbem.diarize(each.channels, rate=RATE, channels=True).turns for name, each in pairs.items()
+    }
+    assert score(truth, mixed, collar=0.25).der < 0.25
+    assert score(truth, apart, collar=0.25).der < 0.15
 
 
-def test_the_last_pass_finds_the_frame_across_windows_and_ignores_a_blip():
-    truth = np.repeat([2, 0, 1, 0, 2], [333, 6835, 1024, 7001, 150])
-    scores = np.eye(3, dtype=np.float32)[truth]
-    scores[3000 : 3000 + SHORTEST // 4, 1] = 5
-    np.testing.assert_array_equal(best_speakers(scores, np.array([], int)), truth)
-    assert np.flatnonzero(best_speakers(scores, np.array([340])) != 2)[0] == 340
+@pytest.mark.parametrize("name", ["ami_mixture60", "ami_dev00"])
+def test_the_telephone_rate_keeps_the_count(shared, name):
+    samples = read_audio(shared / "conversations" / f"{name}.flac") / 2**15
+    wide, narrow = vbem.diarize(samples, rate=RATE), vbem.diarize(resample_poly(samples, 1, 2), rate=8000)
+    assert len(narrow.speakers) == len(wide.speakers) > 1
 
 
-def test_confidence_follows_the_margin():
-    path = np.repeat([0, 1, 0], 100)
-    scores = np.eye(2)[path] * np.repeat([1.0, 0.05, 0.0], 100)[:, None]
-    sure, doubtful, tied = confidences(scores, path)[::100]
-    assert sure > 0.99 > doubtful > tied == 0.5
+def test_gain_changes_nothing(shared):
+    samples = read_audio(shared / "conversations" / "vox_aepyx.flac") / 2**15
+    loud, *others = (vbem.diarize(gain * samples, rate=RATE).turns for gain in (1, 0.1, 1e-4, 300))
+    for turns in others:
+        assert [turn[:3] for turn in turns] == [turn[:3] for turn in loud]
 
 
 def test_a_tone_falls_into_the_mel_filter_around_it():

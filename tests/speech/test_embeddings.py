@@ -4,7 +4,7 @@ import pytest
 from helpers import hamming
 from vbem.speech import score
 from vbem.speech.recipes import embeddings
-from vbem.speech.speakers.plda import Space
+from vbem.speech.speakers.plda import measure
 from vbem.speech.timeline import Timeline, own_seconds, seconds_within
 from vbem.speech.turns import Request
 
@@ -72,7 +72,7 @@ def test_the_variance_within_speakers_is_found_though_they_change_at_every_windo
     rng = np.random.default_rng(d)
     vectors = 30 * rng.normal(size=(3, d))[rng.integers(3, size=2000)] + 0.7 * rng.normal(size=(2000, d))
     starts = 1.5 * np.arange(2000)
-    space = Space.of(vectors, np.c_[starts, starts + 1.5], None)
+    space = measure(vectors, np.c_[starts, starts + 1.5], None).space
     assert vectors.std(0) / space.vectors.std(0) == pytest.approx(0.7, rel=0.2)
 
 

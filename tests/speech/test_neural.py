@@ -1,6 +1,9 @@
 """The neural route, with tiny networks that tell two synthetic "voices" apart: two pulsing tones."""
 
 import importlib
+import os
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,8 +11,10 @@ import kaldi_native_fbank
 import numpy as np
 import onnx
 import pytest
+from huggingface_hub.utils import filter_repo_objects
 from onnx.numpy_helper import from_array
 
+import vbem
 from vbem.speech import read_rttm, score
 from vbem.speech.recipes import neural
 from vbem.speech.signal import networks
@@ -72,6 +77,10 @@ def played(script, seconds=28):
     return sound.astype(np.int16)
 
 
+def diarize(samples, request, segmenter=None, embedder=None):
+    return neural.diarize(samples, request, **neural.load(segmenter, embedder, needs_both=False))
+
+
 def assert_follows_script(result):
     assert [turn.speaker for turn in result.turns] == ["speaker_01", "speaker_02"] * 2
     np.testing.assert_allclose([turn[:2] for turn in result.turns], [turn[:2] for turn in SCRIPT], atol=0.04)
@@ -96,26 +105,98 @@ def test_windows_span_each_region_that_is_long_enough():
 
 
 def test_both_networks_find_turns_and_their_overlap(segmenter, embedder):
-    result = neural.diarize(played(SCRIPT), Request(), segmenter, embedder)
+    result = diarize(played(SCRIPT), Request(), segmenter, embedder)
     assert_follows_script(result)
     assert result.duration == 28
     assert max(result.evidence, key=lambda each: each.probability).speakers == 2
 
 
-def test_a_segmenter_alone_hands_the_default_recipe_the_speech_without_overlap(segmenter, monkeypatch):
-    alone = [Turn(1, 6.5, "a"), Turn(8, 14, "b"), Turn(14, 19, "a"), Turn(21, 27, "b")]
+def test_a_segmenter_alone_leaves_the_voices_to_the_cepstra(segmenter):
+    assert_follows_script(diarize(played(SCRIPT), Request(), segmenter))
 
-    def recipe(samples, request):
-        np.testing.assert_allclose(request.speech, [turn[:2] for turn in alone], atol=0.04)
-        return Diarization(tuple(alone), 28)
 
-    monkeypatch.setattr(neural.default, "diarize", recipe)
-    assert_follows_script(neural.diarize(played(SCRIPT), Request(), segmenter))
+def test_the_neural_recipe_fills_in_the_networks_that_are_not_named(segmenter, embedder, monkeypatch):
+    copies = {neural.SEGMENTER: segmenter, neural.EMBEDDER: embedder}
+    monkeypatch.setattr(networks, "snapshot_download", lambda name, **_: str(copies[name].parent))
+    result = vbem.diarize(played(SCRIPT), rate=RATE, recipe="neural")
+    assert_follows_script(result)
+    assert result.route == "neural"
+
+
+def test_any_failure_of_the_hub_says_what_to_do(segmenter, monkeypatch):
+    class ProxyError(Exception):
+        """Like those of the hub's HTTP client, it is no OSError."""
+
+    def download(repository, local_files_only=False, **patterns):
+        raise FileNotFoundError() if local_files_only else ProxyError("407 Proxy Authentication Required")
+
+    monkeypatch.setattr(networks, "snapshot_download", download)
+    with pytest.raises(OSError, match=f"{neural.EMBEDDER} .* 407 Proxy .* Give --embedder a copy"):
+        vbem.diarize(EXAMPLE, recipe="neural", segmenter=segmenter)
+
+
+@pytest.mark.parametrize("weights", ["model.onnx.data", "model.onnx_data"])
+@pytest.mark.parametrize("source", ["owner/name", "owner/name/model.onnx"])
+def test_weights_in_a_file_of_their_own_are_fetched(embedder, tmp_path, monkeypatch, weights, source):
+    hub, cache = tmp_path / "hub", tmp_path / "cache"
+    hub.mkdir(), cache.mkdir()
+    onnx.save(onnx.load(embedder), hub / "model.onnx", save_as_external_data=True, location=weights)
+    (hub / "model_fp16.onnx_data").touch()
+
+    def download(repository, local_files_only=False, **patterns):
+        for name in [] if local_files_only else filter_repo_objects(os.listdir(hub), **patterns):
+            shutil.copy(hub / name, cache)
+        return str(cache)
+
+    monkeypatch.setattr(networks, "snapshot_download", download)
+    call = (played(SCRIPT), np.array([[2.0, 3.5]]), float)
+    np.testing.assert_array_equal(Embedder(source)(*call), Embedder(embedder)(*call))
+    assert sorted(os.listdir(cache)) == ["model.onnx", weights]
+
+
+@pytest.mark.parametrize(("name", "wespeaker"), [("feats", True), ("input_features", True), ("x", False)])
+def test_the_name_of_an_embedders_input_picks_its_filterbank(tmp_path, name, wespeaker):
+    body = f"a = Abs({name}) y = ReduceMean<axes=[1], keepdims=0>(a)"
+    embed = Embedder(save(tmp_path / "a.onnx", f"(float[B, T, 80] {name}) => (float[B, 80] y)", body))
+    samples = read_audio(EXAMPLE)[RATE : 2 * RATE]
+    features = filterbanks(samples, 80, wespeaker)
+    expected = np.abs(features - features.mean(0)).mean(0)
+    np.testing.assert_allclose(embed(samples, np.array([[0.0, 1.0]]), float)[0], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("onset", [0.2, 5.0, 9.8])
+def test_frames_lie_where_pyannotes_convolutions_centre_them(tmp_path, onset):
+    """The mean of 991 samples every 270 passes half way when the step is at a frame's centre."""
+    body = (
+        "c = Conv<strides=[270]>(x, mean) t = Transpose<perm=[0, 2, 1]>(c) s = Mul(t, slope) y = Add(s, base)"
+    )
+    weights = {
+        "mean": np.full((1, 1, 991), 1 / 991),
+        "slope": 400 * np.eye(7)[1],
+        "base": [100, 0, *[-99] * 5],
+    }
+    segment = Segmenter(
+        save(tmp_path / "a.onnx", "(float[B, 1, N] x) => (float[B, T, 7] y)", body, **weights)
+    )
+    counts = segment(np.where(np.arange(10 * RATE) < onset * RATE, 0, 2**14).astype(np.int16), float).counts
+    assert counts.argmax() == pytest.approx(round(100 * onset), abs=1)
+
+
+def test_telemetry_is_off_before_onnxruntime_starts():
+    code = """if True:
+        import os, sys
+        def note(event, arguments):
+            if event == "import" and arguments[0] == "onnxruntime":
+                print(os.environ.get("ORT_DISABLE_TELEMETRY"))
+        sys.addaudithook(note)
+        import vbem.speech.signal.networks"""
+    bare = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=bare, text=True).split() == ["1"]
 
 
 def test_an_embedder_alone_labels_the_speech_that_the_default_recipe_detects(embedder):
     samples = read_audio(EXAMPLE)[: 20 * RATE]
-    turns = neural.diarize(samples, Request(), embedder=embedder).turns
+    turns = diarize(samples, Request(), embedder=embedder).turns
     assert (
         score({"a": [Turn(*region, "x") for region in speech_regions(samples)]}, {"a": turns}).missed < 0.02
     )
@@ -125,7 +206,7 @@ def test_an_embedder_alone_labels_the_speech_that_the_default_recipe_detects(emb
 @pytest.mark.parametrize("segmented", [True, False])
 def test_given_speech_and_a_given_count_hold(segmenter, embedder, segmented):
     request = Request(speakers=1, speech=np.array([[2.0, 20.0], [20.2, 99.0]]))
-    result = neural.diarize(played(SCRIPT), request, segmenter if segmented else None, embedder)
+    result = diarize(played(SCRIPT), request, segmenter if segmented else None, embedder)
     assert [turn[:3] for turn in result.turns] == [(2, 20, "speaker_01"), (20.2, 28, "speaker_01")]
 
 
@@ -133,7 +214,7 @@ def test_given_speech_and_a_given_count_hold(segmenter, embedder, segmented):
 @pytest.mark.parametrize("which", ["segmenter", "embedder", "both"])
 def test_silence_has_no_turns(segmenter, embedder, length, which):
     given = (None if which == "embedder" else segmenter, None if which == "segmenter" else embedder)
-    assert neural.diarize(np.zeros(length, np.int16), Request(), *given) == Diarization((), length / RATE)
+    assert diarize(np.zeros(length, np.int16), Request(), *given) == Diarization((), length / RATE)
 
 
 def test_an_embedder_for_a_fixed_number_of_frames_gets_the_window_repeated(embedder, tmp_path):

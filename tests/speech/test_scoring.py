@@ -30,6 +30,18 @@ def test_rttm_as_people_save_it(tmp_path, content):
     assert read_rttm(tmp_path / "a.rttm") == read_rttm(tmp_path) == TURNS
 
 
+@pytest.mark.parametrize("name", ["ÉÉÉ", "Å", "김", "Ωμέγα"])
+def test_a_name_in_utf_8_is_never_taken_for_another_encoding(tmp_path, name):
+    (tmp_path / "a.rttm").write_bytes(format_rttm("a", [Turn(0, 1, name)]).encode())
+    assert read_rttm(tmp_path / "a.rttm") == {"a": [Turn(0, 1, name)]}
+
+
+def test_another_encoding_is_refused_by_its_line(tmp_path):
+    (tmp_path / "a.rttm").write_bytes(f";; a note\n{CLEAN}".encode("cp1252"))
+    with pytest.raises(ValueError, match="line 2 is not UTF-8"):
+        read_rttm(tmp_path / "a.rttm")
+
+
 def test_a_stray_line_is_reported(tmp_path):
     (tmp_path / "a.rttm").write_bytes(f"My meeting\n{CLEAN}".encode())
     with pytest.warns(UserWarning, match="line 1"):

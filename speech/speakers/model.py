@@ -1,0 +1,113 @@
+"""One speaker model, for cepstra and for embeddings. See docs/default-recipe.md.
+
+A Bayesian HMM finds *voices*: ways of sounding that recur. One person has several, since people laugh,
+whisper and turn away. The voices are joined into speakers, and a last pass places the changes.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.ndimage import uniform_filter1d
+from scipy.special import softmax
+from sklearn.cluster import AgglomerativeClustering
+
+from ..timeline import Spans
+from ..turns import Evidence, Request
+from .chain import refine
+from .constants import Kind, read_constants
+from .counting import Local, join
+from .space import FREE_DIMENSIONS, FULL_LENGTH, Correction, Labels, Space, members
+
+VOICES_PER_ROOT = 1.2
+"""Voices to start from, for each root of a second: 7 for half a minute, 46 for half an hour."""
+
+START_ROWS = 4096
+"""Ward's start needs the square of this in memory. More rows are pooled with their neighbours."""
+
+VOICE_WEIGHT, TURN_WEIGHT = 0.25, 0.5
+"""The share of its weight with which a row chooses a voice, and in the end a speaker."""
+
+
+@dataclass(frozen=True, eq=False)
+class Heard:
+    """What was measured at these `times`. Voices are found among `blocks`, which are runs of the rows."""
+
+    kind: Kind
+    space: Space
+    times: Spans
+    blocks: Labels
+    local: Local | None = None
+
+
+class Voices(NamedTuple):
+    """The blocks in the recording's own space, the voice of each, and the map into that space."""
+
+    space: Space
+    labels: Labels
+    local: Local | None
+    correction: Correction
+
+
+class Clustering(NamedTuple):
+    labels: Labels
+    confidences: Float[np.ndarray, " n"]
+    evidence: tuple[Evidence, ...]
+
+
+def cluster(heard: Heard, request: Request) -> Clustering:
+    """A speaker for each row. There are never more speakers than blocks."""
+    constants = read_constants(heard.kind, request.constants)
+    request.progress("Finding voices", 0.0)
+    voices = find_voices(heard, request.bounds(1)[0])
+    joins = join(voices.space, voices.labels, voices.local, constants)
+    fewest, most = (min(count, len(joins.groups)) for count in request.bounds(len(joins.groups)))
+    odds = constants.sharpness * joins.log_odds(np.array(constants.weights))[fewest - 1 : most]
+    evidence = map(Evidence, range(fewest, most + 1), odds.tolist(), softmax(odds).tolist())
+
+    request.progress("Placing boundaries", 0.0)
+    start = joins.groups[fewest - 1 + odds.argmax()][voices.labels][heard.blocks]
+    space = voices.correction(heard.space)
+    shares = refine(space, start, TURN_WEIGHT * space.temper**0.5, passes=1)
+    labels = shares.argmax(1)
+    # A speaker whom the count includes, but who wins no row, keeps the blocks that suggested them.
+    while len(lost := np.setdiff1d(start, labels)):
+        labels = np.where(np.isin(start, lost), start, labels)
+    return Clustering(labels, shares[np.arange(len(labels)), labels].clip(1e-3), tuple(evidence))
+
+
+def find_voices(heard: Heard, fewest: int = 1) -> Voices:
+    """More voices than there can be speakers, and no fewer than `fewest` if the blocks allow."""
+    blocks = heard.space.pooled(heard.blocks)
+    local = None if heard.local is None else members(heard.blocks) @ heard.local
+    is_cepstral = heard.kind == "cepstra"
+    dimensions = FREE_DIMENSIONS if is_cepstral else len(blocks.between)
+    # Embeddings come scaled, and their neighbours overlap, so the steps between those would mislead.
+    space = Correction.of(blocks, None, dimensions)(blocks) if is_cepstral else blocks
+    size = round(VOICES_PER_ROOT * min(blocks.seconds.sum(), FULL_LENGTH) ** 0.5)
+    start = _start(space, max(size, 2 * fewest), smooth=is_cepstral)
+
+    def refined(space: Space, labels: Labels, passes: int) -> Labels:
+        likeliest = refine(space, labels, VOICE_WEIGHT * space.temper**0.5, passes).argmax(1)
+        kept, dense = np.unique(likeliest, return_inverse=True)
+        return dense if len(kept) >= fewest else labels
+
+    labels = refined(space, start, passes=4)
+    correction = Correction.of(blocks, labels, dimensions)
+    space = correction(blocks)
+    return Voices(space, refined(space, labels, passes=2), local, correction)
+
+
+def _start(space: Space, size: int, smooth: bool) -> Labels:
+    """Ward's clustering of the blocks' directions, with each dimension weighed by how much is the speaker's."""
+    points = space.vectors * space.weight[:, None] * np.sqrt(space.between / (space.between + 1))
+    if smooth:
+        points = uniform_filter1d(points, 3, axis=0)
+    if len(points) == 1:
+        return np.zeros(1, int)
+    if space.vectors.shape[1] >= FREE_DIMENSIONS:
+        points /= np.linalg.norm(points, axis=1, keepdims=True) + 1e-300
+    pool = np.arange(len(points)) * min(START_ROWS, len(points)) // len(points)
+    pooled = members(pool) @ points / np.bincount(pool)[:, None]
+    return AgglomerativeClustering(min(size, len(pooled))).fit_predict(pooled)[pool]

@@ -1,0 +1,1 @@
+"""Transcripts from any speech recogniser, read, given speakers and written back."""
