@@ -104,7 +104,7 @@ def excerpts(recording: Recording, count: int, seed: int = 0) -> Iterator[Record
 
 
 def simulated(show: Recording, count: int, seed: int = 0) -> Iterator[Recording]:
-    """Conversations between a show's readers: half of them mixed, a third calls, a sixth alternating pairs."""
+    """Conversations between a show's readers: half are mixed, a third calls, a sixth alternating pairs."""
     readers = [
         np.concatenate([show.samples[int(t.start * RATE) : int(t.end * RATE)] for t in turns])
         for name in sorted({turn.speaker for turn in show.reference})

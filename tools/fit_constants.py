@@ -72,7 +72,7 @@ class Table:
         return np.where(self.exists, self.terms @ weights, -1e9)
 
     def loss(self, weights: np.ndarray, importance: np.ndarray) -> tuple[float, np.ndarray]:
-        """With its gradient. A path that never passes the truth must not set the weights, so log loss is capped."""
+        """With its gradient. Log loss is capped, lest a path that misses the truth set the weights."""
         log_q, is_right = (
             log_softmax(self.log_odds(weights), 1),
             np.arange(self.exists.shape[1]) == self.findable[:, None] - 1,

@@ -20,7 +20,7 @@ SHORTEST = 0.3
 _WIDTH = 400
 
 _WESPEAKER_INPUTS = ("feats", "input_features", "fbank")
-"""What the exporters of WeSpeaker, Transformers.js and pyannote call it. Nothing else tells the kinds apart."""
+"""What WeSpeaker's exporters call the input. Nothing else tells the two kinds apart."""
 
 
 def filterbanks(samples: Samples, bands: int, wespeaker: bool) -> Float32[np.ndarray, "frames bands"]:

@@ -100,7 +100,7 @@ def find_voices(heard: Heard, fewest: int = 1) -> Voices:
 
 
 def _start(space: Space, size: int, smooth: bool) -> Labels:
-    """Ward's clustering of the blocks' directions, with each dimension weighed by how much is the speaker's."""
+    """Ward's clustering of the blocks' directions, each dimension weighed by how much is the speaker's."""
     points = space.vectors * space.weight[:, None] * np.sqrt(space.between / (space.between + 1))
     if smooth:
         points = uniform_filter1d(points, 3, axis=0)

@@ -88,7 +88,7 @@ class Correction:
 
     @classmethod
     def of(cls, space: Space, voices: Labels | None, dimensions: int) -> Self:
-        """The covariances' conjugate update, given the voices. Without them, most neighbours are one voice."""
+        """The covariances' conjugate update, given voices. Without them, most neighbours are one voice."""
         precision, (n, d) = space.precision, space.vectors.shape
         center = np.average(space.vectors, 0, space.weight)
         vectors = space.vectors - center

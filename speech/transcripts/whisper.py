@@ -73,7 +73,7 @@ class Whisper:
                     words.append(_line(word, words[-1].end if words else line.start))
             except (AttributeError, KeyError, TypeError, ValueError):
                 raise ValueError(
-                    f"{self.name}: segment {number} and its words need a text, a start and a later end, in seconds."
+                    f"{self.name}: segment {number} and its words need a text, a start and a later end."
                 ) from None
             yield entry, line, words
 
