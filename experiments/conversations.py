@@ -26,6 +26,9 @@ FOLDS = (
 )
 """How the names of each fold's recordings begin. Recordings that share a speaker share a fold."""
 
+MEETING_FOLD = 1
+"""That of the x-vectors in embeddings/."""
+
 Wave = Float32[np.ndarray, " samples"]
 
 

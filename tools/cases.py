@@ -2,15 +2,17 @@
 
 import pickle
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
-from experiments.conversations import RATE, Recording, excerpts, real, simulated
+from experiments.conversations import MEETING_FOLD, RATE, Recording, excerpts, real, simulated
+from vbem.speech import Turn, read_rttm
+from vbem.speech.speakers import plda
 from vbem.speech.evaluation.rttm import united
-from vbem.speech.recipes import default, neural
+from vbem.speech.recipes import default, embeddings, neural
 from vbem.speech.signal import audio
 from vbem.speech.signal.embedder import Embedder
 from vbem.speech.signal.segmenter import Segmenter
@@ -67,21 +69,36 @@ def hear(data: Path, folder: Path, segmenter: str | None, embedder: str | None) 
                 heard = neural.hear_alone(samples, segmentation, segmentation.counts, network, Request())
             labels = (recording.name, recording.group, recording.fold, route)
             path.write_bytes(pickle.dumps((labels, heard, recording.reference)))
+    for name, heard, reference in _meeting(data / "embeddings"):
+        labels = (name, "meeting", MEETING_FOLD, "x-vectors")
+        (folder / f"{name}.x-vectors.pickle").write_bytes(pickle.dumps((labels, heard, reference)))
 
 
-def cases(folder: Path, routes: tuple[str, ...]) -> list[Case]:
+def _meeting(folder: Path) -> Iterator[tuple[str, Heard, list[Turn]]]:
+    """Another network's embeddings, with and without their PLDA: all, the halves and the thirds."""
+    vectors, times, between = embeddings.read(folder / "ES2005a.npz")
+    reference = read_rttm(folder / "ES2005a.rttm")["ES2005a"]
+    parts = (rows for count in (1, 2, 3) for rows in np.array_split(np.arange(len(times)), count))
+    for index, rows in enumerate(parts):
+        for form, variance in (("plda", between), ("plain", None)):
+            yield f"ES2005a_{form}_{index}", plda.measure(vectors[rows], times[rows], variance), reference
+
+
+def cases(folder: Path, route: str) -> list[Case]:
+    """The route "embedder" is that of both networks, without the segmenter's opinion of the voices."""
     found = []
-    for path in (path for route in routes for path in sorted(folder.glob(f"*.{route}.pickle"))):
-        labels, heard, reference = pickle.loads(path.read_bytes())
+    for path in sorted(folder.glob(f"*.{route.replace('embedder', 'both')}.pickle")):
+        (*labels, _), heard, reference = pickle.loads(path.read_bytes())
         if heard is not None:
+            heard = replace(heard, local=None) if route == "embedder" else heard
             voices, talk = find_voices(heard), _talk(heard, reference)
             alone = heard.space.seconds @ (talk * (talk.sum(1, keepdims=True) < 1.01))
             seconds = members(voices.labels[heard.blocks]) @ (talk * heard.space.seconds[:, None])
-            found.append(Case(*labels, voices, seconds, max(int((alone >= FINDABLE).sum()), 1)))
+            found.append(Case(*labels, route, voices, seconds, max(int((alone >= FINDABLE).sum()), 1)))
     return found
 
 
-def _talk(heard: Heard, reference: list) -> Float[np.ndarray, "rows speakers"]:
+def _talk(heard: Heard, reference: list[Turn]) -> Float[np.ndarray, "rows speakers"]:
     """The share of each row in which each true speaker talks."""
     names = sorted({turn.speaker for turn in reference})
     spans = (united(turn[:2] for turn in reference if turn.speaker == name) for name in names)

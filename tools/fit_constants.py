@@ -23,16 +23,19 @@ from vbem.speech.speakers.constants import PATH, Constants
 from vbem.speech.speakers.counting import Terms, join
 from vbem.speech.speakers.space import members
 
-ROUTES = {"cepstra": ("default", "segmenter"), "embeddings": ("both",)}
+ROUTES = {"cepstra": ("default", "segmenter"), "embeddings": ("both", "embedder", "x-vectors")}
 
 CHOICES = {
-    "trust": (0.3, 0.15, 0.6),
-    "drift": (0.6, 0.3, 1.2, 0.1),
-    "share": (0.04, 0.015, 0.1),
-    "breadth": (1.5, 0.75, 3.0),
+    "breadth": (1.0, 0.125, 0.25, 0.5, 2.0),
+    "share": (0.02, 0.0, 0.01, 0.04),
+    "drift": (0.5, 0.15, 0.3, 0.8),
+    "trust": (0.4, 0.15, 0.25, 0.7, 1.2),
     "contrast": (3.0, 1.0, 8.0),
 }
-"""Searched one constant at a time, from the first of each."""
+"""Searched twice over, one constant at a time, from the first of each."""
+
+SIGNS = Terms((None, None), (0, None), (None, 0), (0, None), (0, None))
+"""No term may count against its meaning, whatever these recordings suggest."""
 
 CONFUSION = 8.0
 """Nats that a confusion of all the speech costs, beside the log loss of the count."""
@@ -102,15 +105,18 @@ def fit(found: list[Case]) -> list[Constants]:
     kinds, folds = np.array([f"{c.route} {c.group}" for c in found]), np.array([case.fold for case in found])
     _, kind, sizes = np.unique(kinds, return_inverse=True, return_counts=True)
 
+    def constants(values: tuple[float, ...], weights: tuple[float, ...], sharpness: float) -> Constants:
+        return Constants(**dict(zip(CHOICES, values, strict=True)), weights=weights, sharpness=sharpness)
+
     @cache
     def table(values: tuple[float, ...]) -> Table:
-        return Table.of(found, Constants(*values, (), 1.0))
+        return Table.of(found, constants(values, (), 1.0))
 
     def fitted(values: tuple[float, ...], importance: np.ndarray) -> tuple[float, Constants]:
         start = np.array(Terms(0, 0.1, 0, 0, 0), float)
-        best = minimize(table(values).loss, start, args=(importance,), jac=True)
+        best = minimize(table(values).loss, start, args=(importance,), jac=True, bounds=SIGNS)
         sharpness = round(table(values).sharpness(best.x, importance), 3)
-        return best.fun, Constants(*values, tuple(best.x.round(3).tolist()), sharpness)
+        return best.fun, constants(values, tuple(best.x.round(3).tolist()), sharpness)
 
     results = []
     for fold in range(len(FOLDS) + 1):
@@ -118,7 +124,7 @@ def fit(found: list[Case]) -> list[Constants]:
         importance = (folds != fold) / (sizes[kind] + 10)
         importance /= importance.sum()
         values = tuple(options[0] for options in CHOICES.values())
-        for place, options in enumerate(CHOICES.values()):
+        for place, options in 2 * list(enumerate(CHOICES.values())):
             tried = ((*values[:place], option, *values[place + 1 :]) for option in options)
             values = min(tried, key=lambda each: fitted(each, importance)[0])
         results.append(fitted(values, importance)[1])
@@ -133,7 +139,9 @@ def main() -> None:
     parser.add_argument("--embedder", required=True, help="a hub id or a path")
     options = parser.parse_args()
     hear(options.data, options.cache, SEGMENTER, options.embedder)
-    results = {kind: fit(cases(options.cache, routes)) for kind, routes in ROUTES.items()}
+    results = {
+        kind: fit([case for route in routes for case in cases(options.cache, route)]) for kind, routes in ROUTES.items()
+    }
     FOLDER.mkdir(exist_ok=True)
     for place, path in enumerate([*(FOLDER / f"{fold}.json" for fold in range(len(FOLDS))), PATH]):
         rows = (f'  "{kind}": {json.dumps(each[place]._asdict())}' for kind, each in results.items())

@@ -17,6 +17,9 @@ from .space import Labels, Space, Vectors, members
 Local = scipy.sparse.csr_array
 """For each row, the seconds in which each of a segmenter's local voices is heard: three to a chunk."""
 
+PLENTY = 100.0
+"""The weight, about that of so many seconds, beyond which more talk hardly makes a group a person."""
+
 
 class Terms(NamedTuple):
     """What speaks for two groups being two people.
@@ -70,7 +73,8 @@ def join(space: Space, voices: Labels, local: Local | None, constants: Constants
         apart = factors + constants.contrast * contrasts + np.diag(np.full(len(heard), np.inf))
         i, j = sorted(np.unravel_index(apart.argmin(), apart.shape))
         spread = _spread(space, group[voices], means, i, j)
-        terms.append(Terms(1.0, factors[i, j], spread, np.log(heard[[i, j]].min()), contrasts[i, j]))
+        size = -np.log(1 / heard[[i, j]].min() + 1 / PLENTY)
+        terms.append(Terms(1.0, factors[i, j], spread, size, contrasts[i, j]))
 
         means[i] = np.average(means[[i, j]], 0, heard[[i, j]])
         heard[i], together[i] = heard[i] + heard[j], together[i] + together[j]

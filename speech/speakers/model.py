@@ -69,7 +69,7 @@ def cluster(heard: Heard, request: Request) -> Clustering:
     request.progress("Placing boundaries", 0.0)
     start = joins.groups[fewest - 1 + odds.argmax()][voices.labels][heard.blocks]
     space = voices.correction(heard.space)
-    shares = refine(space, start, TURN_WEIGHT * space.temper**0.5, passes=1)
+    shares = refine(space, start, TURN_WEIGHT, passes=1)
     labels = shares.argmax(1)
     # A speaker whom the count includes, but who wins no row, keeps the blocks that suggested them.
     while len(lost := np.setdiff1d(start, labels)):
@@ -89,7 +89,7 @@ def find_voices(heard: Heard, fewest: int = 1) -> Voices:
     start = _start(space, max(size, 2 * fewest), smooth=is_cepstral)
 
     def refined(space: Space, labels: Labels, passes: int) -> Labels:
-        likeliest = refine(space, labels, VOICE_WEIGHT * space.temper**0.5, passes).argmax(1)
+        likeliest = refine(space, labels, VOICE_WEIGHT, passes).argmax(1)
         kept, dense = np.unique(likeliest, return_inverse=True)
         return dense if len(kept) >= fewest else labels
 
