@@ -8,6 +8,7 @@ import argparse
 import json
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Self
 
@@ -25,14 +26,14 @@ from vbem.speech.speakers.space import members
 
 ROUTES = {"cepstra": ("default", "segmenter"), "embeddings": ("both", "embedder", "x-vectors")}
 
-CHOICES = {
-    "breadth": (1.0, 0.125, 0.25, 0.5, 2.0),
-    "share": (0.02, 0.0, 0.01, 0.04),
-    "drift": (0.5, 0.15, 0.3, 0.8),
-    "trust": (0.4, 0.15, 0.25, 0.7, 1.2),
-    "contrast": (3.0, 1.0, 8.0),
+STARTS = {
+    "cepstra": {"trust": 0.3, "drift": 0.6, "share": 0.04, "breadth": 1.5, "contrast": 3.0},
+    "embeddings": {"trust": 0.25, "drift": 0.15, "share": 0.02, "breadth": 0.5, "contrast": 3.0},
 }
-"""Searched twice over, one constant at a time, from the first of each."""
+"""Each in turn is also tried halved and doubled."""
+
+LEAST_GAIN = 0.03
+"""Nats of loss. A smaller gain comes from a few recordings that change sides, and moves no constant."""
 
 SIGNS = Terms((None, None), (0, None), (None, 0), (0, None), (0, None))
 """No term may count against its meaning, whatever these recordings suggest."""
@@ -100,34 +101,29 @@ class Table:
         return float(minimize_scalar(loss, bounds=(0.05, 2)).x)
 
 
-def fit(found: list[Case]) -> list[Constants]:
-    """The constants without each fold, and then with all. Each group of each route counts equally."""
+def fit(found: list[Case], start: dict[str, float], shared: list[Constants] | None) -> list[Constants]:
+    """The constants without each fold, and then with all. `shared` gives the last three weights."""
     kinds, folds = np.array([f"{c.route} {c.group}" for c in found]), np.array([case.fold for case in found])
     _, kind, sizes = np.unique(kinds, return_inverse=True, return_counts=True)
+    table = cache(lambda constants: Table.of(found, constants))
 
-    def constants(values: tuple[float, ...], weights: tuple[float, ...], sharpness: float) -> Constants:
-        return Constants(**dict(zip(CHOICES, values, strict=True)), weights=weights, sharpness=sharpness)
-
-    @cache
-    def table(values: tuple[float, ...]) -> Table:
-        return Table.of(found, constants(values, (), 1.0))
-
-    def fitted(values: tuple[float, ...], importance: np.ndarray) -> tuple[float, Constants]:
-        start = np.array(Terms(0, 0.1, 0, 0, 0), float)
-        best = minimize(table(values).loss, start, args=(importance,), jac=True, bounds=SIGNS)
-        sharpness = round(table(values).sharpness(best.x, importance), 3)
-        return best.fun, constants(values, tuple(best.x.round(3).tolist()), sharpness)
+    def fitted(constants: Constants, fold: int) -> tuple[float, Constants]:
+        # Each group of each route counts equally, but a small one is noisy and counts as if it had ten more.
+        importance = (folds != fold) / (sizes[kind] + 10)
+        importance /= importance.sum()
+        bounds = [*SIGNS[:2], *((weight, weight) for weight in shared[fold].weights[2:])] if shared else SIGNS
+        first = np.array(Terms(0, 0.1, 0, 0, 0), float)
+        best = minimize(table(constants).loss, first, args=(importance,), jac=True, bounds=bounds)
+        sharpness = round(table(constants).sharpness(best.x, importance), 3)
+        return best.fun, constants._replace(weights=tuple(best.x.round(3).tolist()), sharpness=sharpness)
 
     results = []
     for fold in range(len(FOLDS) + 1):
-        # A group of a few recordings is noisy, and counts as if it had ten more.
-        importance = (folds != fold) / (sizes[kind] + 10)
-        importance /= importance.sum()
-        values = tuple(options[0] for options in CHOICES.values())
-        for place, options in 2 * list(enumerate(CHOICES.values())):
-            tried = ((*values[:place], option, *values[place + 1 :]) for option in options)
-            values = min(tried, key=lambda each: fitted(each, importance)[0])
-        results.append(fitted(values, importance)[1])
+        chosen = Constants(**start, weights=(), sharpness=1.0)
+        for name, factor in product(start, (0.5, 2)):
+            tried = chosen._replace(**{name: start[name] * factor})
+            chosen = tried if fitted(tried, fold)[0] < fitted(chosen, fold)[0] - LEAST_GAIN else chosen
+        results.append(fitted(chosen, fold)[1])
         print(f"without fold {fold}:" if fold < len(FOLDS) else "all:", results[-1], flush=True)
     return results
 
@@ -139,9 +135,10 @@ def main() -> None:
     parser.add_argument("--embedder", required=True, help="a hub id or a path")
     options = parser.parse_args()
     hear(options.data, options.cache, SEGMENTER, options.embedder)
-    results = {
-        kind: fit([case for route in routes for case in cases(options.cache, route)]) for kind, routes in ROUTES.items()
-    }
+    results: dict[str, list[Constants]] = {}
+    for kind, routes in ROUTES.items():
+        found = [case for route in routes for case in cases(options.cache, route)]
+        results[kind] = fit(found, STARTS[kind], results.get("cepstra"))
     FOLDER.mkdir(exist_ok=True)
     for place, path in enumerate([*(FOLDER / f"{fold}.json" for fold in range(len(FOLDS))), PATH]):
         rows = (f'  "{kind}": {json.dumps(each[place]._asdict())}' for kind, each in results.items())
