@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from scipy.io import wavfile
 
 import vbem
-from experiments.conversations import RATE, Recording, excerpts, narrowed, real, simulated
+from experiments.conversations import MEETING_FOLD, RATE, Recording, excerpts, narrowed, real, simulated
 from experiments.study import Study
 from vbem.speech import score
 
@@ -90,6 +90,18 @@ def names(whole: list[Recording]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def meeting(data: Path) -> pd.DataFrame:
+    """VBx's x-vectors, scored as VBx is: without the overlap."""
+    arrays, rows = dict(np.load(data / "embeddings" / "ES2005a.npz")), []
+    for between in (arrays["between_variance"], None):
+        known = {"times": arrays["times"], "between_variance": between}
+        found = vbem.diarize(arrays["embeddings"], constants=FOLDS / f"{MEETING_FOLD}.json", **known)
+        scored = score(data / "embeddings" / "ES2005a.rttm", {"ES2005a": found.turns}, None, 0.25, True)
+        q = max(count.probability for count in found.evidence)
+        rows.append({"plda": between is not None, "der": scored.der, "found": len(found.speakers), "q": q})
+    return pd.DataFrame(rows)
+
+
 def pooled(table: pd.DataFrame) -> pd.Series:
     parts = {
         part: np.average(table[part], weights=table.speech)
@@ -142,6 +154,7 @@ def main() -> None:
     study.table("reliability", reliability(table))
     study.figure("reliability", plot_reliability(reliability(table)))
     if not study.quick:
+        study.table("meeting", study.step("meeting", lambda: meeting(options.data)))
         study.table("names", study.step("names", lambda: names(whole())).value_counts().reset_index())
 
 

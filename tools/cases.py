@@ -10,12 +10,12 @@ from jaxtyping import Float
 
 from experiments.conversations import MEETING_FOLD, RATE, Recording, excerpts, real, simulated
 from vbem.speech import Turn, read_rttm
-from vbem.speech.speakers import plda
 from vbem.speech.evaluation.rttm import united
 from vbem.speech.recipes import default, embeddings, neural
 from vbem.speech.signal import audio
 from vbem.speech.signal.embedder import Embedder
 from vbem.speech.signal.segmenter import Segmenter
+from vbem.speech.speakers import plda
 from vbem.speech.speakers.model import Heard, Voices, find_voices
 from vbem.speech.speakers.space import members
 from vbem.speech.timeline import seconds_within

@@ -8,7 +8,7 @@ from jaxtyping import Int
 
 from ..evaluation.rttm import united
 from ..signal.audio import RATE, Samples
-from ..signal.detection import BRIDGED_FRAMES, speech_regions
+from ..signal.detection import speech_regions
 from ..signal.embedder import Embedder, windows
 from ..signal.frames import PERIOD
 from ..signal.networks import Source
@@ -23,6 +23,9 @@ from . import default
 SEGMENTER = "onnx-community/pyannote-segmentation-3.0"
 EMBEDDER = "onnx-community/wespeaker-voxceleb-resnet34-LM"
 """The two networks of pyannote's own pipeline, as ONNX files that need no token."""
+
+PAUSE = 50
+"""Frames of silence within a turn. The segmenter bridges the shorter pauses itself."""
 
 
 def load(segmenter: Source | None, embedder: Source | None, needs_both: bool) -> dict[str, object]:
@@ -49,11 +52,11 @@ def diarize(
             hear(samples, regions, embed, request), request, duration, united(map(tuple, regions))
         )
     segmentation = segment(samples, partial(request.progress, "Finding speech and overlap"))
-    counts, pause = segmentation.counts, BRIDGED_FRAMES
+    counts, pause = segmentation.counts, PAUSE
     if request.speech is not None:
         counts, pause = np.maximum(counts, 1) * covered(request.speech, len(counts), PERIOD), 0
     found = default.speakers_of(hear_alone(samples, segmentation, counts, embed, request), request, duration)
-    return replace(found, turns=overlay(found.turns, segmentation, counts, pause))
+    return replace(found, turns=overlay(found.turns, segmentation, counts, pause, request.bounds(2)[1]))
 
 
 def hear(samples: Samples, regions: Spans, embed: Embedder | None, request: Request) -> Heard | None:

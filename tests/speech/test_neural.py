@@ -115,6 +115,14 @@ def test_a_segmenter_alone_leaves_the_voices_to_the_cepstra(segmenter):
     assert_follows_script(diarize(played(SCRIPT), Request(), segmenter))
 
 
+def test_someone_who_only_talks_over_another_is_a_second_speaker(segmenter, embedder):
+    turns = diarize(
+        played([Turn(1, 12, "low"), Turn(5, 7, "high")], 13), Request(), segmenter, embedder
+    ).turns
+    assert [turn.speaker for turn in turns] == ["speaker_01", "speaker_02"]
+    np.testing.assert_allclose([turn[:2] for turn in turns], [(1, 12), (5, 7)], atol=0.04)
+
+
 def test_the_neural_recipe_fills_in_the_networks_that_are_not_named(segmenter, embedder, monkeypatch):
     copies = {neural.SEGMENTER: segmenter, neural.EMBEDDER: embedder}
     monkeypatch.setattr(networks, "snapshot_download", lambda name, **_: str(copies[name].parent))
