@@ -4,7 +4,7 @@ A Bayesian HMM finds *voices*: ways of sounding that recur. One person has sever
 whisper and turn away. The voices are joined into speakers, and a last pass places the changes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,10 @@ VOICES_PER_ROOT = 1.2
 
 START_ROWS = 4096
 """Ward's start needs the square of this in memory. More rows are pooled with their neighbours."""
+
+FULL_WEIGHT = {"cepstra": FULL_LENGTH, "embeddings": 180.0}
+"""Seconds of speech. Beyond them the evidence grows with the root of the length, and beyond `FULL_LENGTH`
+not at all. Otherwise every way of sounding would in the end become a person."""
 
 VOICE_WEIGHT, TURN_WEIGHT = 0.25, 0.5
 """The share of its weight with which a row chooses a voice, and in the end a speaker."""
@@ -79,13 +83,15 @@ def cluster(heard: Heard, request: Request) -> Clustering:
 
 def find_voices(heard: Heard, fewest: int = 1) -> Voices:
     """More voices than there can be speakers, and no fewer than `fewest` if the blocks allow."""
-    blocks = heard.space.pooled(heard.blocks)
+    blocks, seconds = heard.space.pooled(heard.blocks), heard.space.seconds.sum()
+    discount = np.sqrt(min(FULL_WEIGHT[heard.kind] / seconds, 1) * min(FULL_LENGTH / seconds, 1))
+    blocks = replace(blocks, share=discount * blocks.share)
     local = None if heard.local is None else members(heard.blocks) @ heard.local
     is_cepstral = heard.kind == "cepstra"
     dimensions = FREE_DIMENSIONS if is_cepstral else len(blocks.between)
     # Embeddings come scaled, and their neighbours overlap, so the steps between those would mislead.
     space = Correction.of(blocks, None, dimensions)(blocks) if is_cepstral else blocks
-    size = round(VOICES_PER_ROOT * min(blocks.seconds.sum(), FULL_LENGTH) ** 0.5)
+    size = round(VOICES_PER_ROOT * min(seconds, FULL_LENGTH) ** 0.5)
     start = _start(space, max(size, 2 * fewest), smooth=is_cepstral)
 
     def refined(space: Space, labels: Labels, passes: int) -> Labels:
