@@ -243,6 +243,8 @@ def diarize(
         _samples=samples,
         _transcript=text,
     )
+    if text and not result.transcript:
+        warnings.warn(f"{transcript} holds no text.", stacklevel=2)
     if unheard := [line for line in result.transcript if line.speaker is None]:
         where = f"{len(unheard)} line(s) of {transcript}, first at {unheard[0].start:.1f} s"
         warnings.warn(f"Nobody is heard near {where}, so they have no speaker.", stacklevel=2)

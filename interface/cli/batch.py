@@ -1,5 +1,6 @@
 """Many recordings, here or on a Dask cluster. One that fails is reported, and the others finish."""
 
+import io
 import json
 import sys
 import warnings
@@ -189,6 +190,8 @@ class Batch:
             except OSError as error:
                 return f"Its results cannot be written in {self.folder}: {error.strerror}."
         elif not self.as_json:
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(encoding="utf-8")  # as in a file, whatever the locale
             print(done.texts[job.suffixes[0]], end="", flush=True)
         if not self.quiet:
             is_taken = self.as_json or self.folder is None

@@ -46,7 +46,7 @@ class Known:
     def of(cls, voices: Mapping[str, Path | Sequence[Path]], embed: "Embedder | None") -> Self:
         names, prints = [], []
         for name, paths in voices.items():
-            if not (isinstance(name, str) and name.strip() and name.isprintable()):
+            if not (isinstance(name, str) and len(name.strip().splitlines()) == 1):
                 raise ValueError(f"A voice's name must be one line of text, not {name!r}.")
             for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
                 samples = mixed(file_chunks(path), path, levelled=True)

@@ -180,6 +180,8 @@ def test_a_transcript_is_printed_or_found_by_its_stem_and_lines_out_of_earshot_a
     assert "Nobody is heard near 1 line(s)" in err
     assert "would be overwritten" in run("diarize", RECORDING, "--transcript", "texts", "-o", "texts")[2]
     assert Path("texts/conversation.srt").read_text() == cues.format("")
+    Path("empty.srt").touch()
+    assert "empty.srt holds no text" in run("diarize", silence("x.wav"), "--transcript", "empty.srt")[2]
 
 
 def test_what_is_known_is_used_and_rttm_goes_to_standard_output(run):
