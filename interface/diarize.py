@@ -225,7 +225,7 @@ def diarize(
             # Networks and voices come before the recording, so that a mistyped name fails at once.
             networks = load_networks(recipe, segmenter, embedder)
             known = _speech("speakers.naming").Known.of(voices, networks.get("embed")) if voices else None
-            chunks = audio.file_chunks(path) if path else audio.array_chunks(recording, rate or 0)
+            chunks = audio.file_chunks(path) if path else audio.array_chunks(np.asarray(recording), rate or 0)
             samples, heard = _listen(chunks, path or "The recording", route)
             found = _speech(f"recipes.{route}").diarize(heard, request, **networks)
             found = replace(found, turns=known.named(samples, found.turns)) if known else found

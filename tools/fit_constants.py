@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.optimize import linear_sum_assignment, minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
+from scipy.stats import sem
 
 from experiments.conversations import FOLDS
 from tools.cases import Case, cases, hear
@@ -32,8 +33,8 @@ STARTS = {
 }
 """Each in turn is also tried halved and doubled."""
 
-LEAST_GAIN = 0.03
-"""Nats of loss. A smaller gain comes from a few recordings that change sides, and moves no constant."""
+LEAST_GAIN = 0.01
+"""Nats of loss that moving a constant must gain, beyond one standard error."""
 
 SIGNS = Terms((None, None), (0, None), (None, 0), (0, None), (0, None))
 """No term may count against its meaning, whatever these recordings suggest."""
@@ -107,23 +108,35 @@ def fit(found: list[Case], start: dict[str, float], shared: list[Constants] | No
     _, kind, sizes = np.unique(kinds, return_inverse=True, return_counts=True)
     table = cache(lambda constants: Table.of(found, constants))
 
-    def fitted(constants: Constants, fold: int) -> tuple[float, Constants]:
-        # Each group of each route counts equally, but a small one is noisy and counts as if it had ten more.
-        importance = (folds != fold) / (sizes[kind] + 10)
-        importance /= importance.sum()
-        bounds = [*SIGNS[:2], *((weight, weight) for weight in shared[fold].weights[2:])] if shared else SIGNS
+    def importance(kept: Bool[np.ndarray, " cases"]) -> Float[np.ndarray, " cases"]:
+        """Each group of each route counts equally, but a small one is noisy and counts for less."""
+        return kept / (sizes[kind] + 10) / (kept / (sizes[kind] + 10)).sum()
+
+    def weights(
+        constants: Constants, fold: int, kept: Bool[np.ndarray, " cases"]
+    ) -> Float[np.ndarray, " terms"]:
+        bounds = [*SIGNS[:2], *((each, each) for each in shared[fold].weights[2:])] if shared else SIGNS
         first = np.array(Terms(0, 0.1, 0, 0, 0), float)
-        best = minimize(table(constants).loss, first, args=(importance,), jac=True, bounds=bounds)
-        sharpness = round(table(constants).sharpness(best.x, importance), 3)
-        return best.fun, constants._replace(weights=tuple(best.x.round(3).tolist()), sharpness=sharpness)
+        return minimize(table(constants).loss, first, args=(importance(kept),), jac=True, bounds=bounds).x
+
+    @cache
+    def losses(constants: Constants, fold: int) -> Float[np.ndarray, " others"]:
+        """On each other fold, with weights from the rest."""
+        others = [other for other in range(len(FOLDS)) if other != fold]
+        learnt = (weights(constants, fold, (folds != fold) & (folds != other)) for other in others)
+        held = (importance(folds == other) for other in others)
+        return np.array([table(constants).loss(*pair)[0] for pair in zip(learnt, held, strict=True)])
 
     results = []
     for fold in range(len(FOLDS) + 1):
         chosen = Constants(**start, weights=(), sharpness=1.0)
         for name, factor in product(start, (0.5, 2)):
             tried = chosen._replace(**{name: start[name] * factor})
-            chosen = tried if fitted(tried, fold)[0] < fitted(chosen, fold)[0] - LEAST_GAIN else chosen
-        results.append(fitted(chosen, fold)[1])
+            gains = losses(chosen, fold) - losses(tried, fold)
+            chosen = tried if gains.mean() > sem(gains) + LEAST_GAIN else chosen
+        best = weights(chosen, fold, folds != fold)
+        sharpness = round(table(chosen).sharpness(best, importance(folds != fold)), 3)
+        results.append(chosen._replace(weights=tuple(best.round(3).tolist()), sharpness=sharpness))
         print(f"without fold {fold}:" if fold < len(FOLDS) else "all:", results[-1], flush=True)
     return results
 

@@ -86,7 +86,7 @@ def _frames(container: av.container.InputContainer, log: _Log) -> Iterator[av.Au
 def _with_next_time(frames: Iterable[av.AudioFrame]) -> Iterator[tuple[av.AudioFrame, float | None]]:
     for frame, following in pairwise(chain(frames, [None])):
         assert frame is not None
-        yield frame, following and following.time
+        yield frame, None if following is None else following.time
 
 
 def _on_the_clock(

@@ -5,7 +5,7 @@ averages out. That gives an exact Bayes factor for "two people" against "one". R
 only roughly, so the factor is one of a few terms in log odds whose weights are fitted to recordings.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -14,7 +14,7 @@ from jaxtyping import Float
 from .constants import Constants
 from .space import Labels, Space, Vectors, members
 
-Local = scipy.sparse.csr_array
+Local: TypeAlias = scipy.sparse.csr_array
 """For each row, the seconds in which each of a segmenter's local voices is heard: three to a chunk."""
 
 PLENTY = 100.0
@@ -64,8 +64,8 @@ def join(space: Space, voices: Labels, local: Local | None, constants: Constants
     """From a speaker for each voice down to one for all, the likeliest pair first."""
     (means, heard), group = space.means(voices), np.arange(voices.max() + 1)
     drift = constants.drift * space.drift.diagonal() + constants.share * space.between
-    together = np.zeros((len(heard), 3)) if local is None else (members(voices) @ local).toarray()
-    together, groups, terms = together.reshape(len(heard), -1, 3), [group], []
+    seconds = np.zeros((len(heard), 3)) if local is None else (members(voices) @ local).toarray()
+    together, groups, terms = seconds.reshape(len(heard), -1, 3), [group], []
     while len(heard) > 1:
         variances = drift + 1 / (constants.trust * heard[:, None])
         factors = space.temper * log_bayes_factors(means, variances, constants.breadth * space.between)

@@ -96,8 +96,8 @@ def _print(samples: Samples, speech: Bool[np.ndarray, " frames"], embed: "Embedd
     said = samples[(HOP * stretches[..., None] + np.arange(HOP)).ravel()]
     if embed is not None:
         edges = np.linspace(0, len(said) / RATE, len(stretches) + 1)
-        vectors = embed(said, np.column_stack([edges[:-1], edges[1:]]), float)
-        return _unit(sum(map(_unit, vectors)))
+        vectors = embed(said, np.column_stack([edges[:-1], edges[1:]]), lambda share: None)
+        return _unit(np.sum([_unit(vector) for vector in vectors], axis=0))
     features, loud = cepstra(band_energies(said))
     prior, whole = shipped(), np.array([[0, len(features)]])
     [offset], _ = background().measure(features, loud.astype(np.float32), whole, prior["directions"])
