@@ -1,6 +1,6 @@
 """Choices among models of the same rows, by their evidence: the order of the lags, and the family."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -49,13 +49,11 @@ def best_order(searches: Iterator[Search], highest: int) -> Search:
     return best.run(labels_of(best, best.best)) if plan.moves else best
 
 
-def best_family(first: Search, others: Iterable[Search]) -> tuple[int, Search, float]:
-    """The index of the search with the most evidence, that search, and its lead. The `first` has been run."""
-    searches = [first]
-    for search in others:
-        leader = max(searches, key=lambda each: each.peak[0])
-        searches.append(search.run(labels_of(leader, leader.best)))
-        if search.data.model.emission.n_statistics <= FRESH_TERMS and not search.is_heavy:
-            search.run()
-    evidence = np.array([search.peak[0] for search in searches])
-    return int(evidence.argmax()), searches[evidence.argmax()], float(np.ptp(np.sort(evidence)[-2:]))
+def challenge(leader: Search, search: Search) -> Search:
+    """Run the search of another family: from the leader's labels and, if that is cheap, afresh."""
+    search.run(labels_of(leader, leader.best))
+    return (
+        search.run()
+        if search.data.model.emission.n_statistics <= FRESH_TERMS and not search.is_heavy
+        else search
+    )

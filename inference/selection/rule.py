@@ -188,7 +188,7 @@ class Rule:
         return self.fits[self.best_size]
 
     def _has_outliers(self, fit: Fit) -> bool:
-        """Whether a small state is twice as wide as all the larger ones together, and covers them."""
+        """Whether a small state lies all around the others, or two differ in nothing but their tails."""
         if not self.plan.robust or fit.model.emission.n_components > 1:
             return False
         spread, rows = fit.emission.covariance(), fit.statistics.rows
@@ -201,7 +201,15 @@ class Rule:
         is_wide = (variance > 4 * np.average(variance + offset, 0, rows * ~is_small)) & (
             offset < 4 * variance
         )
-        return bool((is_wide.any(1) & is_small & (rows >= HOLDS)).any())
+        is_near = (means[:, None] - means) ** 2 < variance[:, None] + variance
+        is_double = (is_near & (variance[:, None] < 4 * variance) & (variance < 4 * variance[:, None])).all(
+            -1
+        )
+        holds = rows >= HOLDS
+        doubled = (
+            np.triu(is_double & holds & holds[:, None], 1).any() and means.shape == fit.emission.mean.shape
+        )
+        return bool((is_wide.any(1) & is_small & holds).any() or (doubled and fit.model.structure.is_local))
 
     def record(self, fit: Fit, size: int, veto: str = "") -> None:
         veto = veto or "outliers" * (self.plan.sweep and self._has_outliers(fit))

@@ -15,7 +15,7 @@ from ...inference.generic.methods import settings_of
 from ...inference.posterior import dips
 from ...inference.posterior.cloud import Cloud
 from ...inference.posterior.fit import Fit
-from ...inference.selection.orders import best_family, best_order
+from ...inference.selection.orders import best_order, challenge
 from ...inference.selection.rule import HOLDS, Plan, highest_order
 from ...inference.selection.search import Progress, Search
 from ...inference.vbem.loop import Settings
@@ -176,18 +176,22 @@ class Task:
             )
             return best_order(searches, highest_order(rows))
 
-        options, *others = candidates = self._options(sample)
+        options, *others = self._options(sample)
         if others:
-            # The closed form chooses for the generic methods too.
-            first, rest = (
-                run(search_for(options, rows, True)),
-                (search_for(each, rows, True) for each in others),
-            )
-            index, search, lead = best_family(first, rest)
-            search = run(search_for(candidates[index])) if settings_of(self.estimator.method) else search
-            search.families, search.choices = candidates[index].families, {"family_lead": lead}
+            # The closed form chooses for the generic methods too. A trial keeps what earlier ones won.
+            best, tried = options, {options: run(search_for(options, rows, True))}
+            for other in others:
+                names = zip(options.families, other.families, best.families, strict=True)
+                other = replace(
+                    other, families=tuple(kept if new == first else new for first, new, kept in names)
+                )
+                tried[other] = challenge(tried[best], search_for(other, rows, True))
+                best = max(tried, key=lambda each: tried[each].peak[0])
+            search = run(search_for(best)) if settings_of(self.estimator.method) else tried[best]
+            lead = float(np.ptp(sorted(each.peak[0] for each in tried.values())[-2:]))
+            search.families, search.choices = best.families, {"family_lead": lead}
             if options.families == others[0].families:
-                search.choices = {"covariance": candidates[index].covariance_type, "covariance_lead": lead}
+                search.choices = {"covariance": best.covariance_type, "covariance_lead": lead}
             return search
         search = search_for(options)
         if not (self.estimator._is_series and search.data.model.emission.split()[1].takes_lags):

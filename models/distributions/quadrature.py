@@ -3,6 +3,7 @@
 A grid zooms in on the mass, so that the work is the same however narrow a posterior has become.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -20,7 +21,7 @@ LogKernel: TypeAlias = Callable[[Float[Array, "... G"]], Float[Array, "*batch G"
 NEGLIGIBLE = 30.0
 """Nats below the peak."""
 
-_EVEN = np.linspace(0, 1, 64)
+_EVEN = np.linspace(0, 1, 32)
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(64)
 
 
@@ -30,17 +31,24 @@ def modules(array: Array) -> tuple[Any, Any]:
 
 
 def _zoomed(log_kernel: LogKernel, low: Array, high: Array, drop: float, rounds: int) -> tuple[Array, Array]:
-    for _ in range(rounds):
-        grid, step = low + (high - low) * _EVEN, (high - low) * _EVEN[1]
+    def step(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = ends
+        grid, cell = low + (high - low) * _EVEN, (high - low) * _EVEN[1]
         logs = log_kernel(grid)
         xp, inside = modules(logs)[0], logs >= logs.max(-1, keepdims=True) - drop
-        low = xp.maximum(xp.where(inside, grid, np.inf).min(-1, keepdims=True) - step, low)
-        high = xp.minimum(xp.where(inside, grid, -np.inf).max(-1, keepdims=True) + step, high)
-    return low, high
+        first, last = xp.where(inside, grid, np.inf).min(-1), xp.where(inside, grid, -np.inf).max(-1)
+        return xp.maximum(first[..., None] - cell, low), xp.minimum(last[..., None] + cell, high)
+
+    like = log_kernel(np.full(1, low))
+    ends = np.full(like.shape, low), np.full(like.shape, high)
+    if isinstance(like, np.ndarray):
+        return functools.reduce(lambda ends, number: step(number, ends), range(rounds), ends)
+    # A loop compiles its body once. Where the grid lies has no bearing on a gradient.
+    return jax.lax.stop_gradient(jax.lax.fori_loop(0, rounds, step, ends))
 
 
 def mode(log_kernel: LogKernel, low: float, high: float) -> Float[Array, "*batch 1"]:
-    return sum(_zoomed(log_kernel, low, high, 0.0, 6)) / 2
+    return sum(_zoomed(log_kernel, low, high, 0.0, 7)) / 2
 
 
 def integrate(log_kernel: LogKernel, low: float, high: float) -> tuple[Array, Array, Float[Array, "*batch"]]:

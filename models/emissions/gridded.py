@@ -35,6 +35,10 @@ class Quadrature(ABC):
     def _log_marginal(self, u: Float[Array, "... d G"]) -> Float[Array, "... d G"]:
         """log q(u), up to a constant."""
 
+    def _log_profile(self, u: Float[Array, "... d G"]) -> Float[Array, "... d G"]:
+        """The log kernel with the other parameter at its best."""
+        return (self._terms(u, True) * self.natural[..., None, :]).sum(-1)
+
     @property
     def _each(self) -> list[Float[Array, "*batch d 1"]]:
         return [self.natural[..., i : i + 1] for i in range(min(self.natural.shape[-1], 3))]
@@ -45,9 +49,7 @@ class Quadrature(ABC):
     def _expected(self, point: bool) -> tuple[Float[Array, "*batch d f"], Float[Array, "*batch d"]]:
         """The coefficients, and the log normaliser or, with `point`, the peak."""
         if point:
-            best = quadrature.mode(
-                lambda u: (self._terms(u, True) * self.natural[..., None, :]).sum(-1), *self.limits
-            )
+            best = quadrature.mode(self._log_profile, *self.limits)
             terms = self._terms(best, True)[..., 0, :]
             return terms, (terms * self.natural).sum(-1)
         nodes, weights, log_total = quadrature.integrate(self._log_marginal, *self.limits)

@@ -16,12 +16,12 @@ CHOICES = {
     "real": ("gaussian", "student"),
     "positive": ("gaussian", "student", "lognormal", "gamma"),
     "zeros": ("lognormal", "gamma"),
-    "count": ("negative-binomial", "poisson"),
-    "small count": ("negative-binomial", "poisson", "categorical"),
+    "count": ("poisson", "negative-binomial"),
+    "small count": ("poisson", "negative-binomial", "categorical"),
 }
 """Those of one kind share a base measure, so that their bounds compare."""
 
-_TRIALS = [("student",), ("lognormal",), ("gamma",), ("poisson",), ("categorical", "poisson")]
+_TRIALS = ("student", "lognormal", "gamma", "negative-binomial", "categorical")
 
 
 def are_counts(values: Float[Array, " n"]) -> bool:
@@ -47,8 +47,5 @@ def kind_of(sample: Sample, column: int) -> str:
 def candidates(sample: Sample, asked: list[str]) -> list[tuple[str, ...]]:
     """The families of the columns under each model to try. Columns that can take a family do so together."""
     choices = [CHOICES[kind_of(sample, i)] if name == "auto" else (name,) for i, name in enumerate(asked)]
-    trials = [
-        tuple(next((name for name in trial if name in own), own[0]) for own in choices)
-        for trial in [(), *_TRIALS]
-    ]
+    trials = [tuple(trial if trial in own else own[0] for own in choices) for trial in ("", *_TRIALS)]
     return list(dict.fromkeys(trials))

@@ -30,11 +30,11 @@ NODES = np.mean(LIMITS) + np.ptp(LIMITS) / 2 * np.cos(_ANGLES)
 _TO_VALUES = np.linalg.inv(np.cos(np.outer(_ANGLES, _ORDERS)))
 
 
-def _interpolation(u: Float[Array, "... G"]) -> Float[Array, "... G J"]:
-    """The weights on the values at Chebyshev's `NODES` that give the value at u."""
+def _chebyshev(u: Float[Array, "... G"]) -> Float[Array, "... G J"]:
+    """The polynomials of each order. `_TO_VALUES` takes them to weights on the values at the `NODES`."""
     xp = modules(u)[0]
-    angle = xp.arccos(xp.clip((u - np.mean(LIMITS)) / (np.ptp(LIMITS) / 2), -1 + 1e-12, 1 - 1e-12))
-    return xp.cos(angle[..., None] * _ORDERS) @ _TO_VALUES
+    x = xp.clip((u - np.mean(LIMITS)) / (np.ptp(LIMITS) / 2), -1 + 1e-12, 1 - 1e-12)
+    return xp.cos(xp.arccos(x)[..., None] * _ORDERS)
 
 
 def _log_beta(u: Array, n: Array, total: Array) -> Array:
@@ -86,11 +86,22 @@ class NegativeBinomial(Gridded):
         log, u = xp.log if point else functions.digamma, u + 0 * n
         both = log(n * xp.exp(u) + total)
         own = xp.stack([xp.exp(u) * (log(n * xp.exp(u)) - both), log(total) - both], axis=-1)
-        return xp.concatenate([own, _interpolation(u)], axis=-1)
+        return xp.concatenate([own, _chebyshev(u) @ _TO_VALUES], axis=-1)
 
     def _log_marginal(self, u: Float[Array, "... d G"]) -> Float[Array, "... d G"]:
         n, total, _ = self._each
-        return _log_beta(u, n, total) + (_interpolation(u + 0 * n) * self.natural[..., None, 2:]).sum(-1)
+        return _log_beta(u, n, total) + self._interpolated(u)
+
+    def _interpolated(self, u: Float[Array, "... d G"]) -> Float[Array, "... d G"]:
+        return (_chebyshev(u) * (self.natural[..., None, 2:] @ _TO_VALUES.T)).sum(-1)
+
+    def _log_profile(self, u: Float[Array, "... d G"]) -> Float[Array, "... d G"]:
+        xp, (n, total, _) = modules(self.natural)[0], self._each
+        return (
+            self._interpolated(u)
+            - n * xp.exp(u) * xp.log1p(total / n / xp.exp(u))
+            - total * xp.log1p(n * xp.exp(u) / total)
+        )
 
     @property
     def mean(self) -> Float[Array, "*batch d"]:

@@ -9,6 +9,8 @@ from ...inference.posterior.decode import memberships
 from ...inference.vbem.loop import Settings, iterate
 from ...models.emissions.offsets import Offsets, measurement_rows
 from ...models.model import Model, Statistics
+from ...models.structures.chain import Chain
+from ...models.weights.priors import Dirichlet
 from .space import Labels, Space
 
 STAY = 5.0
@@ -22,7 +24,7 @@ def refine(space: Space, start: Labels, weight: float, passes: int) -> Float[np.
         return np.ones((len(start), 1))
     stickiness = size * STAY / float(space.seconds.mean())
     prior, slots = Offsets.centered(space.between[None]), np.arange(bucket(size, 16))
-    model = Model(prior, slots, size, stickiness=stickiness, structure="chain")
+    model = Model(prior, slots, size, Dirichlet(stickiness=stickiness), Chain())
     data = Data(Rows.single(measurement_rows(weight * space.weight[:, None], space.vectors)), model)
     given = np.eye(model.capacity)[start]
     statistics = Statistics(given[0], given[:-1].T @ given[1:], given.sum(0), given.T @ data.design.values)

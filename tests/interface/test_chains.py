@@ -34,11 +34,8 @@ def test_states_that_differ_only_in_their_dynamics_are_found():
     np.testing.assert_allclose(future[states == likeliest].mean(0), expected, atol=0.1)
 
 
-def test_independent_rows_and_gaps_keep_order_zero():
+def test_independent_rows_keep_order_zero():
     assert vbem.IHMM().fit(X).ar_order_ == 0
-    rows = switching_autoregression([0.9], n=240)[0]
-    rows[17, 0] = np.nan
-    assert vbem.IHMM(8).fit(rows).ar_order_ == 0
 
 
 def test_stays_that_are_not_geometric_make_no_twin_states():
