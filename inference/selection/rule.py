@@ -188,7 +188,7 @@ class Rule:
         return self.fits[self.best_size]
 
     def _has_outliers(self, fit: Fit) -> bool:
-        """Whether a small state lies all around the others, or two differ in nothing but their tails."""
+        """Whether a small state lies all around the others, several are tiny, or two differ only in tails."""
         if not self.plan.robust or fit.model.emission.n_components > 1:
             return False
         spread, rows = fit.emission.covariance(), fit.statistics.rows
@@ -209,6 +209,8 @@ class Rule:
         doubled = (
             np.triu(is_double & holds & holds[:, None], 1).any() and means.shape == fit.emission.mean.shape
         )
+        if (holds & (rows < OUTLIERS / 10 * rows.sum())).sum() > 2:
+            return True
         return bool((is_wide.any(1) & is_small & holds).any() or (doubled and fit.model.structure.is_local))
 
     def record(self, fit: Fit, size: int, veto: str = "") -> None:
