@@ -11,7 +11,7 @@ demo: $(VENV)/installed
 	$(BIN)/vbem score examples/conversation.rttm out/conversation.rttm --collar 0.25
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(TESTS)
 
 # mypy cannot follow the editable install's folder map, so it checks a built copy.
 lint: $(VENV)/installed-dev

@@ -80,6 +80,31 @@ class SeriesEstimator(Estimator):
         future, states = predictive.forecast(past, fit.model, fit.labelling, sites, n_steps, seed + 1)
         return fit.scaling.undo(future), states
 
+    def forecast_table(
+        self,
+        X: Any,
+        n_steps: int,
+        quantiles: ArrayLike = (0.05, 0.5, 0.95),
+        n_draws: int = 2000,
+        random_state: Any = None,
+    ) -> pd.DataFrame:
+        """By step after X: the probability of each state in use, and each column's quantiles or shares."""
+        future, states = self.forecast(X, n_steps, n_draws, random_state)
+        table = {f"p_state_{k}": (states == k).mean(0) for k in range(self.n_states_)}
+        for name, draws in zip(self._columns, np.moveaxis(future, -1, 0), strict=True):
+            if self.emission_[name] == "categorical":
+                spelt = self.categories_.get(name)
+                for level in np.unique(draws):
+                    table[f"p_{name}={spelt[int(level)] if spelt else format(level, 'g')}"] = (
+                        draws == level
+                    ).mean(0)
+            else:
+                table |= {
+                    f"{name} {100 * q:g}%": np.quantile(draws, q, 0, method="nearest")
+                    for q in np.ravel(quantiles)
+                }
+        return pd.DataFrame(table, pd.RangeIndex(1, n_steps + 1, name="step"))
+
     @property
     def n_states_(self) -> int:
         """How many states label at least one row. They come first; `pruned_` marks the others."""

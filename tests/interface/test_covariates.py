@@ -87,7 +87,7 @@ def test_ml_gives_the_published_estimates_of_the_elk(shared):
         method="ml",
         emission={"step": "gamma", "angle": "von-mises"},
         transition_covariates=["dist_water"],
-        n_init=2,
+        tol=1e-9,
     )
     found = model.fit(tracks).summary()["estimate"].unstack().sort_values("mean[step]")
     published = [[0.355, 0.378, -2.996, 0.600], [3.364, 4.329, 0.125, 0.228]]
@@ -135,3 +135,10 @@ def test_the_command_gives_stays_in_the_tables_dates(spelling, tmp_path):
         "2024-01-21",
         "2024-02-10",
     ]
+
+
+def test_a_forecast_of_a_series_comes_as_a_table():
+    model = vbem.HMM(2).fit(LEVELS["y"])
+    first = model.forecast_table(LEVELS["y"][:40], 3, quantiles=[0.5]).loc[1]
+    assert first["p_state_1"] == pytest.approx(model.transmat_[1, 1], abs=0.03)
+    assert first["y 50%"] == pytest.approx(model.means_[1, 0], abs=0.4)

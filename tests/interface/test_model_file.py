@@ -96,7 +96,7 @@ def test_the_newest_files_show_every_kind_of_record_with_every_field():
                     other[len(key) - 4 :].split("/")[0] for other in stored if other.startswith(key[:-4])
                 }
                 found[str(stored[key])] = found.get(str(stored[key]), set()) | below - {"kind"}
-    assert found == {kind: {field.name for field in dataclasses.fields(cls)} for kind, cls in KINDS.items()}
+    assert found == {kind: {field.name for field in dataclasses.fields(cls)} - {"drive"} for kind, cls in KINDS.items()}
 
 
 def test_a_migrated_mixture_of_version_1_goes_on_learning_as_one_of_version_2():

@@ -1,4 +1,4 @@
-"""The defaults on the development tables."""
+"""Labels on the development tables: a mixture with its defaults, and chains without lags."""
 
 import pandas as pd
 import pytest
@@ -20,7 +20,7 @@ def test_penguins_are_three_species(shared):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-def test_the_ring_has_eight_states(shared, seed):
+def test_the_ring_has_eight_states_without_lags(shared, seed):
     table = pd.read_csv(shared / "series" / "ring.csv").head(8000)
     model = segmented(table, random_state=seed, ar_order=0)
     assert model.n_states_ == 8

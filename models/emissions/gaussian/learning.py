@@ -12,7 +12,7 @@ from scipy.special import digamma, gammaln
 
 from ...tree import Array
 
-LEAST_VARIANCE = 1e-10
+LEAST_VARIANCE = 1e-6
 """In standardised units. Rows that repeat exactly would otherwise raise the evidence without limit."""
 
 
@@ -45,7 +45,7 @@ def best_wishart(
     start = np.log(np.append(dof, scale / dof))
     limits = [
         (np.log(m + 2), np.log(m + 2 + count.sum(0).max())),
-        *[(np.log(LEAST_VARIANCE), -np.log(LEAST_VARIANCE))] * scale.size,
+        *[(np.log(LEAST_VARIANCE), -2 * np.log(LEAST_VARIANCE))] * scale.size,
     ]
     level = loss(start)[0]
 
