@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from vbem.interface.estimators.programs import ProgramFit as ProgramFit
     from vbem.interface.estimators.programs import fit_program as fit_program
     from vbem.interface.estimators.programs import select_size as select_size
+    from vbem.interface.estimators.regimes import Regimes as Regimes
     from vbem.models.distributions.hidden import HiddenBlocks as HiddenBlocks
     from vbem.models.distributions.hidden import HiddenChain as HiddenChain
     from vbem.models.emissions.gaussian.prior import GaussianPrior as GaussianPrior
@@ -30,6 +31,7 @@ _HOMES = {
     "GMM": "vbem.interface.estimators.estimators",
     "HMM": "vbem.interface.estimators.estimators",
     "IHMM": "vbem.interface.estimators.estimators",
+    "Regimes": "vbem.interface.estimators.regimes",
     "GaussianPrior": "vbem.models.emissions.gaussian.prior",
     "SVI": "vbem.inference.generic.methods",
     "NUTS": "vbem.inference.generic.methods",

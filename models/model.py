@@ -148,7 +148,8 @@ class Model:
     def n_parameters(self, size: int) -> int:
         """Free parameters with `size` states, for BIC."""
         vectors = 1 + (0 if self.structure.no_transitions(1) is None else size)
-        return size * self.emission.n_parameters + vectors * (size - 1)
+        vectors_and_stays = vectors * (size - 1) + size * self.structure.n_parameters
+        return size * self.emission.n_parameters + vectors_and_stays
 
     def no_statistics(self) -> Statistics:
         k = self.capacity

@@ -60,6 +60,7 @@ def relabelled(model: Model, posterior: Factors, order: Int[Array, " size"]) -> 
     moves = moves and replace(
         moves, concentration=moves.concentration[order], remainder=moves.remainder[order]
     )
+    model = replace(model, structure=model.structure.reordered(order))
     return replace(model, position=model.position[order]), Factors(
         posterior.weights.reordered(order), moves, emission
     )

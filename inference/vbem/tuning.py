@@ -20,6 +20,7 @@ RANGES = {
     # With one state in use the bound keeps rising as α falls, and a tiny α would bar every new state.
     "concentration": (0.1, 100.0),
     "transition_concentration": (0.1, 100.0),
+    "shared_concentration": (1.0, 100.0),
     "mixing_concentration": (1e-3, 1e3),
     "stickiness": (1e-2, 1e5),
 }

@@ -13,7 +13,7 @@ import platformdirs
 import typer
 
 from ..version import __version__
-from . import compare, diarize, score, tables
+from . import compare, diarize, regimes, score, tables
 from .messages import FAILURES, explain, report
 
 INTERRUPTED = 130
@@ -23,6 +23,7 @@ app = typer.Typer(add_completion=False, context_settings={"help_option_names": [
 for _command in (
     tables.cluster,
     tables.segment,
+    regimes.regimes,
     tables.predict,
     compare.compare,
     diarize.diarize,

@@ -14,10 +14,12 @@ import typer
 from jaxtyping import Int
 
 from ..estimators.base import Estimator
+from ..estimators.regimes import Regimes
 from ..files import csv
 from ..files.features import Features, select
 from ..files.table import Table, listed, unused_name
 from ..reporting import summaries
+from ..reporting.cycles import cycle_length
 from . import outputs
 
 NEGLIGIBLE = 1e-9
@@ -54,12 +56,14 @@ class Labelling:
 
     table: Table
     features: Features
-    model: Estimator
+    model: Estimator | Regimes
     labels: Int[np.ndarray, " n"]
     is_fit: bool
 
     @property
     def noun(self) -> str:
+        if isinstance(self.model, Regimes):
+            return "regime"
         return "state" if self.model._is_series else "cluster"
 
     def _in_table_order(self, values: np.ndarray) -> pa.ChunkedArray:
@@ -85,6 +89,8 @@ class Labelling:
     @cached_property
     def segments(self) -> pd.DataFrame:
         stays = summaries.segments(self.labels, self.features.lengths)
+        if isinstance(self.model, Regimes):
+            stays = self.model.segments(*(() if self.is_fit else _arguments(self.model, self.features)))
         if self.features.sequences:
             stays["sequence"] = np.array(self.features.sequences, object)[stays["sequence"]]
         return stays
@@ -95,7 +101,7 @@ class Labelling:
         rows = pd.Series(self.labels).value_counts().sort_index()
         groups = pd.DataFrame({self.noun: rows.index, "rows": rows, "share": rows / rows.sum()})
         if self.model._is_series:
-            groups["mean_stay"] = self.segments.groupby("state")["length"].mean()
+            groups["mean_stay"] = self.segments.groupby(self.noun)["length"].mean()
         return groups
 
     @cached_property
@@ -160,6 +166,11 @@ class Labelling:
                     f"{size}: {q:.0%}" for size, q in zip(likely["in_use"], likely["q"], strict=True)
                 )
                 lines.append(f"Probability of the number of {self.noun}s: {odds}")
+        if self.noun == "state" and (cycle := cycle_length(self.segments)):
+            lines.append(
+                f"The states take turns in a cycle of about {cycle:,.0f} rows; "
+                "`vbem regimes` finds the stretches in which the cycle itself changes"
+            )
         means = values.iloc[:, :SHOWN_COLUMNS].groupby(self.labels).mean().add_prefix("mean ")
         groups = self.groups.assign(share=self.groups["share"].map("{:.1%}".format))
         shown = pd.concat([groups.round(1).rename(columns={"mean_stay": "mean stay"}), means], axis=1)
@@ -197,14 +208,14 @@ class Labelling:
             typer.echo(self.summary(), err=wanted.output is None)
 
 
-def _arguments(model: Estimator, features: Features) -> tuple[Any, Int[np.ndarray, " S"] | None]:
+def _arguments(model: Estimator | Regimes, features: Features) -> tuple[Any, Int[np.ndarray, " S"] | None]:
     """X and lengths, with the columns named as the model knows them."""
     names = getattr(model, "feature_names_in_", None)
     values = features.values.to_numpy() if names is None else features.values.set_axis(names, axis=1)
     return values, features.lengths if model._is_series else None
 
 
-def _suited(model: Estimator, table: Table, features: Features) -> Features:
+def _suited(model: Estimator | Regimes, table: Table, features: Features) -> Features:
     if not model._is_series:
         return features.without_empty_rows()
     column = table.find("sequence")
@@ -214,7 +225,7 @@ def _suited(model: Estimator, table: Table, features: Features) -> Features:
     return features
 
 
-def fit(model: Estimator, table: Table, features: Features) -> Labelling:
+def fit(model: Estimator | Regimes, table: Table, features: Features) -> Labelling:
     features = _suited(model, table, features)
     model.fit(features.values, **({"lengths": features.lengths} if model._is_series else {}))
     return Labelling(table, features, model, model.labels_, is_fit=True)

@@ -87,6 +87,10 @@ def segment(
     states: Annotated[int | None, _count("--states", "Fit an HMM of this size, not an infinite one.")] = None,
     max_states: Annotated[int | None, _count("--max-states", "The most to consider. By default: 20.")] = None,
     min_duration: Annotated[int, _count("--min-duration", "The fewest rows that a state lasts.")] = 1,
+    durations: Annotated[
+        Literal["geometric", "negative-binomial"],
+        Option("--durations", case_sensitive=False, help="With the second, stays can have a typical length."),
+    ] = "geometric",
     ar_order: Annotated[
         str | None,
         Option(
@@ -130,7 +134,7 @@ def segment(
         random_state=seed,
         verbose=not quiet,
     )
-    model.set_params(min_duration=min_duration)
+    model.set_params(min_duration=min_duration, durations=durations)
     if ar_order is not None:
         if not ar_order.isdecimal() and ar_order.lower() != "auto":
             raise ValueError(f"--ar-order takes a whole number from 0 up, or auto, not {ar_order!r}.")

@@ -13,9 +13,11 @@ from ...models.structures.blocks import Blocks
 from ...models.structures.chain import Chain, FactorizedChain
 from ...models.tree import Array
 from ...models.weights.priors import Dirichlet, Sticks
+from ...models.weights.shared import SharedSticks
 from ..files import model_file
 from . import inputs, parameters
 from .base import Estimator
+from .regimes import Regimes
 from .series import SeriesEstimator
 from .task import Task
 
@@ -136,6 +138,9 @@ class HMM(SeriesEstimator):
         As `n_components` in `GMM`.
     min_duration : int
         The fewest rows that a state lasts. Only the end of a sequence may cut a stay short.
+    durations : "geometric" or "negative-binomial"
+        The distribution of the rows by which a stay outlasts `min_duration`. The second has a shape for
+        each state, which the bound chooses, and so can have a typical length.
     n_mix : int
         Gaussians in each state.
     blocks : bool
@@ -155,6 +160,7 @@ class HMM(SeriesEstimator):
         n_states: int | str = "auto",
         *,
         min_duration: int = 1,
+        durations: str = "geometric",
         n_mix: int = 1,
         blocks: bool = False,
         concentration: float | str | None = None,
@@ -219,6 +225,11 @@ class IHMM(SeriesEstimator):
         Let q(labels) factorise over time, which gives a looser bound than forward-backward.
     min_duration : int
         The fewest rows that a state lasts.
+    durations : "geometric" or "negative-binomial"
+        As in `HMM`.
+    shared_weights : bool
+        The HDP-HMM: the rows of the transition matrix scatter about weights that all share, so that a state
+        which is often entered from some states is expected from the others too.
     """
 
     def __init__(
@@ -232,6 +243,8 @@ class IHMM(SeriesEstimator):
         distinct_states: bool = True,
         factorized: bool = False,
         min_duration: int = 1,
+        durations: str = "geometric",
+        shared_weights: bool = False,
         method: Any = "vbem",
         emission: str = "gaussian",
         covariance_type: str = "full",
@@ -263,9 +276,13 @@ class IHMM(SeriesEstimator):
             "transition_concentration": self.alpha,
             "stickiness": self.stickiness,
         }
-        sweep = bool(self.moves and self.tol > 0)
+        sweep, weights = bool(self.moves and self.tol > 0), Sticks
+        if self.shared_weights:
+            if self.method != "vbem":
+                raise ValueError('shared_weights=True needs method="vbem".')
+            weights, fields["shared_concentration"] = SharedSticks, "auto"
         return Task(
-            self, self.max_states, sweep, structure, Sticks, fields, 1, self.ar_order, self.distinct_states
+            self, self.max_states, sweep, structure, weights, fields, 1, self.ar_order, self.distinct_states
         )
 
     @property
@@ -275,6 +292,6 @@ class IHMM(SeriesEstimator):
         return float(vars(self._fitted.model.weights)["transition_concentration"])
 
 
-def load(path: str | PathLike[str]) -> Estimator:
+def load(path: str | PathLike[str]) -> Any:
     """Open a model that `save` wrote. Nothing in the file is run as code."""
-    return model_file.load(path, {"GMM": GMM, "HMM": HMM, "IHMM": IHMM}, parameters.check)
+    return model_file.load(path, {"GMM": GMM, "HMM": HMM, "IHMM": IHMM, "Regimes": Regimes}, parameters.check)

@@ -38,12 +38,14 @@ NOT_NEGATIVE = Allowed(
 AUTO, NONE, FLAG = _named("auto"), _kind("None", type(None)), _kind("True or False", bool, np.bool_)
 
 ALLOWED = {
-    **dict.fromkeys(["n_components", "n_states"], (COUNT, AUTO)),
+    **dict.fromkeys(["n_components", "n_states", "n_regimes"], (COUNT, AUTO)),
     **dict.fromkeys(["max_components", "max_states"], (COUNT, NONE)),
     **dict.fromkeys(["min_duration", "n_mix", "n_init", "max_iter"], (COUNT,)),
     **dict.fromkeys(["alpha", "alpha_start"], (POSITIVE, AUTO)),
     **dict.fromkeys(["bic_penalty", "tol"], (NOT_NEGATIVE,)),
     **dict.fromkeys(["blocks", "distinct_states", "factorized", "optimize_prior", "moves"], (FLAG,)),
+    "durations": (_named("geometric", "negative-binomial"),),
+    "shared_weights": (FLAG,),
     "weight_prior": (_named("dirichlet", "sticks"),),
     "concentration": (POSITIVE, AUTO, NONE),
     "stickiness": (NOT_NEGATIVE, AUTO),
@@ -58,10 +60,12 @@ ALLOWED = {
 }
 
 
-def check(estimator: Any) -> None:
+def check(estimator: Any, own: dict[str, Any] | None = None) -> None:
+    """`own` says what is allowed where the estimator differs from the others."""
+    allowed = ALLOWED | (own or {})
     for name, value in estimator.get_params(deep=False).items():
-        if name in ALLOWED and not any(each.holds(value) for each in ALLOWED[name]):
-            words = " or ".join(each.words for each in ALLOWED[name])
+        if name in allowed and not any(each.holds(value) for each in allowed[name]):
+            words = " or ".join(each.words for each in allowed[name])
             raise ParameterError(
                 f"The {name!r} parameter of {type(estimator).__name__} must be {words}. Got {value!r}."
             )

@@ -14,12 +14,14 @@ from ...inference.posterior.fit import Fit
 from ...inference.selection.orders import best_order
 from ...inference.selection.rule import Plan, highest_order
 from ...inference.selection.search import Progress, Search
+from ...inference.selection.stays import learn_durations
 from ...inference.vbem.loop import Settings
 from ...models.emissions import FAMILIES
 from ...models.emissions.columns import Options, Sample, Scaling
 from ...models.emissions.mixture import Mixture
 from ...models.model import Model
 from ...models.structures.base import Structure
+from ...models.structures.chain import Chain
 from ...models.tree import Array
 from ...models.weights.priors import Dirichlet
 
@@ -112,6 +114,12 @@ class Task:
 
     def run(self, rows: Rows, start: Int[Array, " n"] | None, progress: Progress) -> tuple[Search, Fit]:
         """The search that chose the size, and the method's fit at that size."""
+        is_phased = getattr(self.estimator, "durations", None) == "negative-binomial"
+        if is_phased and (type(self.structure) is not Chain or settings_of(self.estimator.method)):
+            raise ValueError(
+                'durations="negative-binomial" needs method="vbem", "map" or "ml", '
+                "and goes with neither blocks=True nor factorized=True."
+            )
         needed = max(
             [int(labels.max()) + 1 for labels in (rows.known, start) if labels is not None], default=1
         )
@@ -126,5 +134,7 @@ class Task:
         search = self._search(rows, size, start, replace(plan, may_give_up=not self.size), progress)
         if self.size is None and search.is_full:
             search = self._search(rows, 2 * size, start, plan, progress)
+        if is_phased:
+            learn_durations(search)
         method = settings_of(self.estimator.method)
         return search, training.refined(method, search) if method else search.best

@@ -96,6 +96,11 @@ def _from_json(fields: dict[str, Any]) -> Any:
     return SETTINGS[fields.pop("kind")](**fields) if "kind" in fields else fields
 
 
+def _records(cls: type) -> list[tuple[str, str]]:
+    """The keys and attributes of what an estimator keeps beside its fit."""
+    return [(f"own/{name.strip('_')}", name) for name in getattr(cls, "_records", ())]
+
+
 def save(estimator: Any, path: str | PathLike[str]) -> None:
     fit = estimator._fitted
     # A user's subclass is saved as the estimator that it extends.
@@ -114,6 +119,7 @@ def save(estimator: Any, path: str | PathLike[str]) -> None:
         **{f"selection/{key}": np.array(column.tolist()) for key, column in estimator.selection_.items()},
         **{f"draws/{key}": draws for key, draws in (fit.draws or {}).items()},
         **dict(pair for name in FIT for pair in _flattened(getattr(fit, name), f"fit/{name}")),
+        **dict(pair for key, name in _records(cls) for pair in _flattened(getattr(estimator, name), key)),
     }
     # Given a name, NumPy would append ".npz" to it.
     with atomic(path) as temporary, temporary.open("wb") as file:
@@ -154,7 +160,10 @@ def _restored(arrays: Arrays, classes: dict[str, Any], check: Callable[[Any], No
     estimator._fitted, estimator._fits, estimator._training = fitted, {}, None
     estimator.outcome_ = Outcome(arrays["result/outcome"].item())
     estimator.selection_ = pd.DataFrame(_below(arrays, "selection/"))
-    estimator.n_features_in_ = len(fitted.scaling.unit)
+    for key, name in _records(type(estimator)):
+        value = _rebuilt(arrays, key)
+        setattr(estimator, name, _unwrapped(value) if isinstance(value, np.ndarray) else value)
+    estimator.n_features_in_ = getattr(estimator, "_width", len(fitted.scaling.unit))
     if len(arrays["columns"]):
         estimator.feature_names_in_ = arrays["columns"].astype(object).reshape(estimator.n_features_in_)
     return estimator

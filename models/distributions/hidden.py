@@ -7,7 +7,6 @@ NaN cells are integrated out. A sample's intermediates are its labels.
 """
 
 import math
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +19,7 @@ from ..layout import Layout
 from ..structures.base import Scores, Structure
 from ..structures.blocks import Blocks
 from ..structures.chain import Chain
+from ..structures.phases import PhasedChain, checked_shapes
 from ..tree import NEVER, Array
 from .missing import log_prob_of_seen
 
@@ -163,24 +163,28 @@ class HiddenBlocks(Hidden):
         return self.block_totals(log_density).sum()
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
+@jax.custom_jvp
 def _log_normalizer(chain: Structure, *arrays: Array) -> Float[Array, ""]:
     return chain.marginals(Scores(*arrays)).log_normalizer
 
 
 @_log_normalizer.defjvp
-def _log_normalizer_slope(chain: Structure, arrays: tuple, tangents: tuple) -> tuple[Array, Array]:
+def _log_normalizer_slope(arguments: tuple, tangents: tuple) -> tuple[Array, Array]:
     """The gradient of a log normaliser is the marginals, so the recursion itself is never differentiated."""
+    chain, *arrays = arguments
     value, *marginals = chain.marginals(Scores(*arrays))
-    return value, sum((m * tangent).sum() for m, tangent in zip(marginals, tangents[:3], strict=True))
+    return value, sum((m * tangent).sum() for m, tangent in zip(marginals, tangents[1:4], strict=True))
 
 
 class HiddenChain(Hidden):
     """Labels follow a Markov chain in which each stay lasts at least `duration` rows.
 
     `log_transitions` is one matrix, or one for each row: that of row t governs the move to row t + 1.
+    With `shapes`, a stay in state k ends only when its row of the matrix has drawn other states `shapes[k]`
+    times, which makes its length negative binomial.
     """
 
+    pytree_data_fields = ("shapes",)  # type: ignore[assignment]
     structure_type = Chain
 
     def __init__(
@@ -191,6 +195,7 @@ class HiddenChain(Hidden):
         layout: Layout,
         duration: int = 1,
         log_mixing: Float[Array, "K M"] | None = None,
+        shapes: Int[Array, " K"] | None = None,
     ) -> None:
         super().__init__(log_start, components, layout, duration, log_mixing)
         logs, square = jnp.maximum(log_transitions, NEVER), jnp.shape(log_start) * 2
@@ -201,7 +206,14 @@ class HiddenChain(Hidden):
                 f"log_transitions has shape {logs.shape}. It needs {square}, or one such matrix for each of "
                 f"the {layout.n_rows} rows."
             )
-        self.log_transitions = logs
+        self.log_transitions, self.shapes = (
+            logs,
+            None if shapes is None else checked_shapes(shapes, logs.shape),
+        )
+
+    @property
+    def structure(self) -> Structure:
+        return Chain(self.duration) if self.shapes is None else PhasedChain(self.duration, self.shapes)
 
     def log_total(self, log_density: Float[Array, "T K"]) -> Float[Array, ""]:
         return _log_normalizer(self.structure, *vars(self.scores(log_density)).values())

@@ -13,9 +13,11 @@ from ..layout import Layout
 from ..model import Model
 from ..structures.blocks import Blocks
 from ..structures.chain import Chain
+from ..structures.phases import PhasedChain
 from ..tree import Array
 from ..weights.beta import Weights
 from ..weights.priors import Dirichlet, Sticks
+from ..weights.shared import SharedSticks
 from . import block_hmm, gmm, hmm, igmm, ihmm
 
 
@@ -41,6 +43,10 @@ def program_of(model: Model) -> partial:
             program = ihmm
         case Chain(duration), Dirichlet() as weights:
             program, options = hmm, {"min_duration": duration, **vars(weights)}
+    if isinstance(model.structure, PhasedChain):
+        options["shapes"] = model.structure.shapes
+    if isinstance(model.weights, SharedSticks):
+        options["alpha_shared"] = model.weights.shared_concentration
     return partial(program, model.capacity, prior=prior, **options, **within)
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -50,6 +50,8 @@ class Structure(ABC):
     """Whether a block's label depends on that block alone, so that the rows can be cut between any two."""
     keeps_labels: ClassVar[bool] = False
     """Whether `marginals` only improves those of the iteration before."""
+    n_parameters: ClassVar[int] = 0
+    """Its own free parameters for each state, for BIC."""
     site: ClassVar[str]
     """The NumPyro site of the weights from which labels are drawn afresh."""
     cost: ClassVar[int]
@@ -106,6 +108,10 @@ class Structure(ABC):
     @abstractmethod
     def first_clash(self, known: Int[Array, " n"], steps: Int[Array, " n"]) -> int | None:
         """*Host.* The first row whose known label no labelling of this structure can give it."""
+
+    def reordered(self, order: Int[Array, " size"]) -> Self:
+        """*Host.* The same structure, in which state k is the former `order[k]`."""
+        return self
 
     def divisions(self, index: Int[Array, " m"], rng: np.random.Generator) -> Iterator[Bool[Array, " m"]]:
         """*Host.* Ways to divide a state's rows that their order suggests."""

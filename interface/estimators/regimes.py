@@ -1,0 +1,213 @@
+"""`Regimes`: the long stretches of a series, each with its own mix of short patterns."""
+
+import warnings
+from dataclasses import replace
+from os import PathLike
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from ...inference.data.rows import Rows
+from ...inference.data.shards import SAMPLE_ROWS
+from ...inference.posterior import decode
+from ...inference.posterior.fit import Fit
+from ...inference.regimes.changes import Change, changes_of, row_labels, row_memberships
+from ...inference.regimes.codebooks import Codebooks
+from ...inference.regimes.fitting import MOST_REGIMES, Coded, Finder
+from ...models.emissions.patterns import Patterns
+from ...models.tree import Array
+from ..files import model_file
+from ..reporting import summaries
+from ..reporting.progress import progress_bar
+from . import inputs, parameters
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+INTERVAL = (0.05, 0.95)
+
+
+class _Decoded(NamedTuple):
+    coded: Coded
+    changes: list[Change]
+    labels: Int[Array, " n"]
+
+    @property
+    def intervals(self) -> Int[Array, "changes 2"]:
+        return np.array([list(map(each.quantile, INTERVAL)) for each in self.changes], int).reshape(-1, 2)
+
+
+def _segments(labels: Int[Array, " n"], lengths: Int[Array, " S"], intervals: Array) -> pd.DataFrame:
+    stays = summaries.segments(labels, lengths).rename(columns={"state": "regime"})
+    ends, is_change = np.zeros((len(stays), 2), int), stays["start"].to_numpy() > 0
+    ends[is_change] = intervals - (np.cumsum(lengths) - lengths)[stays["sequence"][is_change], None]
+    return stays.assign(start_lower=ends[:, 0], start_upper=ends[:, 1])
+
+
+class Regimes(BaseEstimator):
+    """Finds the regimes of a series: stretches that last and recur, each with its own mix of patterns.
+
+    Parameters
+    ----------
+    n_regimes : int or "auto"
+        "auto" takes the count with the most evidence. A number gives just that many.
+    concentration : float
+        The weight, in blocks, of the prior that a regime's mix is that of the whole series.
+    stickiness : float
+        The prior odds that the next block stays in a regime, against a move to any one other.
+    """
+
+    _is_series = True
+    _records = ("_books", "block_length_", "_intervals")
+    """What a model file holds beyond the chain."""
+    _fitted: Fit
+    _books: Codebooks
+    _training: Rows | None
+    labels_: Int[Array, " n"]
+    pruned_: Bool[Array, " K"]
+
+    def __init__(
+        self,
+        n_regimes: int | str = "auto",
+        *,
+        concentration: float = 14.0,
+        stickiness: float = 1e4,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_regimes, self.concentration, self.stickiness = n_regimes, concentration, stickiness
+        self.random_state, self.verbose = random_state, verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    @property
+    def _columns(self) -> list[str]:
+        return list(getattr(self, "feature_names_in_", [f"x{i}" for i in range(self.n_features_in_)]))
+
+    @property
+    def _width(self) -> int:
+        return len(self._books.unit)
+
+    @property
+    def _prior(self) -> Patterns:
+        assert isinstance(self._fitted.model.emission, Patterns)
+        return self._fitted.model.emission
+
+    def _read(self, X: Any, lengths: ArrayLike | None, reset: bool = False) -> Rows:
+        if not reset:
+            check_is_fitted(self)
+        if isinstance(X, pd.Series) or (isinstance(X, np.ndarray) and X.ndim == 1):
+            X = [X] if lengths is None else X.to_frame() if isinstance(X, pd.Series) else X[:, None]
+        rows = inputs.read_rows(self, X, lengths, reset, chains=True)
+        rows = replace(rows, values=np.asarray(rows.values))
+        if (np.abs(rows.values) > np.float64(1e100)).any():
+            raise ValueError(
+                "The data hold infinite or absurdly large values. Remove them, or mark them as NaN."
+            )
+        return rows
+
+    def fit(self, X: Any, y: object = None, *, lengths: ArrayLike | None = None) -> Self:
+        """Fit to one sequence, a list of sequences, or a table of sequences with their `lengths`.
+
+        NaN marks a missing cell. `y` is ignored.
+        """
+        parameters.check(self, dict.fromkeys(["concentration", "stickiness"], (parameters.POSITIVE,)))
+        rows = self._read(X, lengths, reset=True)
+        size = None if isinstance(self.n_regimes, str) else int(self.n_regimes)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        with progress_bar(self.verbose) as progress:
+            finder = Finder(size, float(self.concentration), float(self.stickiness), rng, progress)
+            coded, search, labels = finder.find(rows)
+        fit = search.best
+        # In order of their first appearance, and then any that label no block.
+        order = pd.unique(np.append(labels, np.arange(fit.model.size)))
+        self._fitted, self._books, self.block_length_ = fit.relabelled(order), coded.books, coded.block
+        decoded = self._refined(coded, np.argsort(order)[labels])
+        self.labels_, self._intervals = decoded.labels, decoded.intervals
+        self.pruned_ = np.bincount(self.labels_, minlength=len(order)) == 0
+        self.selection_, self.outcome_, self.n_iter_ = (
+            pd.DataFrame(search.table()),
+            fit.outcome,
+            len(fit.trace),
+        )
+        self.elbo_, self.elbo_trace_ = fit.bound, np.array(fit.trace)
+        self._lengths, self._rows_seen = rows.lengths, rows.total_weight
+        self._training = replace(rows, values=np.array(rows.values)) if len(rows) <= SAMPLE_ROWS else None
+        if size is None and self.n_regimes_ == MOST_REGIMES:
+            warnings.warn(
+                f"All {MOST_REGIMES} regimes are in use. For more, give their number.", stacklevel=2
+            )
+        return self
+
+    def _refined(self, coded: Coded, labels: Int[Array, " B"]) -> _Decoded:
+        changes = changes_of(coded, self._prior, labels)
+        return _Decoded(coded, changes, row_labels(coded, labels, changes))
+
+    def _decode(self, rows: Rows) -> _Decoded:
+        fit, coded = (
+            self._fitted,
+            Coded(self._books, self._books.codes(rows), rows.lengths, self.block_length_),
+        )
+        return self._refined(coded, decode.best_path(fit.data(coded.blocks), fit.model, fit.labelling))
+
+    def fit_predict(self, X: Any, y: object = None, *, lengths: ArrayLike | None = None) -> Int[Array, " n"]:
+        """Fit, and return `labels_`."""
+        return self.fit(X, lengths=lengths).labels_
+
+    def predict(self, X: Any, lengths: ArrayLike | None = None) -> Int[Array, " n"]:
+        """The regime of each row, among those that the fit found."""
+        return self._decode(self._read(X, lengths)).labels
+
+    def predict_proba(self, X: Any, lengths: ArrayLike | None = None) -> Float[Array, "n K"]:
+        """The probability of each regime for each row."""
+        (coded, changes, _), fit = self._decode(self._read(X, lengths)), self._fitted
+        shares = decode.memberships(fit.data(coded.blocks), fit.model, fit.labelling)
+        return row_memberships(coded, shares, changes)
+
+    def segments(self, X: Any = None, lengths: ArrayLike | None = None) -> pd.DataFrame:
+        """The stays in X, or in the training data. `start_lower` and `start_upper` are a 90% interval."""
+        check_is_fitted(self)
+        if X is None:
+            return _segments(self.labels_, self._lengths, self._intervals)
+        decoded = self._decode(self._read(X, lengths))
+        return _segments(decoded.labels, decoded.coded.lengths, decoded.intervals)
+
+    def plot(self, X: Any = None, lengths: ArrayLike | None = None) -> "Figure":
+        """A figure of X or the training data by regime, with a typical stretch of each."""
+        from ..reporting import plot_regimes
+
+        check_is_fitted(self)
+        rows = self._training if X is None else self._read(X, lengths)
+        if rows is None:
+            raise ValueError(
+                "Pass X: a model holds no training data once it is loaded, or if they were large."
+            )
+        decoded = self._decode(rows)
+        if np.array_equal(rows.lengths, self._lengths) and X is None:
+            labels, intervals = self.labels_, self._intervals
+        else:
+            labels, intervals = decoded.labels, decoded.intervals
+        typical = decoded.coded.typical(labels, self._prior)
+        return plot_regimes.overview(rows, self._columns, labels, intervals, typical, self.selection_)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a model file that `vbem.load` opens. The training data are not in it."""
+        check_is_fitted(self)
+        model_file.save(self, path)
+
+    @property
+    def n_regimes_(self) -> int:
+        """How many regimes label at least one row. They are numbered in order of first appearance."""
+        return int((~self.pruned_).sum())
