@@ -1,8 +1,7 @@
 """The patterns of a series: the window around each row, at several widths, named by its nearest centre."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -40,11 +39,18 @@ FLAT = 1e-5
 
 
 class _Windows(NamedTuple):
-    """Row t's window is `taps[place[t]]`. It `is_seen` unless most of its cells are missing."""
+    """Row t's window is `taps[place[t]]`. It `is_seen` if it lies in one sequence, and is mostly there."""
 
     taps: Float[Array, "m taps"]
     place: Int[Array, " n"]
     is_seen: Array
+    delay: Float[Array, " n"] | None
+
+    def of(self, rows: slice | Array) -> Float[Array, "r taps"]:
+        windows = self.taps[self.place[rows]]
+        if self.delay is not None:
+            windows += self.delay[rows, None] * (self.taps[self.place[rows] + 1] - windows)
+        return windows
 
 
 def _filled(values: Float[Array, " n"]) -> Float[Array, " n"]:
@@ -60,18 +66,17 @@ def _moving_mean(values: Array, width: int) -> Float[Array, " m"]:
 
 
 def _windows(column: Float[Array, " n"], bounds: Int[Array, " S+1"], width: int) -> _Windows:
-    """Each sequence is mirrored at its ends, so that no window reaches into another."""
-    parts = [column[start:stop] for start, stop in pairwise(bounds)]
-
-    def padded(parts: Iterator[Array]) -> Array:
-        return np.concatenate([np.pad(part, (width // 2, width - width // 2), "reflect") for part in parts])
-
-    place = np.arange(len(column)) + width * np.repeat(np.arange(len(parts)), np.diff(bounds))
-    step = max(width // TAPS, 1)
-    values = padded(map(_filled, parts))
+    lengths, step = np.diff(bounds), max(width // TAPS, 1)
+    values = np.concatenate([*map(_filled, np.split(column, bounds[1:-1])), np.zeros(width)])
     values = _moving_mean(values, step) if step > 1 else values
-    is_seen = _moving_mean(padded(map(np.isnan, parts)), width)[place] <= 0.5
-    return _Windows(sliding_window_view(values, width - step + 1)[:, ::step], place, is_seen)
+    place = np.arange(len(column)) - width // 2
+    is_seen = (place >= bounds[:-1].repeat(lengths)) & (place + width <= bounds[1:].repeat(lengths))
+    place = np.maximum(place, 0)
+    is_seen &= _moving_mean(np.pad(np.isnan(column), (0, width)), width)[place] <= 0.5
+    # Wide windows see how the rows fall within a cycle, which drifts if its length is nearly a whole number.
+    # A random part of a row hides that.
+    delay = np.random.default_rng(0).random(len(column)) if step > 1 else None
+    return _Windows(sliding_window_view(values, width - step + 1)[:, ::step], place, is_seen, delay)
 
 
 def _viewed(windows: Float[Array, "n taps"], view: int) -> Float[Array, "n m"]:
@@ -88,9 +93,10 @@ def _nearest(points: Float[Array, "n m"], centers: Float[Array, "M m"]) -> Int[A
 
 
 def _centers(points: Float[Array, "n m"], size: int) -> Float[Array, "M m"]:
-    """Three rounds of k-means from the first points, which are in random order. Equal centres become one."""
+    """A few rounds of k-means from the first points, which are in random order. Equal centres become one."""
     centers = points[:size]
-    for _ in range(3):
+    # Where one of only a few centres lies matters more, and is cheap to settle.
+    for _ in range(3 if size > LEVELS else 12):
         members = (_nearest(points, centers) == np.arange(len(centers))[:, None]).astype(np.float32)
         members = members[members.any(1)]
         centers = members @ points / members.sum(1, keepdims=True)
@@ -127,8 +133,9 @@ class Codebooks:
             center[j] = np.nanmedian(column)
             unit[j] = np.nanmean(np.abs(column - center[j])) or 1.0
             for width in (1, *(each for each in WIDTHS if each <= max(block, WIDTHS[0]))):
-                taps, place, is_seen = _windows((column - center[j]) / unit[j], rows.bounds, width)
-                some = taps[rng.choice(place[is_seen], min(is_seen.sum(), SEEN), replace=False)]
+                windows = _windows((column - center[j]) / unit[j], rows.bounds, width)
+                seen = np.flatnonzero(windows.is_seen)
+                some = windows.of(rng.choice(seen, min(len(seen), SEEN), replace=False))
                 for view in (LEVEL, SHAPE, SLOPE)[: 1 if width == 1 else 3] if len(some) else ():
                     centers = _centers(_viewed(some, view), levels if view == LEVEL else size)
                     found.append((j, width, view, len(centers)))
@@ -152,24 +159,25 @@ class Codebooks:
         codes = np.empty((len(self.sizes), len(rows)), np.uint8)
         for (j, width), group in groupby(range(len(codes)), lambda v: (self.columns[v], self.widths[v])):
             column = (np.asarray(rows.values[:, j], float) - self.center[j]) / self.unit[j]
-            (taps, place, is_seen), books = _windows(column, rows.bounds, width), list(group)
+            windows, books = _windows(column, rows.bounds, width), list(group)
             for start in range(0, len(rows), CHUNK):
-                windows = taps[place[start : start + CHUNK]]
+                chunk = windows.of(slice(start, start + CHUNK))
                 for v in books:
-                    points = _viewed(windows, self.views[v])
+                    points = _viewed(chunk, self.views[v])
                     centers = self.centers[v, : self.sizes[v], : points.shape[1]]
                     codes[v, start : start + CHUNK] = _nearest(points, centers)
-            codes[np.ix_(books, ~is_seen)] = MISSING
+            codes[np.ix_(books, ~windows.is_seen)] = MISSING
         return codes
 
     def count(
-        self, codes: UInt8[Array, "V n"], edges: Int[Array, " B+1"], dtype: type = float
-    ) -> Float[Array, "B V M"]:
-        """How often each pattern occurs between one edge and the next."""
-        n_blocks, size = len(edges) - 1, self.centers.shape[1]
-        offset = np.repeat(np.arange(n_blocks) * (size + 1), np.diff(edges))
-        counts = np.empty((n_blocks, len(codes), size), dtype)
-        for v, own in enumerate(codes[:, edges[0] : edges[-1]]):
-            cells = np.bincount(offset + np.minimum(own, size), minlength=n_blocks * (size + 1))
-            counts[:, v] = cells.reshape(n_blocks, -1)[:, :size]
+        self, codes: UInt8[Array, "V n"], shares: list[tuple[Int[Array, " n"], Array | None]], n_bins: int
+    ) -> Float[Array, "n_bins V M"]:
+        """How often each pattern occurs in each bin. `shares` pairs a bin for each row with its weight."""
+        size = self.centers.shape[1]
+        counts = np.zeros((n_bins, len(codes), size))
+        for bins, weight in shares:
+            offset = bins * (size + 1)
+            for v, own in enumerate(codes):
+                cells = np.bincount(offset + np.minimum(own, size), weight, n_bins * (size + 1))
+                counts[:, v] += cells.reshape(n_bins, -1)[:, :size]
         return counts

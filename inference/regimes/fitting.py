@@ -21,7 +21,7 @@ from ..selection.search import Progress, Search
 from ..vbem.loop import Settings
 from .codebooks import Codebooks
 from .partition import Partitions
-from .scales import BLOCKS, REACH, dispersion_of, edges_of, finer_block, ratio
+from .scales import BLOCKS, REACH, block_counts, dispersion_of, edges_of, finer_block, ratio
 
 SHORTEST = 3
 """Blocks that a stay lasts at least."""
@@ -58,7 +58,8 @@ class Coded:
     @cached_property
     def blocks(self) -> Rows:
         """A row of counts for each block."""
-        return Rows(self.count(self.edges), edges_of(self.lengths, self.block)[1])
+        counts = block_counts(self.books, self.codes, self.lengths, self.block)
+        return Rows(counts.reshape(len(counts), -1), edges_of(self.lengths, self.block)[1])
 
     @property
     def table(self) -> Float[Array, "B V M"]:
@@ -70,7 +71,12 @@ class Coded:
         return self.lengths.sum() / (2 * self.books.widths.max())
 
     def count(self, edges: Int[Array, " B+1"]) -> Float[Array, "B F"]:
-        return self.books.count(self.codes, edges).reshape(len(edges) - 1, -1)
+        """The patterns between one edge and the next."""
+        bins, codes = (
+            np.repeat(np.arange(len(edges) - 1), np.diff(edges)),
+            self.codes[:, edges[0] : edges[-1]],
+        )
+        return self.books.count(codes, [(bins, None)], len(edges) - 1).reshape(len(edges) - 1, -1)
 
     def prior(self, concentration: float) -> Patterns:
         """Regimes scatter about the series' own frequencies, as if `concentration` blocks had shown them."""
@@ -134,6 +140,14 @@ class Found(NamedTuple):
     search: Search
     labels: Int[Array, " B"]
 
+    @property
+    def n_stays(self) -> int:
+        return 1 + int(np.count_nonzero(np.diff(self.labels)))
+
+    @property
+    def recurs(self) -> bool:
+        return self.n_stays >= RECURRENCE * self.search.best_size
+
 
 @dataclass(frozen=True, eq=False)
 class Finder:
@@ -191,11 +205,14 @@ class Finder:
 
 def _is_better(fine: Found, coarse: Found) -> bool:
     """Whether the regimes of short blocks recur, and account for how the counts of long ones vary."""
-    stays, table = 1 + np.count_nonzero(np.diff(fine.labels)), fine.coded.table
-    if not RECURRENCE * fine.search.best_size <= stays <= coarse.coded.most_stays:
+    if not fine.recurs or fine.n_stays > coarse.coded.most_stays:
         return False
-    reach = round(REACH * coarse.coded.block / fine.coded.block)
+    table, reach = fine.coded.table, round(REACH * coarse.coded.block / fine.coded.block)
     stretched = coarse.labels[np.searchsorted(coarse.coded.edges, fine.coded.edges[:-1], "right") - 1]
     left = dispersion_of(table, reach, fine.labels)
     rival = np.minimum(dispersion_of(table, reach, stretched), dispersion_of(table, reach))
-    return ratio(rival, left) >= EXPLAINED and ratio(left, dispersion_of(table)) < UNEXPLAINED
+    # Long blocks have no claim to be preferred if they are at their limit, or need as many regimes.
+    is_ahead = (
+        coarse.recurs or fine.search.best_size <= coarse.search.best_size or ratio(rival, left) >= EXPLAINED
+    )
+    return is_ahead and ratio(left, dispersion_of(table)) < UNEXPLAINED

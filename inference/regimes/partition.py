@@ -43,8 +43,8 @@ class Partitions:
         longest = max(CANDIDATES // len(counts), BATCH)
         self.ending: dict[int, Float[Array, " m"]] = {}
         """For each block's end, the evidence of the last one, two, … blocks before it."""
-        before = np.zeros((len(counts) + 1, counts.shape[1]), np.int32)
-        np.cumsum(counts, 0, np.int32, before[1:])
+        before = np.zeros((len(counts) + 1, counts.shape[1]))
+        np.cumsum(counts, 0, out=before[1:])
         for first, last in pairwise(self.bounds):
             for end in range(first + 1, last + 1):
                 recent = before[end] - before[max(first, end - longest) : end][::-1]

@@ -21,7 +21,7 @@ LOCAL = 0.25
 LEAST_DISPERSION = 0.25
 """Whole cycles hold the same counts every time, but a block cuts its cycles anywhere."""
 
-FINEST = 8
+FINEST = 4
 """Rows in a block, below which the blocks of a long series are not halved further."""
 
 SWAMPED = 1.3
@@ -36,6 +36,22 @@ def edges_of(lengths: Int[Array, " S"], block: float) -> tuple[Int[Array, " B+1"
         for start, length, count in zip(np.cumsum(lengths) - lengths, lengths, counts, strict=True)
     ]
     return np.concatenate([[0], *ends]), counts
+
+
+def block_counts(
+    books: Codebooks, codes: UInt8[Array, "V n"], lengths: Int[Array, " S"], block: float
+) -> Float[Array, "B V M"]:
+    """Each row counts for the two nearest blocks of its sequence, the more for the nearer.
+
+    Hard edges would beat against a cycle about as long as a block, and the beat would pass for regimes.
+    """
+    edges, n_blocks = edges_of(lengths, block)
+    own, ends = np.repeat(np.arange(len(edges) - 1), np.diff(edges)), np.cumsum(n_blocks)
+    offset = (np.arange(len(own)) + 0.5 - edges[own]) / np.diff(edges)[own] - 0.5
+    other = np.clip(
+        own + np.sign(offset).astype(int), np.repeat(ends - n_blocks, lengths), np.repeat(ends - 1, lengths)
+    )
+    return books.count(codes, [(own, 1 - np.abs(offset)), (other, np.abs(offset))], len(edges) - 1)
 
 
 def _tapered(values: Float[Array, "B M"], taper: Float[Array, " reach"]) -> Float[Array, "m M"]:
@@ -82,7 +98,7 @@ def finer_block(
     """The shorter block at which the dispersion, having begun to fall, levels off. None if it never falls."""
 
     def dispersion(block: float) -> Float[Array, " V"]:
-        return dispersion_of(books.count(codes, edges_of(lengths, block)[0], np.float32))
+        return dispersion_of(block_counts(books, codes, lengths, block))
 
     least = max(min(FINEST, block / 2), books.widths.max() / 8, lengths.sum() / MOST_BLOCKS, 1)
     above, found = dispersion(block), None

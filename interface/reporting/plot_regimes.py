@@ -84,7 +84,7 @@ def overview(
     for axes, (regime, (start, stop)) in zip(panels, typical.items(), strict=False):
         shown = np.arange(start, min(stop, start + LONGEST_STRETCH))
         axes.plot(shown, rows.values[shown, columns[0]], color=palette.colour(regime), lw=1.1)
-        axes.set_title(f"Typical of regime {regime} ({(labels == regime).mean():.0%} of rows)", size=9)
+        axes.set_title(f"Typical of {regime} ({(labels == regime).mean():.0%} of rows)", size=9)
         axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
         if axes is not panels[0]:
             axes.sharey(panels[0])
