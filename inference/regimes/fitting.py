@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, UInt8
@@ -115,6 +115,11 @@ def _starts(partitions: Partitions, cost: float, size: int | None) -> list[Int[A
 
 
 class _Search(Search):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # The statistics are many, but none is ever factorised, and the blocks are few.
+        self.work, self.is_heavy = 0, False
+
     def _start(self, labels: Int[Array, " B"]) -> tuple[Model, Statistics]:
         """The statistics of counts are their sums, which need no kernel."""
         size, blocks = int(labels.max()) + 1, self.data.rows

@@ -64,6 +64,7 @@ class Regimes(BaseEstimator):
     """
 
     _is_series = True
+    misfit_ = ""
     _records = ("_books", "block_length_", "_intervals")
     """What a model file holds beyond the chain."""
     _fitted: Fit

@@ -27,7 +27,7 @@ def test_regular_stays_raise_the_bound_and_improve_the_labels(regular):
     assert (summary["dwell_shape"] >= 5).all() and (summary["dwell_sd"] < 0.55 * summary["dwell"]).all()
 
 
-def test_the_program_and_the_forecast_have_the_same_stays(regular):
+def test_the_program_and_the_forecast_have_the_same_stays(regular, unoptimised):
     rows, _, model = regular
     # It is given the shapes, whose prior costs the bound log 12 each.
     assert 0 < model.elbo(rows, n_draws=200).value - model.elbo_ - 2 * np.log(12) < 3
@@ -43,7 +43,7 @@ def test_geometric_stays_stay_geometric():
     assert summary["estimate"].unstack()["dwell_shape"].tolist() == [1, 1]
 
 
-def test_shared_weights_find_the_states_and_agree_with_their_program():
+def test_shared_weights_find_the_states_and_agree_with_their_program(unoptimised):
     rng = np.random.default_rng(0)
     labels = np.repeat(rng.choice(4, 200, p=[0.5, 0.3, 0.1, 0.1]), rng.geometric(0.15, 200))[:1000]
     rows = (5 * labels + rng.normal(size=1000))[:, None]

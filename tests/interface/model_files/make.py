@@ -17,7 +17,11 @@ MODELS = {
     "gmm-nuts": vbem.GMM(3, method=vbem.NUTS(n_chains=2, n_warmup=100, n_draws=20)),
     "hmm": vbem.HMM(3, min_duration=2, n_mix=2, covariance_type="diag", method="map"),
     "ihmm": vbem.IHMM(5, ar_order=1),
+    "tied": vbem.GMM(3, covariance_type="tied"),
+    "spherical": vbem.GMM(3, covariance_type="spherical", method="ml"),
     "counts": vbem.IHMM(4, emission="poisson", factorized=True),
+    "stays": vbem.IHMM(4, ar_order=0, durations="negative-binomial", shared_weights=True),
+    "regimes": vbem.Regimes(3),
 }
 
 
@@ -30,14 +34,15 @@ def main():
         (means + rng.normal(size=means.shape)) * [10, 0.1] + [100, 0], columns=["a", "b"]
     ).round(4)
     for name, model in MODELS.items():
-        table = (rows * [0.1, 10]).abs().round() if model.emission == "poisson" else rows
+        table = (rows * [0.1, 10]).abs().round() if getattr(model, "emission", "") == "poisson" else rows
         training, held_out = table[:150], table[120:]
         model.fit(training).save(folder / f"{name}.npz")
         expected = held_out.assign(
             label=model.predict(held_out),
             first_membership=model.predict_proba(held_out)[:, 0],
-            log_density=model.score_samples(held_out),
         )
+        if hasattr(model, "score_samples"):
+            expected["log_density"] = model.score_samples(held_out)
         expected.to_csv(folder / f"{name}.csv", index=False, float_format="%.12g")
 
 
