@@ -178,7 +178,9 @@ def main() -> None:
     scales = [(n, stay) for n in (100_000, 1_000_000) for stay in (n // 8, 5000)]
     study.table("scale", pd.concat(study.step(f"scale-{n}-{s}", partial(at_scale, n, s)) for n, s in scales))
     if study.data and importlib.util.find_spec("claspy"):
-        chosen = dict([item for item in series.items() if item[0][0] in ("tssb", "utsa")][:50:5])
+        single = [item for item in series.items() if item[0][0] in ("tssb", "utsa")]
+        # Every third of the thirty shortest. CLaP takes minutes on the longest.
+        chosen = dict(sorted(single, key=lambda item: len(item[1][1]))[:30:3])
         study.table("race", study.step("race", partial(race, chosen)))
 
 

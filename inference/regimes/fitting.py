@@ -16,7 +16,7 @@ from ...models.weights.priors import Dirichlet
 from ..data.rows import Rows
 from ..data.shards import Data
 from ..posterior.decode import best_path
-from ..selection.rule import Plan
+from ..selection.rule import TIE, Plan
 from ..selection.search import Progress, Search
 from ..vbem.loop import Settings
 from .codebooks import Codebooks
@@ -115,6 +115,9 @@ def _starts(partitions: Partitions, cost: float, size: int | None) -> list[Int[A
 
 
 class _Search(Search):
+    tie = TIE
+    """The dispersions are only estimates, so a slight lead does not buy a regime."""
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         # The statistics are many, but none is ever factorised, and the blocks are few.

@@ -26,8 +26,8 @@ _DATE_DIGITS = rf"(19|20)\d\d{_MONTH}{_DAY}(\d\d){{0,3}}|({_DAY}|[1-9])({_MONTH}
 _SHORT_DATE_DIGITS = rf"(19|20)\d\d{_MONTH}|\d?\d{_MONTH}{_DAY}"
 
 # The patterns of names see lower-case words with single spaces between them.
-_RESULT = re.compile(r"(cluster|state)( \d+)?")
-_MEMBERSHIP = re.compile(r"p (cluster|state)( \d+)+")
+_RESULT = re.compile(r"(cluster|state|regime)( \d+)?")
+_MEMBERSHIP = re.compile(r"p (cluster|state|regime)( \d+)+")
 _LABEL = re.compile(r"labels?|class|truth|group|category")
 _DATE = re.compile(
     r"(?!.*\b(to|at|per|since|candi|man) ?date$)(.*date|date .*|.*time ?stamp|.* at|datetime|datum|dob)"

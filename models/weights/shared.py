@@ -2,8 +2,7 @@
 
 β is not conjugate. For whole counts n, log Γ(a + n) / Γ(a) is convex in log β, so the evidence of any
 labelling is bounded below by putting G = exp E log β in the place of β (as in Teh, Kurihara and Welling's
-collapsed bound). G adds up to less than one. What it lacks goes to the last slot, which stands for all
-states beyond the truncation, so the bound is strict only while that slot is empty.
+collapsed bound). G adds up to less than one. What it lacks goes to one more category, which is never drawn.
 """
 
 from dataclasses import replace
@@ -12,7 +11,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import digamma
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ..tree import Array, pytree, stored
 from .beta import Weights
@@ -40,17 +39,24 @@ class SharedRows(Weights):
 
     @classmethod
     def given(cls, top: Weights, alpha: Float[Array, ""], extra: Float[Array, "K K"]) -> Self:
-        return cls(*vars(_rows(alpha * cls._typical(top), extra, top)).values(), top, alpha, extra)
-
-    @staticmethod
-    def _typical(top: Weights) -> Float[Array, " K"]:
-        """G."""
         typical = jnp.exp(top.expected_log())
-        return typical + (top.position == top.size - 1) * jnp.maximum(1 - typical.sum(), 0)
+        rows = _rows(alpha * typical, extra, top)
+        later = jnp.where(top.position < top.size - 1, rows.remainder, 0.0)
+        lacking = jnp.maximum(alpha * (1 - typical.sum()), LEAST)
+        return cls(rows.concentration, later + lacking, top.position, top.size, top, alpha, extra)
+
+    @property
+    def _is_broken(self) -> Bool[Array, " K"]:
+        """The last state too leaves a share, to the category that is never drawn."""
+        return self.position < self.size
+
+    def mean(self) -> Float[Array, "K K"]:
+        shares = super().mean()
+        return shares / shares.sum(-1, keepdims=True)
 
     def _pull(self, top: Weights, counts: Float[Array, "K K"]) -> Float[Array, " K"]:
         """∂F / ∂ E log β_j: the expected tables that serve state j, α G_j Σ_k [ψ(a_kj + n_kj) − ψ(a_kj)]."""
-        shared = jnp.maximum(self.alpha * self._typical(top), LEAST)
+        shared = jnp.maximum(self.alpha * jnp.exp(top.expected_log()), LEAST)
         return shared * (digamma(shared + self.extra + counts) - digamma(shared + self.extra)).sum(0)
 
     def update(self, counts: Float[Array, "K K"]) -> Self:

@@ -101,7 +101,7 @@ def test_the_bound_lies_just_below_the_enumerated_evidence():
 
 
 def test_shared_weights_bound_the_evidence_of_a_labelling():
-    moves = np.array([[30.0, 4, 1, 0], [3, 20, 0, 0], [2, 0, 9, 0], [0, 0, 0, 0]])
+    moves = np.array([[30.0, 4, 0, 1], [3, 20, 0, 0], [0, 0, 0, 0], [2, 0, 0, 9]])
     sticks = np.random.default_rng(0).beta(1, 2.0, (400_000, 3))
     shared = np.column_stack([sticks, np.ones(len(sticks))])
     shared[:, 1:] *= np.cumprod(1 - sticks, axis=1)
