@@ -15,6 +15,9 @@ def regimes(
     segments: tables.Segments = None,
     save: tables.Save = None,
     plot: tables.Plot = None,
+    time: Annotated[
+        str | None, Option("--time", metavar="COL", help="Dates or numbers, in which the stays are given.")
+    ] = None,
     sequence: options.Sequence = None,
     columns: options.Columns = None,
     ignore: options.Ignore = None,
@@ -38,4 +41,4 @@ def regimes(
     wanted.check(path)
     table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
     model = Regimes(count or "auto", random_state=seed, verbose=not quiet)
-    labelling.fit(model, table, select(table, columns, ignore, sequence)).deliver(wanted)
+    labelling.fit(model, table, select(table, columns, ignore, sequence, time=time)).deliver(wanted)

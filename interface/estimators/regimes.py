@@ -64,7 +64,6 @@ class Regimes(BaseEstimator):
     """
 
     _is_series = True
-    misfit_ = ""
     _records = ("_books", "block_length_", "_intervals")
     """What a model file holds beyond the chain."""
     _fitted: Fit
@@ -144,6 +143,7 @@ class Regimes(BaseEstimator):
             len(fit.trace),
         )
         self.elbo_, self.elbo_trace_ = fit.bound, np.array(fit.trace)
+        self.misfit_, self.emission_ = "", dict.fromkeys(self._columns, "patterns")
         self._lengths, self._rows_seen = rows.lengths, rows.total_weight
         self._training = replace(rows, values=np.array(rows.values)) if len(rows) <= SAMPLE_ROWS else None
         if size is None and self.n_regimes_ == MOST_REGIMES:

@@ -78,9 +78,9 @@ class SharedRows(Weights):
         rows = Weights.penalty(self, self.given(self.top, prior.alpha, prior.extra), point)
         return rows + self.top.penalty(prior.top, point) / len(rows)
 
-    def sample(self, name: str) -> Float[Array, "K K"]:
+    def sample(self, name: str, event_dim: int = 1) -> Float[Array, "K K"]:
         """β, and then the rows given β, which is their exact conditional."""
-        return _rows(self.alpha * self.top.sample(f"{name}_shared"), self.extra, self).sample(name)
+        return _rows(self.alpha * self.top.sample(f"{name}_shared"), self.extra, self).sample(name, event_dim)
 
     def reordered(self, order: Int[Array, " size"]) -> Self:
         """*Host.* As for any `Weights`, the caller reorders the rows of the Beta parameters."""

@@ -45,13 +45,18 @@ def best_wishart(
     start = np.log(np.append(dof, scale / dof))
     limits = [
         (np.log(m + 2), np.log(m + 2 + count.sum(0).max())),
-        *[(np.log(LEAST_VARIANCE), None)] * scale.size,
+        *[(np.log(LEAST_VARIANCE), -np.log(LEAST_VARIANCE))] * scale.size,
     ]
     level = loss(start)[0]
+
+    def change(logs: Float[Array, " 1+B*m"]) -> tuple[float, Array]:
+        """From the start, so that the tolerance is in nats."""
+        value, slope = loss(logs)
+        return value - level, slope
+
     found = minimize(
-        lambda logs: (lambda value, slope: (value - level, slope))(*loss(logs)),
-        start, jac=True, method="L-BFGS-B", bounds=limits, options={"ftol": 1e-3, "maxiter": 20},
-    )  # fmt: skip
+        change, start, jac=True, method="L-BFGS-B", bounds=limits, options={"ftol": 1e-3, "maxiter": 20}
+    )
     if not found.fun < 0:
         return dof, scale
     return float(np.exp(found.x[0])), np.exp(found.x[0] + found.x[1:]).reshape(scale.shape)
