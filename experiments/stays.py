@@ -50,7 +50,9 @@ def fitted(series: Series, settings: dict[str, object]) -> pd.DataFrame:
 def main() -> None:
     study = Study.from_command_line(__doc__)
     seeds = 1 if study.quick else 10
-    study.table("simulated", pd.concat(study.step(f"shape-{r}", partial(simulated, r, seeds)) for r in (1, 13)))
+    study.table(
+        "simulated", pd.concat(study.step(f"shape-{r}", partial(simulated, r, seeds)) for r in (1, 13))
+    )
     if study.data:
         names = ["gnp", "run_log", "ring", "ion_5ch", "mocap6"][: 1 if study.quick else None]
         tables = {name: Series.read(study.data, name) for name in names}

@@ -172,9 +172,8 @@ class Finder:
             coded.prior(self.concentration), coded.blocks.values, coded.blocks.lengths, SHORTEST
         )
 
-    def _search(self, coded: Coded, partitions: Partitions) -> Found:
-        prior, blocks, size = partitions.prior, coded.blocks, self.size
-        starts = _starts(partitions, np.log(self.stickiness), size)
+    def _search(self, coded: Coded, prior: Patterns, starts: list[Int[Array, " B"]]) -> Found:
+        blocks, size = coded.blocks, self.size
         weights = Dirichlet(1.0, FIRMNESS, FIRMNESS * self.stickiness)
         model = Model.of_size(
             max(int(labels.max()) + 1 for labels in starts), prior, weights, Chain(SHORTEST)
@@ -197,18 +196,28 @@ class Finder:
         block = max(len(rows) / BLOCKS, 1.0)
         books = Codebooks.learn(rows, block, self.rng)
         coded = Coded(books, books.codes(rows), rows.lengths, block).in_blocks_of(block)
-        coarse = self._search(coded, self._partitions(coded))
+        partitions, cost = self._partitions(coded), np.log(self.stickiness)
+        coarse = self._search(coded, partitions.prior, _starts(partitions, cost, self.size))
         if (shorter := finer_block(coded.books, coded.codes, rows.lengths, block)) is None:
             return coarse
         cut = coded.in_blocks_of(shorter)
         partitions = self._partitions(cut)
-        stays = len(partitions.best(np.log(self.stickiness)))
+        stays = len(opens := partitions.best(cost))
         if not 2 * RECURRENCE <= stays <= coded.most_stays:
             return coarse
         if self.size is not None and stays < RECURRENCE * self.size:
             return coarse
-        fine = self._search(cut, partitions)
+        # One regime more than could recur is enough to show that they do not.
+        labels = partitions.pooled(opens, self.size or min(stays // RECURRENCE + 1, MOST_REGIMES))
+        if not _is_steady(cut, labels, round(REACH * block / shorter)):
+            return coarse
+        fine = self._search(cut, partitions.prior, [labels])
         return fine if _is_better(fine, coarse) else coarse
+
+
+def _is_steady(coded: Coded, labels: Int[Array, " B"], reach: int) -> bool:
+    """Whether, about these regimes, stretches of so many blocks vary little more than short ones."""
+    return ratio(dispersion_of(coded.table, reach, labels), dispersion_of(coded.table)) < UNEXPLAINED
 
 
 def _is_better(fine: Found, coarse: Found) -> bool:
@@ -223,4 +232,4 @@ def _is_better(fine: Found, coarse: Found) -> bool:
     is_ahead = (
         coarse.recurs or fine.search.best_size <= coarse.search.best_size or ratio(rival, left) >= EXPLAINED
     )
-    return is_ahead and ratio(left, dispersion_of(table)) < UNEXPLAINED
+    return is_ahead and _is_steady(fine.coded, fine.labels, reach)

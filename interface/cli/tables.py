@@ -159,7 +159,10 @@ def segment(
         verbose=not quiet,
     )
     model.set_params(
-        min_duration=min_duration, durations=durations, covariates=covariates, transition_covariates=transition_covariates
+        min_duration=min_duration,
+        durations=durations,
+        covariates=covariates,
+        transition_covariates=transition_covariates,
     )
     if ar_order is not None:
         if not ar_order.isdecimal() and ar_order.lower() != "auto":

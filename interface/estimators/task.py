@@ -221,7 +221,9 @@ class Task:
             )
         is_shared = getattr(self.estimator, "shared_weights", False)
         if (is_phased or is_shared) and self.estimator.transition_covariates:
-            raise ValueError("transition_covariates go with neither negative-binomial stays nor shared weights.")
+            raise ValueError(
+                "transition_covariates go with neither negative-binomial stays nor shared weights."
+            )
         needed = max(
             [int(labels.max()) + 1 for labels in (rows.known, start) if labels is not None], default=1
         )

@@ -84,7 +84,9 @@ def _rebuilt(arrays: Arrays, path: str) -> Any:
     cls = KINDS[arrays[f"{path}/kind"].item()]
     values = {field.name: _rebuilt(arrays, f"{path}/{field.name}") for field in dataclasses.fields(cls)}
     values |= {
-        f.name: tuple(values[f.name].tolist()) for f in dataclasses.fields(cls) if f.metadata.get("static") and values[f.name].ndim
+        f.name: tuple(values[f.name].tolist())
+        for f in dataclasses.fields(cls)
+        if f.metadata.get("static") and values[f.name].ndim
     }
     if issubclass(cls, Model | Structure):
         # Their scalars select code, and so must be Python's own.

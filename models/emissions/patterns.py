@@ -5,6 +5,7 @@ Neighbouring windows overlap, so a codebook's counts vary more than a multinomia
 evidence would count it many times: their terms of the bound are averaged, with the weights `share`.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
@@ -26,6 +27,12 @@ FIRMNESS = 1000.0
 
 ABSENT = 1e-6
 """The concentration on the slots that a small codebook leaves empty."""
+
+
+def _stirling(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """log Γ(x) less a constant, to 1e-4, by a series that is cheaper than `gammaln`."""
+    y = x + 2
+    return (y - 0.5) * jnp.log(y) - y + (1 - 1 / (30 * y * y)) / (12 * y) - jnp.log(x * (x + 1))
 
 
 class PatternCounts(dist.Distribution):
@@ -96,8 +103,8 @@ class Patterns(RowEmission):
         log = jnp.log if point else digamma
         return log(self.concentration) - log(self._total)
 
-    def _log_beta(self) -> Float[Array, "*batch V"]:
-        return gammaln(self.concentration).sum(-1) - gammaln(self._total[..., 0])
+    def _log_beta(self, log_gamma: Callable[[Array], Array] = gammaln) -> Float[Array, "*batch V"]:
+        return log_gamma(self.concentration).sum(-1) - log_gamma(self._total[..., 0])
 
     def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
         return self._flat(self._expected_log(point)) * self.weight
@@ -114,7 +121,8 @@ class Patterns(RowEmission):
 
     def log_evidence(self, counts: Float[Array, "... F"]) -> Float[Array, "..."]:
         """Of these counts under one regime, when `self` is the prior: log B(α) − log B(α0), averaged."""
-        return (self.update(counts)._log_beta() - self._log_beta()) @ self.share
+        log_gamma = _stirling if counts.dtype == jnp.float32 else gammaln
+        return (self.update(counts)._log_beta(log_gamma) - self._log_beta(log_gamma)) @ self.share
 
     def sites(self, layout: Layout) -> dist.Distribution:
         frequencies = numpyro.sample("frequencies", dist.Dirichlet(self.concentration).to_event(1))

@@ -196,7 +196,9 @@ class PhasedChain(Chain):
 
         def step(carry: tuple[Array, Array], row: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
             (state, age), (keys, opens) = carry, row
-            drawn = jax.random.categorical(keys[0], jnp.where(opens, log_start, jnp.asarray(log_transitions)[state]))
+            drawn = jax.random.categorical(
+                keys[0], jnp.where(opens, log_start, jnp.asarray(log_transitions)[state])
+            )
             ends = (age >= least) & (drawn != state)
             moves = opens | (ends & (age == least))
             state, grown = jnp.where(moves, drawn, state), jnp.where(moves, 1, age + 1)
