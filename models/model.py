@@ -166,7 +166,8 @@ class Model:
     def n_parameters(self, size: int) -> int:
         """Free parameters with `size` states, for BIC."""
         moves = 0 if self.structure.no_transitions(1) is None else self.weights.n_parameters(size)
-        return size * self.emission.n_parameters + self.emission.n_shared + size - 1 + moves
+        each = self.emission.n_parameters + self.structure.n_parameters
+        return size * each + self.emission.n_shared + size - 1 + moves
 
     def no_statistics(self) -> Statistics:
         k = self.capacity

@@ -57,6 +57,7 @@ def relabelled(model: Model, posterior: Factors, order: Int[Array, " size"]) -> 
         model.emission,
     )
     moves = posterior.transitions and posterior.transitions.of_states(order)
+    model = replace(model, structure=model.structure.reordered(order))
     return replace(model, position=model.position[order]), Factors(
         posterior.weights.reordered(order), moves, emission
     )

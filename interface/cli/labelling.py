@@ -15,10 +15,12 @@ from jaxtyping import Int
 
 from ...models.emissions import kinds
 from ..estimators.base import Estimator
+from ..estimators.regimes import Regimes
 from ..files import csv
 from ..files.features import Features, named_columns, select
 from ..files.table import Table, listed, unused_name
 from ..reporting import clock, profiles, summaries
+from ..reporting.cycles import cycle_length
 from . import outputs
 
 NEGLIGIBLE = 1e-9
@@ -55,7 +57,7 @@ class Labelling:
 
     table: Table
     features: Features
-    model: Estimator
+    model: Estimator | Regimes
     labels: Int[np.ndarray, " n"]
     is_fit: bool
 
@@ -70,6 +72,8 @@ class Labelling:
 
     @property
     def noun(self) -> str:
+        if isinstance(self.model, Regimes):
+            return "regime"
         return "state" if self.model._is_series else "cluster"
 
     def _in_table_order(self, values: np.ndarray) -> pa.ChunkedArray:
@@ -97,6 +101,8 @@ class Labelling:
     @cached_property
     def segments(self) -> pd.DataFrame:
         stays = summaries.segments(self.labels, self.features.lengths)
+        if isinstance(self.model, Regimes):
+            stays = self.model.segments(*(() if self.is_fit else _arguments(self.model, self.features)))
         stays = clock.timed(stays, clock.times_of(self.features.values), self.features.lengths)
         if self.features.sequences:
             stays["sequence"] = np.array(self.features.sequences, object)[stays["sequence"]]
@@ -108,7 +114,7 @@ class Labelling:
         rows = pd.Series(self.labels).value_counts().sort_index()
         groups = pd.DataFrame({self.noun: rows.index, "rows": rows, "share": rows / rows.sum()})
         if self.model._is_series:
-            groups["mean_stay"] = self.segments.groupby("state")["length"].mean()
+            groups["mean_stay"] = self.segments.groupby(self.noun)["length"].mean()
         return groups
 
     @cached_property
@@ -177,18 +183,24 @@ class Labelling:
                     f"{size}: {q:.0%}" for size, q in zip(likely["in_use"], likely["q"], strict=True)
                 )
                 lines.append(f"Probability of the number of {self.noun}s: {odds}")
-        if self.is_fit and (self.fitted.emission != "gaussian" or "covariate" in facts["emission"].values()):
+        if self.noun == "state" and (cycle := cycle_length(self.segments)):
+            lines.append(
+                f"The states take turns in a cycle of about {cycle:,.0f} rows; "
+                "`vbem regimes` finds the stretches in which the cycle itself changes"
+            )
+        chooses = self.is_fit and self.noun != "regime"
+        if chooses and (self.fitted.emission != "gaussian" or "covariate" in facts["emission"].values()):
             lines.append(
                 f"Emissions: {listed([f'{name} {family}' for name, family in facts['emission'].items()])}"
             )
-        elif self.is_fit and (hint := _hint(self.features)):
+        elif chooses and (hint := _hint(self.features)):
             lines.append(hint)
         telling, means = profiles.describe(values, self.labels, facts["emission"], SHOWN_COLUMNS)
         if len(self.groups) > 1 and values.shape[1] > 1:
             lines.append(f"Set apart most by: {listed(telling[:SHOWN_COLUMNS], SHOWN_COLUMNS)}")
         groups = self.groups.assign(share=self.groups["share"].map("{:.1%}".format))
         if self.model._is_series and "duration" in self.segments:
-            stays = self.segments.groupby("state")["duration"].mean()
+            stays = self.segments.groupby(self.noun)["duration"].mean()
             groups["mean time"] = stays.dt.round("ms").astype(str) if stays.dtype.kind == "m" else stays
         shown = pd.concat([groups.round(1).rename(columns={"mean_stay": "mean stay"}), means], axis=1)
         lines += ["", shown.to_string(index=False, float_format="{:.6g}".format)]
@@ -241,14 +253,14 @@ def _hint(features: Features) -> str:
     return f"--emission auto would model {', and '.join(changes)}" if changes else ""
 
 
-def _arguments(model: Estimator, features: Features) -> tuple[Any, ...]:
+def _arguments(model: Estimator | Regimes, features: Features) -> tuple[Any, ...]:
     """X and lengths, with the columns named as the model knows them."""
     names = getattr(model, "feature_names_in_", None)
     values = features.values.to_numpy() if names is None else features.values.set_axis(names, axis=1)
     return (values, features.lengths) if model._is_series else (values,)
 
 
-def _suited(model: Estimator, table: Table, features: Features) -> Features:
+def _suited(model: Estimator | Regimes, table: Table, features: Features) -> Features:
     if not model._is_series:
         return features.without_empty_rows()
     column = table.find("sequence")
@@ -258,7 +270,7 @@ def _suited(model: Estimator, table: Table, features: Features) -> Features:
     return features
 
 
-def fit(model: Estimator, table: Table, features: Features) -> Labelling:
+def fit(model: Estimator | Regimes, table: Table, features: Features) -> Labelling:
     features = _suited(model, table, features)
     if isinstance(asked := getattr(model, "emission", None), dict):
         model.set_params(emission={table[name].name: family for name, family in asked.items()})

@@ -104,6 +104,10 @@ def segment(
     states: Annotated[int | None, _count("--states", "Fit an HMM of this size, not an infinite one.")] = None,
     max_states: Annotated[int | None, _count("--max-states", "The most to consider. By default: 20.")] = None,
     min_duration: Annotated[int, _count("--min-duration", "The fewest rows that a state lasts.")] = 1,
+    durations: Annotated[
+        Literal["geometric", "negative-binomial"],
+        Option("--durations", case_sensitive=False, help="With the second, stays can have a typical length."),
+    ] = "geometric",
     ar_order: Annotated[
         str | None,
         Option(
@@ -155,7 +159,10 @@ def segment(
         verbose=not quiet,
     )
     model.set_params(
-        min_duration=min_duration, covariates=covariates, transition_covariates=transition_covariates
+        min_duration=min_duration,
+        durations=durations,
+        covariates=covariates,
+        transition_covariates=transition_covariates,
     )
     if ar_order is not None:
         if not ar_order.isdecimal() and ar_order.lower() != "auto":

@@ -68,9 +68,10 @@ def _framed(table: Any) -> Any:
 
 def _coded(estimator: Any, tables: list[Any], reset: bool) -> list[Any]:
     """The tables as numbers. With `reset`, their categories and what is asked of each column are recorded."""
+    asked = getattr(estimator, "emission", "gaussian")
     if reset:
         estimator.emission_, estimator.categories_, estimator.left_out_ = {}, {}, {}
-    if not (estimator.emission != "gaussian" if reset else estimator.categories_ or estimator.left_out_):
+    if not (asked != "gaussian" if reset else estimator.categories_ or estimator.left_out_):
         return tables
     if not all(isinstance(table, pd.DataFrame) for table in map(_framed, tables)):
         return tables

@@ -7,6 +7,7 @@ from ..files import model_file
 from . import parameters
 from .clusters import Clusters
 from .estimators import GMM, HMM, IHMM
+from .regimes import Regimes
 
 
 def _finished(estimator: Any, arrays: model_file.Arrays) -> Any:
@@ -16,4 +17,4 @@ def _finished(estimator: Any, arrays: model_file.Arrays) -> Any:
 
 def load(path: str | PathLike[str]) -> Any:
     """Open a model that `save` wrote. Nothing in the file is run as code."""
-    return model_file.load(path, {"GMM": GMM, "HMM": HMM, "IHMM": IHMM}, _finished)
+    return model_file.load(path, {"GMM": GMM, "HMM": HMM, "IHMM": IHMM, "Regimes": Regimes}, _finished)

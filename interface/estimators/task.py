@@ -18,6 +18,7 @@ from ...inference.posterior.fit import Fit
 from ...inference.selection.orders import best_order, challenge
 from ...inference.selection.rule import HOLDS, Plan, highest_order
 from ...inference.selection.search import Progress, Search
+from ...inference.selection.stays import learn_durations
 from ...inference.vbem.loop import Settings
 from ...models.emissions import default_family, kinds
 from ...models.emissions.columns import Options, Sample, Scaling
@@ -26,6 +27,7 @@ from ...models.emissions.gaussian.spread import held_columns, measure
 from ...models.emissions.mixture import Mixture
 from ...models.model import Model
 from ...models.structures.base import Structure
+from ...models.structures.chain import Chain
 from ...models.tree import Array
 from ...models.weights.logit import PRIOR_PRECISION, Driven
 from ...models.weights.priors import Dirichlet
@@ -211,6 +213,17 @@ class Task:
         self, rows: Rows, start: Int[Array, " n"] | None, progress: Progress
     ) -> tuple[Search, Fit, Sequence[str]]:
         """The search that chose the size, the method's fit at that size, and the family of each column."""
+        is_phased = getattr(self.estimator, "durations", None) == "negative-binomial"
+        if is_phased and (type(self.structure) is not Chain or settings_of(self.estimator.method)):
+            raise ValueError(
+                'durations="negative-binomial" needs method="vbem", "map" or "ml", '
+                "and goes with neither blocks=True nor factorized=True."
+            )
+        is_shared = getattr(self.estimator, "shared_weights", False)
+        if (is_phased or is_shared) and self.estimator.transition_covariates:
+            raise ValueError(
+                "transition_covariates go with neither negative-binomial stays nor shared weights."
+            )
         needed = max(
             [int(labels.max()) + 1 for labels in (rows.known, start) if labels is not None], default=1
         )
@@ -232,6 +245,8 @@ class Task:
             search = self._search(rows, size, start, replace(plan, may_give_up=False), progress)
         if self.is_point and not self.rounded and _has_collapsed(search.best, rows):
             return replace(self, rounded=True).run(rows, start, progress)
+        if is_phased:
+            learn_durations(search)
         method = settings_of(self.estimator.method)
         return (
             search,

@@ -84,7 +84,9 @@ def _rebuilt(arrays: Arrays, path: str) -> Any:
     cls = KINDS[arrays[f"{path}/kind"].item()]
     values = {field.name: _rebuilt(arrays, f"{path}/{field.name}") for field in dataclasses.fields(cls)}
     values |= {
-        f.name: tuple(values[f.name].tolist()) for f in dataclasses.fields(cls) if f.metadata.get("static")
+        f.name: tuple(values[f.name].tolist())
+        for f in dataclasses.fields(cls)
+        if f.metadata.get("static") and values[f.name].ndim
     }
     if issubclass(cls, Model | Structure):
         # Their scalars select code, and so must be Python's own.
@@ -114,6 +116,11 @@ def _from_json(fields: dict[str, Any]) -> Any:
     return SETTINGS[fields.pop("kind")](**fields) if "kind" in fields else fields
 
 
+def _records(cls: type) -> list[tuple[str, str]]:
+    """The keys and attributes of what an estimator keeps beside its fit."""
+    return [(f"own/{name.strip('_')}", name) for name in getattr(cls, "_records", ())]
+
+
 def save(estimator: Any, path: str | PathLike[str], more: dict[str, Any] | None = None) -> None:
     fit = estimator._fitted
     # A user's subclass is saved as the estimator that it extends.
@@ -125,7 +132,7 @@ def save(estimator: Any, path: str | PathLike[str], more: dict[str, Any] | None 
         "version": VERSION,
         "written_by": f"vbem {__version__}",
         "estimator": cls.__name__,
-        "parameters": json.dumps(parameters | {"emission": _listed(parameters["emission"])}, default=to_json),
+        "parameters": json.dumps({key: _listed(value) for key, value in parameters.items()}, default=to_json),
         "columns": np.array(getattr(estimator, "feature_names_in_", []), str),
         "notes": json.dumps({name: getattr(estimator, f"{name}_") for name in NOTES}),
         "result/outcome": str(estimator.outcome_),
@@ -133,6 +140,7 @@ def save(estimator: Any, path: str | PathLike[str], more: dict[str, Any] | None 
         **{f"selection/{key}": np.array(column.tolist()) for key, column in estimator.selection_.items()},
         **{f"draws/{key}": draws for key, draws in (fit.draws or {}).items()},
         **dict(pair for name in FIT for pair in _flattened(getattr(fit, name), f"fit/{name}")),
+        **dict(pair for key, name in _records(cls) for pair in _flattened(getattr(estimator, name), key)),
     }
     # Given a name, NumPy would append ".npz" to it.
     with atomic(path) as temporary, temporary.open("wb") as file:
@@ -172,7 +180,10 @@ def _restored(arrays: Arrays, classes: dict[str, Any], finish: Callable[[Any, Ar
     estimator._fitted, estimator._fits, estimator._training, estimator._times = fitted, {}, None, None
     estimator.outcome_ = Outcome(arrays["result/outcome"].item())
     estimator.selection_ = pd.DataFrame(_below(arrays, "selection/"))
-    estimator.n_features_in_ = len(fitted.scaling.unit)
+    for key, name in _records(type(estimator)):
+        value = _rebuilt(arrays, key)
+        setattr(estimator, name, _unwrapped(value) if isinstance(value, np.ndarray) else value)
+    estimator.n_features_in_ = getattr(estimator, "_width", len(fitted.scaling.unit))
     if len(arrays["columns"]):
         estimator.feature_names_in_ = arrays["columns"].astype(object).reshape(estimator.n_features_in_)
     notes = json.loads(arrays["notes"].item())

@@ -24,6 +24,8 @@ MODELS = {
     "angles": vbem.GMM(2, emission="von-mises"),
     "driven": vbem.HMM(2, covariates=["b"], transition_covariates=["b"]),
     "counts": vbem.IHMM(4, emission="poisson", factorized=True),
+    "stays": vbem.IHMM(4, ar_order=0, durations="negative-binomial", shared_weights=True),
+    "regimes": vbem.Regimes(3),
 }
 
 
@@ -36,15 +38,17 @@ def main():
         (means + rng.normal(size=means.shape)) * [10, 0.1] + [100, 0], columns=["a", "b"]
     ).round(4)
     for name, model in MODELS.items():
-        table = rows if model.emission == "gaussian" else (rows * [0.1, 10]).abs().round()
-        table = table / 4 if model.emission == "von-mises" else table
+        emission = getattr(model, "emission", "gaussian")
+        table = rows if emission == "gaussian" else (rows * [0.1, 10]).abs().round()
+        table = table / 4 if emission == "von-mises" else table
         training, held_out = table[:150], table[120:]
         model.fit(training).save(folder / f"{name}.npz")
         expected = held_out.assign(
             label=model.predict(held_out),
             first_membership=model.predict_proba(held_out)[:, 0],
-            log_density=model.score_samples(held_out),
         )
+        if hasattr(model, "score_samples"):
+            expected["log_density"] = model.score_samples(held_out)
         expected.to_csv(folder / f"{name}.csv", index=False, float_format="%.12g")
 
 
