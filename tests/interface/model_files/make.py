@@ -5,11 +5,13 @@ they are the proof that old models still open.
 """
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 
 import vbem
+from vbem.interface.estimators import task
 from vbem.interface.files.model_file import VERSION
 
 MODELS = {
@@ -18,6 +20,7 @@ MODELS = {
     "hmm": vbem.HMM(3, min_duration=2, n_mix=2, covariance_type="diag", method="map"),
     "ihmm": vbem.IHMM(5, ar_order=1),
     "tied": vbem.GMM(3, covariance_type="tied"),
+    "wide": vbem.GMM(3),
     "spherical": vbem.GMM(3, covariance_type="spherical", method="ml"),
     "positive": vbem.GMM(2, emission={"a": "gamma", "b": "lognormal"}),
     "kinds": vbem.GMM(2, emission={"a": "student", "b": "negative-binomial"}),
@@ -31,18 +34,22 @@ MODELS = {
 
 def main():
     folder = Path(__file__).parent / f"version-{VERSION}"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     rng = np.random.default_rng(0)
     means = np.array([[0, 0], [4, 0], [0, 4]])[np.tile(np.repeat([0, 1, 2, 0], 15), 3)]
     rows = pd.DataFrame(
         (means + rng.normal(size=means.shape)) * [10, 0.1] + [100, 0], columns=["a", "b"]
     ).round(4)
     for name, model in MODELS.items():
+        if (folder / f"{name}.npz").exists():
+            continue
         emission = getattr(model, "emission", "gaussian")
         table = rows if emission == "gaussian" else (rows * [0.1, 10]).abs().round()
         table = table / 4 if emission == "von-mises" else table
         training, held_out = table[:150], table[120:]
-        model.fit(training).save(folder / f"{name}.npz")
+        # Two columns would never be given the diagonal covariance that a wide table gets.
+        with mock.patch.object(task, "covariance_types", return_value=["diag" if name == "wide" else "full"]):
+            model.fit(training).save(folder / f"{name}.npz")
         expected = held_out.assign(
             label=model.predict(held_out),
             first_membership=model.predict_proba(held_out)[:, 0],
