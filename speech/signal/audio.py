@@ -22,7 +22,7 @@ LONGEST_HOURS = 24
 
 _CHUNK = 1 << 18  # samples handled at once: enough to hide Python's cost, small beside a recording
 _FULL_SCALE = 2**15
-_BYTES_PER_SECOND = 100_000  # the samples as floats and as integers, or the integers and their features
+_BYTES_PER_SECOND = 120_000  # the samples as floats and as integers, or the integers and their features
 
 Samples = Int16[np.ndarray, " samples"]
 Chunk = Float32[np.ndarray, "samples channels"]

@@ -175,22 +175,21 @@ def test_voices_that_alternate_quickly_are_told_apart(show):
     assert score(truth, apart, collar=0.25).der < 0.15
 
 
-LOST = pytest.mark.xfail(reason="the closest two voices differ too little below 4 kHz", strict=True)
+LOST = pytest.mark.xfail(reason="its two voices differ too little below 4 kHz", strict=True)
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "count"),
     [
-        "talks/ami_ES2004a_948.opus",
-        "talks/ami_ES2004c_2100.opus",
-        pytest.param("conversations/ami_mixture60.flac", marks=LOST),
-        pytest.param("conversations/ami_dev00.flac", marks=LOST),
+        ("talks/ami_ES2004c_2100.opus", 4),
+        ("conversations/ami_mixture60.flac", 3),
+        pytest.param("conversations/ami_dev00.flac", 2, marks=LOST),
     ],
 )
-def test_the_telephone_rate_keeps_the_count(shared, name):
+def test_the_telephone_rate_keeps_the_count(shared, name, count):
     samples = read_audio(shared / name) / 2**15
     wide, narrow = vbem.diarize(samples, rate=RATE), vbem.diarize(resample_poly(samples, 1, 2), rate=8000)
-    assert len(narrow.speakers) == len(wide.speakers) > 1
+    assert len(narrow.speakers) == len(wide.speakers) == count
 
 
 def test_gain_changes_nothing(shared):
