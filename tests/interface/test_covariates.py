@@ -142,3 +142,9 @@ def test_a_forecast_of_a_series_comes_as_a_table():
     first = model.forecast_table(LEVELS["y"][:40], 3, quantiles=[0.5]).loc[1]
     assert first["p_state_1"] == pytest.approx(model.transmat_[1, 1], abs=0.03)
     assert first["y 50%"] == pytest.approx(model.means_[1, 0], abs=0.4)
+
+
+def test_dates_that_read_both_ways_are_refused(tmp_path, capsys):
+    LEVELS[:12].assign(day=DAYS[:12].strftime("%d/%m/%Y")).to_csv(tmp_path / "in.csv", index=False)
+    assert cli.main(["segment", str(tmp_path / "in.csv"), "--time", "day"]) == 1
+    assert "the day or the month first" in capsys.readouterr().err
