@@ -46,7 +46,7 @@ LIKELIHOOD_SHARE = 1e-6
 
 
 def _has_collapsed(fit: Fit, rows: Rows) -> bool:
-    """Whether a likelihood has grown by narrowing a component onto rows that share a value."""
+    """Whether a fit has gained by narrowing a component onto rows that share a value."""
     sample, own = rows.profile(), fit.statistics
     holds = fit.model.emission.occupancy(own.rows, own.emission) >= HOLDS
     collapsed = fit.emission.split()[1].is_collapsed(sample.mapped(fit.scaling.apply))
@@ -107,7 +107,7 @@ class Task:
                 if self._learns and self.order == 0 and set(self.families) == {"gaussian"}
                 else types[-1:]
             )
-        prior, rounded = None if asked.method == "ml" else asked.prior, self._learns or self.rounded
+        prior, rounded = None if asked.method == "ml" else asked.prior, self.rounded
         return [
             Options(each, order, prior, self.n_mix, is_auto, rounded, names, self.covariates, self.drivers)
             for each in types
@@ -243,7 +243,7 @@ class Task:
                 break
             size *= 2
             search = self._search(rows, size, start, replace(plan, may_give_up=False), progress)
-        if self.is_point and not self.rounded and _has_collapsed(search.best, rows):
+        if (self.is_point or self._learns) and not self.rounded and _has_collapsed(search.best, rows):
             return replace(self, rounded=True).run(rows, start, progress)
         if is_phased:
             learn_durations(search)

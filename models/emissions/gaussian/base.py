@@ -13,6 +13,9 @@ from ..columns import Sample, Scaling
 from .precision import Gammas, Wishart, inverse_factor
 from .spread import Column, measure
 
+LEAST_SPREAD = 16.0
+"""Means are expected at least four deviations from the centre. Closer ones would hardly be clusters."""
+
 
 class Gaussian(RowEmission):
     """`noise` is the covariance of an error that each row is taken to carry, such as its rounding.
@@ -62,9 +65,8 @@ class Gaussian(RowEmission):
         if not holds.any():
             return self
         spread = (distances(moved) + 1 / posterior.mean_precision)[holds].mean()
-        # Means that lay closer together than a component's own rows would not be clusters.
         return self._changed(
-            precision=precision, mean_precision=np.full_like(self.mean_precision, 1 / max(spread, 1.0))
+            precision=precision, mean_precision=np.full_like(self.mean_precision, 1 / max(spread, LEAST_SPREAD))
         )
 
     @property

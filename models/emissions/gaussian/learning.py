@@ -15,6 +15,9 @@ from ...tree import Array
 LEAST_VARIANCE = 1e-6
 """In standardised units. Rows that repeat exactly would otherwise raise the evidence without limit."""
 
+ROWS_A_COLUMN = 4
+"""The most that the prior may be worth. A stronger one tiles any odd shape with equal components."""
+
 
 def best_wishart(
     count: Float[Array, "K B"], scatter: Float[Array, "K B m m"], dof: float, scale: Float[Array, "B m"]
@@ -44,7 +47,7 @@ def best_wishart(
 
     start = np.log(np.append(dof, scale / dof))
     limits = [
-        (np.log(m + 2), np.log(m + 2 + count.sum(0).max())),
+        (np.log(m + 2), np.log(m + 2 + min(count.sum(0).max(), ROWS_A_COLUMN * scale.size))),
         *[(np.log(LEAST_VARIANCE), -2 * np.log(LEAST_VARIANCE))] * scale.size,
     ]
     level = loss(start)[0]
