@@ -147,7 +147,8 @@ def ihmm(
     own, before = jnp.eye(max_states, max_states - 1), jnp.tri(max_states, max_states - 1, -1)
     sticks = sample("startprob_sticks", LogitBeta(jnp.ones(max_states - 1), alpha_start).to_event(1))
     start = deterministic("startprob", break_sticks(sticks))
-    take, leave = 1.0, alpha
+    take: Array = 1.0
+    leave: Array = alpha
     if alpha_shared is not None:
         sticks = sample(
             "transmat_shared_sticks", LogitBeta(jnp.ones(max_states - 1), alpha_shared).to_event(1)
