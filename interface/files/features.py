@@ -115,18 +115,25 @@ def named_columns(table: Table, options: Sequence[str] | None) -> list[Column]:
 
 
 def _times(table: Table, column: Column, rows: Int[np.ndarray, " n"]) -> pd.Index:
-    """Numbers as they are, or dates with the day or the month first, whichever runs the more evenly."""
+    """Numbers as they are, or dates with the day or the month first, whichever makes them run forwards."""
     if column.is_numeric:
         numbers = _checked(table, column)[rows]
         readings = [pd.Series(numbers.astype(int) if (numbers == numbers.round()).all() else numbers)]
     else:
         cells = column.cells.to_pandas().str.strip()[rows]
+        orders = [False] if cells.str.match(r"\d{4}").any() else [False, True]
         with warnings.catch_warnings(action="ignore"):
             readings = [
-                pd.to_datetime(cells, errors="coerce", dayfirst=first, utc=True).dt.tz_localize(None)
-                for first in (False, True)
+                pd.to_datetime(cells, errors="coerce", dayfirst=each, utc=True).dt.tz_localize(None)
+                for each in orders
             ]
-    best = min(readings, key=lambda each: (each.isna().sum(), each.diff().abs().max()))
+    faults = [(each.isna().sum(), (each < each.shift()).sum()) for each in readings]
+    best = readings[faults.index(min(faults))]
+    if faults[0] == faults[-1] and not best.hasnans and not best.equals(readings[-1]):
+        raise ValueError(
+            f"{table.source}: the dates in column {column.name!r} may have the day or the month first. "
+            "Write them with the year first, as in 2024-01-31."
+        )
     if best.hasnans:
         row = rows[best.isna().to_numpy().argmax()]
         raise ValueError(
