@@ -10,8 +10,7 @@ from scipy.cluster.hierarchy import fcluster
 from sklearn.metrics import adjusted_rand_score
 
 import vbem
-
-from .study import Study
+from experiments.study import Study
 
 HEIGHTS = (0.7, 0.8, 0.9, 1.0, 1.1, 1.25, 1.5)
 """Where the hierarchy may be cut. A table is also scored at the height that the other tables prefer."""

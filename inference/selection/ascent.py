@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
+from ...models.emissions.base import Emission
 from ...models.model import Model, Statistics
 from ...models.tree import Array
 from ..data.shards import Data
@@ -60,6 +61,8 @@ class Ascent(Search):
     ) -> None:
         super().__init__(data, plan, rng, progress)
         self.train = train
+        self.priors: dict[int, Emission] = {}
+        """By size, where VBEM has learnt one, so that both methods fit the same model."""
         self.starts: dict[int, list[_Start]] = {}
         self.labels: dict[int, Int[Array, " n"]] = {}
 
@@ -113,6 +116,8 @@ class Ascent(Search):
     def _scored(self, labels: Int[Array, " n"], size: int) -> _Start:
         size = size if self.plan.resize else self.limit
         model = replace(self.data.model, size=size, position=np.arange(max(slots.capacity_for(size), 8)))
+        if self.priors:
+            model = replace(model, emission=self.priors[min(self.priors, key=lambda each: abs(each - size))])
         statistics = statistics_of(self.data, model, labels, self.rng)
         if model.weights.is_process:
             model = replace(model, position=slots.ranks(-statistics.entries))

@@ -15,6 +15,7 @@ from ...inference.generic.methods import settings_of
 from ...inference.posterior import dips
 from ...inference.posterior.cloud import Cloud
 from ...inference.posterior.fit import Fit
+from ...inference.selection.ascent import Ascent
 from ...inference.selection.orders import best_order, challenge
 from ...inference.selection.rule import HOLDS, Plan, highest_order
 from ...inference.selection.search import Progress, Search
@@ -167,7 +168,12 @@ class Task:
                     if name == "student" or (asked, name) == ("auto", "gaussian")
                 )
                 return Search(data, replace(plan, robust=robust * (rows.known is None)), rng, progress)
-            return training.search_by(method, data, plan, rng, progress)
+            search = training.search_by(method, data, plan, rng, progress)
+            if isinstance(search, Ascent) and self._learns:
+                closed = run(search_for(options, rows, True))
+                search.priors = {size: fit.model.emission for size, fit in closed.fits.items()}
+                search.plan = replace(plan, tune=tuple(name for name in plan.tune if name != "spread"))
+            return search
 
         def run(search: Search) -> Search:
             return search.run(None if start is None else search.data.sample_of(start))

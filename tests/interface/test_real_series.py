@@ -12,6 +12,10 @@ def segmented(table, **options):
     return vbem.IHMM(**options).fit(rows, lengths=lengths)
 
 
+def test_old_faithful_has_two_kinds_of_eruption(shared):
+    assert vbem.GMM().fit(pd.read_csv(shared / "series" / "faithful.csv")).n_components_ == 2
+
+
 def test_penguins_are_three_species(shared):
     table = pd.read_csv(shared / "series" / "penguins.csv")
     model = vbem.GMM().fit(table.filter(regex="_mm|_g"))

@@ -13,8 +13,8 @@ from ..columns import Sample, Scaling
 from .precision import Gammas, Wishart, inverse_factor
 from .spread import Column, measure
 
-LEAST_SPREAD = 16.0
-"""Means are expected at least four deviations from the centre. Closer ones would hardly be clusters."""
+LEAST_SPREAD = 64.0
+"""Means are expected at least eight deviations from the centre, or a skewed cluster splits too cheaply."""
 
 
 class Gaussian(RowEmission):
@@ -66,7 +66,8 @@ class Gaussian(RowEmission):
             return self
         spread = (distances(moved) + 1 / posterior.mean_precision)[holds].mean()
         return self._changed(
-            precision=precision, mean_precision=np.full_like(self.mean_precision, 1 / max(spread, LEAST_SPREAD))
+            precision=precision,
+            mean_precision=np.full_like(self.mean_precision, 1 / max(spread, LEAST_SPREAD)),
         )
 
     @property
