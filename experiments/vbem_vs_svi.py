@@ -18,7 +18,11 @@ from sklearn.exceptions import ConvergenceWarning
 import vbem
 from experiments.study import Study
 
-MODELS = {"GMM": vbem.GMM, "HMM": vbem.HMM, "IHMM": partial(vbem.IHMM, ar_order=0, n_init=1)}
+MODELS = {
+    "GMM": partial(vbem.GMM, covariance_type="full"),
+    "HMM": vbem.HMM,
+    "IHMM": partial(vbem.IHMM, ar_order=0, n_init=1),
+}
 SIZES = {"GMM": 3, "HMM": 3, "IHMM": 6}
 REAL = {"GMM": ("faithful", 2), "HMM": ("gnp", 2), "IHMM": ("run_log", 6)}
 ROWS = 300
