@@ -177,7 +177,7 @@ def test_methods_compare_on_a_program():
     comparison = vbem.compare(programs.hmm, 2, COUNTS, prior=prior)
     table = comparison.table
     assert 0 < table["elbo"]["vbem"] - table["elbo"]["svi"] < 1 and (table["agreement"] == 1).all()
-    # The last fifth of the rows: under the rates of the others, with one change of state and nine rows after it.
+    # The last fifth of the rows, under the rates of the others: a change of state, and nine more.
     rates = np.bincount(STATES[:48], COUNTS[:48]) / np.bincount(STATES[:48])
     truth = stats.poisson.logpmf(COUNTS[48:], rates[STATES[48:]]).sum() + np.log(0.05 * 0.9**9)
     np.testing.assert_allclose(table["held_out"], truth / 12, atol=0.3)
