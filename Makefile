@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: $(VENV)/installed
 	mkdir -p out
@@ -12,6 +12,12 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(TESTS)
+
+# The gallery runs afresh each time. The models' graphs need Graphviz's `dot`.
+docs: $(VENV)/installed-docs
+	rm -rf docs/generated build/docs
+	$(BIN)/python -m sphinx -q --fail-on-warning docs build/docs
+	@echo "Open build/docs/index.html"
 
 # mypy cannot follow the editable install's folder map, so it checks a built copy.
 lint: $(VENV)/installed-dev
@@ -28,4 +34,8 @@ $(VENV)/installed: pyproject.toml constraints.txt
 
 $(VENV)/installed-dev: $(VENV)/installed
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
+	touch $@
+
+$(VENV)/installed-docs: $(VENV)/installed
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[docs]'
 	touch $@

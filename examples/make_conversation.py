@@ -1,9 +1,10 @@
-"""Make the synthetic `conversation.opus` and its reference, `conversation.rttm`.
+"""Make the synthetic `conversation.opus`, its reference `conversation.rttm` and its `conversation.srt`.
 
 Needs `pip install piper-tts huggingface_hub` beside vbem. Piper samples its speech with a noise that
 cannot be seeded, so each run gives slightly different audio, with a reference to match.
 """
 
+from itertools import groupby
 from pathlib import Path
 
 import av
@@ -49,6 +50,19 @@ def spoken(samples: np.ndarray) -> np.ndarray:
     return (np.flatnonzero(np.diff(loud)) - 29).reshape(-1, 2) * FRAME / RATE
 
 
+def subtitles(turns: list[Turn]) -> str:
+    """A cue for each line of the script, with no speakers, as a speech recogniser would write it."""
+
+    def stamp(seconds: float) -> str:
+        return f"00:{seconds // 60:02.0f}:{seconds % 60:06.3f}".replace(".", ",")
+
+    lines = [list(run) for _, run in groupby(turns, lambda turn: turn.speaker)]
+    return "\n".join(
+        f"{number}\n{stamp(line[0].start)} --> {stamp(line[-1].end)}\n{text}\n"
+        for number, (line, (_, text)) in enumerate(zip(lines, SCRIPT, strict=True), 1)
+    )
+
+
 def main() -> None:
     rng, voices = np.random.default_rng(0), {name: load(voice) for name, voice in VOICES.items()}
     audio, turns = np.zeros(RATE // 2), []
@@ -60,6 +74,7 @@ def main() -> None:
 
     here = Path(__file__).parent
     (here / "conversation.rttm").write_text(format_rttm("conversation", turns))
+    (here / "conversation.srt").write_text(subtitles(turns))
     with av.open(here / "conversation.opus", "w") as container:
         container.metadata["comment"] = "Synthetic speech, made with Piper"
         stream = container.add_stream("libopus", rate=48_000, layout="mono", bit_rate=28_000)

@@ -2,6 +2,13 @@
 
 Parameters are drawn from the prior and rows from them, here and not by vbem. If a method's posterior is
 right, the rank of the true value among its draws is uniform. The data are always synthetic.
+
+Each model gets 100 data sets of 60 rows, one column and two states, under `GaussianPrior(0, 0.1, 6, 4)` and
+`concentration=2`. Each method gives 99 draws: for NUTS every fourth of one chain, after 200 of warm-up. Fits
+on which NUTS warns count like the others. States are named by their means, and the quantities are both
+means and the lower state's variance and weight or self-transition. p is from a χ² test of the ranks in ten
+bins. A coverage has a standard error of 0.03 to 0.05. The split into states that are apart or overlap
+selects on the true parameters, so even an exact posterior need not cover 90% within each half.
 """
 
 import warnings

@@ -1,6 +1,11 @@
 """Diarization of recordings that did not choose the constants: error rates, counts, q(m) and names.
 
 Each recording is diarized with the constants that were fitted without its fold, and no count is given.
+
+The four folds share no speaker. The simulations cut the shows' read speech into turns from 0.5 s, with
+overlap, rooms, noise, a telephone band and any gain. For `--channels`, each voice is 18 dB down in the other
+channel. q(m) is checked over all three routes, with the shows, their excerpts and the 8 kHz copies counted
+as real. Names are enrolled from up to 15 s of a show's first half, and sought in its second.
 """
 
 import argparse

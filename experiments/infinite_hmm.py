@@ -1,6 +1,13 @@
 """Sokursky's study of the infinite HMM: its prior, the choice of α, and maximum likelihood beside it.
 
 Every model is fitted to the first 70% of each sequence, and judged by log p(test | train) per row.
+
+The model is that of the slides: diagonal Gaussians, no stickiness, lags or moves, truncated at 20. Each
+setting gets ten starts from k-means. α takes 0.1, 0.5, 2, 10 and 50, and the maximum-likelihood HMM 1 to 20
+states. The synthetic chains have 700 rows, and unit Gaussians three deviations apart. The slides give no
+numbers and do not name their data, so only their conclusions can be compared.
+
+The figures show transition matrices from the prior, each sweep, and the fit at the best α.
 """
 
 import warnings

@@ -1,4 +1,9 @@
-"""`Regimes()` on four benchmarks of state detection, on series that have one regime, and at scale."""
+"""`Regimes()` on four benchmarks of state detection, on series that have one regime, and at scale.
+
+Cross-validation leaves out one series at a time, and chooses among three settings of `concentration` and
+`stickiness`. The series with one regime are synthetic white noise, AR(1) at 0.9, and noisy sines of period
+10 to 200, with 20 seeds each at 2,000 and 20,000 rows. Intervals are checked on switching AR(1) series.
+"""
 
 import importlib.util
 import multiprocessing

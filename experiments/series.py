@@ -1,4 +1,9 @@
-"""`IHMM()` with no options, beside hmmlearn and scikit-learn, on series with known labels."""
+"""`IHMM()` with no options, beside hmmlearn and scikit-learn, on series with known labels.
+
+Columns are standardised and covariances full. hmmlearn starts from flat transitions, with two seeds at each
+of 11 sizes up to 20. scikit-learn's `BayesianGaussianMixture` has 20 components. `ring` is synthetic, and cut
+to its first 8 sequences. Where vbem runs with several seeds, the one with the best bound counts.
+"""
 
 import warnings
 from functools import partial

@@ -2,6 +2,18 @@
 
 Every system is one model, blocks of 2 s with a mixture for each cluster, swept from too many clusters
 down to one. They differ only in how it is fitted and how the size is chosen.
+
+That is `HMM(blocks=True, min_duration=200, n_mix=15, covariance_type="diag")` on 12 LPCC, from `ward_start`
+and 30 clusters, with one seed. "Known" is a separate fit that starts with the speakers plus one cluster for
+non-speech, and "best" is the size of the sweep with the highest K. The priors are:
+
+- flat and strong: τ = 0.001 and 300, which set λ0 = ξ0 = τ, ν0 = d − 1 + τ and Φ0 = τ I on standardised
+  features. Each dimension takes the Wishart's marginal. The paper sets ρ0 to τ as well, but ρ0 is a location,
+  so here it is the data's mean. Φ0 = 300 I holds each Gaussian near the variance of the whole show.
+- optimised: the flat one, with its strengths then optimised on the free energy.
+- adapted: 15 Gaussians from 223 other readers, each worth 16 frames.
+
+In the shows nobody overlaps, and each speaker has a microphone of their own. An interrupted run resumes.
 """
 
 import time

@@ -1,4 +1,7 @@
-"""`IHMM` with shared weights and negative-binomial stays, beside its defaults."""
+"""`IHMM` with shared weights and negative-binomial stays, beside its defaults.
+
+Each synthetic row is scored by its most probable label, and the errors are means over ten seeds.
+"""
 
 import time
 from functools import partial

@@ -1,4 +1,11 @@
-"""Closed-form VBEM against SVI for all three models, with NUTS as the reference."""
+"""Closed-form VBEM against SVI for all three models, with NUTS as the reference.
+
+Covariances are full. The sizes are 3 for the synthetic GMM and HMM, 2 for `faithful` and `gnp`, and for the
+IHMM a truncation of 6 without lags, which `run_log` fills. NUTS has two chains of 400 draws. For the IHMM
+each method estimates its own hyperparameters and order of the sticks, and NUTS takes VBEM's, so SVI's shifts
+there include a difference of priors. The bound against time comes from whole fits that are cut short after
+1, 3 and 10 iterations. It also draws the bound against size and rows, and a posterior predictive check.
+"""
 
 import time
 import warnings

@@ -29,16 +29,20 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Result(Diarization):
-    """Who speaks when in one recording.
+    """Who speaks when in one recording: what `vbem.diarize` returns.
 
     Attributes
     ----------
     turns : tuple of (start, end, speaker, confidence)
         In order of time, in seconds.
+    duration : float
+        The recording's seconds.
     evidence : tuple of (speakers, objective, probability)
-        For each count that was tried: the best objective in nats, and q(m).
-    name, route : str
-        The recording's name in RTTM, and "default", "classic", "neural", "channels" or "embeddings".
+        For each count that was tried: its score in nats, and its probability. Empty with `channels`.
+    name : str
+        The recording's name in RTTM.
+    route : str
+        "default", "classic", "neural", "channels" or "embeddings".
     """
 
     name: str
@@ -167,7 +171,8 @@ def diarize(
         An audio or video file, an .npz file of embeddings, samples with their `rate`, or speaker
         embeddings with their `times`.
     rate : float
-        Of the samples, in hertz. They are integers, or floats with a full scale of 1, mono or not.
+        Of the samples, in hertz. They are floats with a full scale of 1, or integers that fill their
+        type (64-bit ones count as 16-bit). Channels lie along the shorter axis.
     times : array of shape (n, 2)
         The start and end of each embedding's window, in seconds.
     between_variance : array of shape (d,), optional
@@ -195,6 +200,11 @@ def diarize(
         The same seed gives the same result.
     verbose : bool
         Whether to show progress on a terminal.
+
+    Returns
+    -------
+    vbem.interface.diarize.Result
+        The turns, the talk times and any transcript, with methods that save them.
     """
     request = Request(speakers, min_speakers, max_speakers, seed=random_state, constants=constants)
     check_route(recipe, segmenter, embedder, channels, request)

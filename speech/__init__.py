@@ -1,4 +1,4 @@
-"""Audio, features, diarization recipes, RTTM and scoring. Only the names below are public."""
+"""Reading audio and turns, and scoring a diarization. Only the names in `__all__` are public."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -13,7 +13,10 @@ MOST_SPEAKERS = 200
 
 
 class Turn(NamedTuple):
-    """One speaker from ``start`` to ``end``, in seconds. Turns of different speakers may overlap."""
+    """One speaker from ``start`` to ``end``, in seconds. Turns of different speakers may overlap.
+
+    ``confidence`` lies between 0 and 1. It ranks turns, but is not a calibrated probability.
+    """
 
     start: float
     end: float

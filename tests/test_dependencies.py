@@ -35,9 +35,8 @@ def test_all_that_is_imported_is_declared():
         return re.sub("[._]", "-", re.match(r"[\w.-]+", requirement)[0].lower())
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    extras = [
-        each for name, group in project["optional-dependencies"].items() if name != "dev" for each in group
-    ]
+    groups = project["optional-dependencies"]
+    extras = [each for name in groups.keys() - {"dev", "docs"} for each in groups[name]]
     # Dask's extra of that name brings `distributed`.
     declared = {*map(canonical, project["dependencies"] + extras), "distributed"}
     owners = importlib.metadata.packages_distributions()

@@ -1,6 +1,7 @@
 """The tree's own rules: which folder may import which, and that the manual's code and links work."""
 
 import ast
+import inspect
 import re
 import shutil
 import subprocess
@@ -15,7 +16,7 @@ import vbem
 import vbem.speech
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = {
     "vbem",
     *(f"{module.__name__}.{name}" for module in (vbem, vbem.speech) for name in module.__all__),
@@ -78,20 +79,38 @@ def test_numpyro_is_whole_if_arviz_is_imported_before_vbem():
 
 
 def code_of(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
+    """Each block of Python, and the output that the page shows below it, if any."""
+    return re.findall(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", page.read_text(), re.S | re.M)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
-def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+def test_the_code_of_a_page_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "page"}
-    for block in code_of(page):
+    for block, shown in code_of(page):
         exec(compile(block, page.name, "exec"), namespace)
+        printed = capsys.readouterr().out
+        assert not shown or printed == shown
     assert len(namespace) > 2
 
 
 def test_links_lead_to_files():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    """`make docs` checks the anchors, and what it generates."""
+    target = r"\]\((?!http|generated/)([^)#]+)"
+    links = [(page, link) for page in PAGES for link in re.findall(target, page.read_text())]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_source_names_pages_that_exist():
+    sources = [path for folder in [*LAYERS, "experiments", "tools"] for path in (ROOT / folder).rglob("*.py")]
+    named = {page for path in sources for page in re.findall(r"docs/[\w-]+\.md", path.read_text())}
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+@pytest.mark.parametrize("name", ["GMM", "HMM", "IHMM", "Clusters", "Regimes", "SVI", "NUTS", "diarize"])
+def test_the_reference_names_every_parameter(name):
+    public = getattr(vbem, name)
+    assert set(inspect.signature(public).parameters) - set(re.findall(r"\w+", public.__doc__)) == set()

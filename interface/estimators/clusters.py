@@ -28,24 +28,37 @@ ROWS = 20_000
 
 
 class Clusters(ClusterMixin, BaseEstimator):
-    """Fits a `GMM`, and joins its components unless the posterior is sure of a dip in density between them.
+    """Clusters of any shape: fits a `GMM`, and joins its components unless the rows thin out between them.
 
     Parameters
     ----------
     n_clusters : int or "auto"
-        A number cuts the hierarchy there, whatever the dips.
+        "auto" keeps apart only what a clear gap divides. A number gives just that many.
     max_components, covariance_type, random_state, verbose
         As in `GMM`.
 
     Attributes
     ----------
-    labels_, n_clusters_
-        Clusters are numbered from the largest.
+    labels_ : array of shape (n,)
+        Each training row's cluster. Clusters are numbered from the largest.
+    n_clusters_ : int
+        How many were found.
     mixture_ : GMM
+        The fitted mixture.
     groups_ : array of shape (components,)
         The cluster of each of the mixture's components, or −1 for one that holds no rows.
     hierarchy_ : array of shape (components − 1, 4)
-        SciPy's linkage over those that have a cluster. A height above 1 is a sure dip.
+        SciPy's linkage over the components that have a cluster. A height above 1 is a clear gap.
+
+    Notes
+    -----
+    Density is judged from at most 20,000 rows. Two components touch if they share any of their rows' 16
+    nearest neighbours. Those that touch are joined, unless one of these holds:
+
+    - Counted along the line that best separates them, the rows dip between the two centres. The probability
+      of no dip must be below 0.02, divided by the number of borders.
+    - Under a quarter as many neighbours cross the border as would cross a line of rows.
+    - They meet only where the density is e times below both their peaks.
     """
 
     _is_series = False

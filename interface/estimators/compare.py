@@ -31,11 +31,43 @@ HIGHEST_KHAT = 0.7
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """What `compare` found. docs/svi.md describes the columns.
+    """What `compare` found. Print it to see the table and the notes.
 
-    `table` has a row for each method, and `parameters` one for each method and parameter, under the labels
-    of the `reference` method. `notes` say in words what deserves attention.
-    `fits` are the estimators, or the `ProgramFit`s.
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each method, with the columns below.
+    parameters : DataFrame
+        For each method, state and parameter: its posterior `mean` and `sd`, its `shift` and its
+        `spread_ratio`. States are numbered as by the reference.
+    reference : str
+        The method against which the others are measured.
+    notes : tuple of str
+        What deserves attention: a spread ratio below 0.8 against NUTS, a high k-hat, or differing sizes.
+    fits : dict
+        Each method's fitted estimator or `ProgramFit`.
+
+    Notes
+    -----
+    The columns of `table` are:
+
+    elbo, elbo_error
+        The bound with the labels summed out, and its standard error. Empty for NUTS.
+    importance_bound, importance_error
+        A tighter bound, from groups of 50 draws.
+    khat
+        Above 0.7, the fit's tails are lighter than the posterior's.
+    held_out
+        The log density a row of data that a second fit did not see: random rows of a mixture, or the end of
+        each sequence.
+    seconds, compile_seconds
+        The wall time of the fit without compilation, and of the compilation.
+    in_use, agreement
+        The states in use, and the share of rows that are labelled as by the reference.
+    largest_shift
+        The largest difference of posterior means, in the reference's standard deviations.
+    spread_ratio, least_spread_ratio
+        The median and the least ratio of posterior standard deviations to the reference's.
     """
 
     table: pd.DataFrame
@@ -142,11 +174,24 @@ def compare(
     held_out: float = 0.2,
     **keywords: Any,
 ) -> Comparison:
-    """Fit one model by each method, and compare the fits after matching their labels.
+    """Fit one model by several methods, and say how the answers differ.
 
-    Call it as `compare(estimator, X, lengths=None)`, or as `compare(program, *args, **keywords)`.
-    The reference is NUTS if it is among the `methods`, and else the first. For the held-out density each
-    method is fitted once more, without that share of the rows; 0 skips it.
+    Parameters
+    ----------
+    estimator : GMM, HMM, IHMM or NumPyro program
+        What to fit. An estimator is copied for each method.
+    *args, **keywords
+        For an estimator, `X` and perhaps `lengths`. For a program, its arguments.
+    methods : list, or dict from your own names
+        Each is "vbem", "svi", "nuts", an `SVI` or a `NUTS`. The reference is NUTS if it is among them, and
+        else the first.
+    held_out : float
+        Each method is fitted once more without this share of the rows, and scored on them. 0 skips that.
+        A program needs `HiddenBlocks` or `HiddenChain` for it.
+
+    Returns
+    -------
+    Comparison
     """
     if not (isinstance(estimator, Estimator) or (callable(estimator) and not isinstance(estimator, type))):
         raise TypeError(

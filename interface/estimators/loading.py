@@ -16,5 +16,8 @@ def _finished(estimator: Any, arrays: model_file.Arrays) -> Any:
 
 
 def load(path: str | PathLike[str]) -> Any:
-    """Open a model that `save` wrote. Nothing in the file is run as code."""
+    """Open a model file as the estimator that saved it. Nothing in the file is run as code.
+
+    A damaged file, another program's file or one from a newer release raises a `ValueError` that says which.
+    """
     return model_file.load(path, {"GMM": GMM, "HMM": HMM, "IHMM": IHMM, "Regimes": Regimes}, _finished)

@@ -41,13 +41,24 @@ def bound_to(call: partial) -> Callable[[], Any]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ProgramFit:
-    """What `fit_program` and `select_size` return.
-
-    `draws` holds each site's values, shaped (chain, draw, …), and `elbo_trace` the bound after each
-    iteration. `select_size` adds the `size` that it chose, and a row of `selection` for each that it tried.
+    """A fitted NumPyro program: what `fit_program` and `select_size` return.
 
     The methods that give states take nothing, for the rows that were fitted; or new rows; or new values of
-    all the program's arguments, but for the size that `select_size` chose.
+    all the program's arguments, except the size that `select_size` chose. States come from 200 draws, each
+    relabelled to agree with the first.
+
+    Attributes
+    ----------
+    draws : dict
+        Each site's values, shaped (chain, draw, …). They are not relabelled.
+    outcome : str
+        How the fit ended, such as "converged".
+    elbo_trace : array or None
+        The method's own bound after each iteration. NUTS has none.
+    size : int or None
+        The size that `select_size` chose.
+    selection : DataFrame or None
+        A row for each size that it tried, with its bound `elbo` and its probability `q`.
     """
 
     draws: dict[str, Array]
@@ -160,12 +171,35 @@ def fit_program(
     random_state: int | None = 0,
     **keywords: Any,
 ) -> ProgramFit:
-    """Fit `program(*args, **keywords)`, whose latent sites are continuous, by "vbem", "svi" or "nuts".
+    """Fit a NumPyro program of your own.
 
-    "vbem" reads the priors from the program's trace, and refuses a program that is not conjugate. SVI and
-    NUTS start from `start`, which gives first values to any of the sites; without it from the closed form,
-    if there is one; and otherwise at random. VBEM and SVI keep the best of `n_init` runs, each of at most
-    `max_iter` iterations.
+    Parameters
+    ----------
+    program : function
+        Its hidden sites must be continuous. `HiddenBlocks` and `HiddenChain` sum out discrete labels.
+    *args, **keywords
+        The program's arguments.
+    method : "svi", "vbem", "nuts", SVI or NUTS
+        "vbem" is the closed form. If the program has none, a `ValueError` names the site at fault.
+    start : dict, optional
+        First values of any of the sites, for SVI and NUTS. Without it they start from the closed form if
+        there is one, and otherwise at random.
+    n_init : int
+        VBEM and SVI keep the best of this many runs.
+    max_iter : int
+        The most iterations of each run.
+    random_state : int, optional
+        The same seed gives the same result.
+
+    Returns
+    -------
+    ProgramFit
+
+    Notes
+    -----
+    Subsampled plates are scored on all their rows. A hidden site's support may depend on another site. Under
+    SVI an observed site's may do so only if it always holds the data. With an `ImproperUniform` site the
+    bound is no evidence, and ArviZ gets no prior.
     """
     settings, call = settings_of(method), partial(lambda *a, **k: program(*a, **k), *args, **keywords)
     if settings is None and method != "vbem":
@@ -196,12 +230,29 @@ def select_size(
     exchangeable: bool = True,
     **options: Any,
 ) -> ProgramFit:
-    """Fit `program(size, *args)` from the smallest size up, while the evidence grows.
+    """Fit `program(size, *args)` at growing sizes, until two in a row gain nothing, and keep the best.
 
-    By SVI it takes the smallest size within three nats of the best, and with `method="vbem"` the best.
-    `start(size)` and the `options` go to `fit_program`.
-    If the prior is `exchangeable` in the states, q covers one of K! equal modes, and ln K! is added.
-    The closed form counts the modes itself.
+    Parameters
+    ----------
+    program : function
+        A NumPyro program whose first argument is the size.
+    sizes : list of int
+        Those to try.
+    *args
+        The program's other arguments.
+    start : function, optional
+        Takes a size, and returns first values of any of the sites.
+    exchangeable : bool
+        Whether the prior treats all states alike. A fit is then one of K! equal ones, and ln K! is added to
+        its bound. Under SVI, turn it off for sticks or ordered states.
+    **options
+        For `fit_program`. The `method` is "svi", which takes the smallest size within three nats of the
+        best, or "vbem".
+
+    Returns
+    -------
+    ProgramFit
+        With `size` and `selection`.
     """
     sizes = sorted(set(sizes))
     if not sizes or isinstance(settings_of(options.get("method")), NUTS):

@@ -51,16 +51,42 @@ def _segments(labels: Int[Array, " n"], lengths: Int[Array, " S"], intervals: Ar
 
 
 class Regimes(BaseEstimator):
-    """Finds the regimes of a series: stretches that last and recur, each with its own mix of patterns.
+    """Finds the regimes of a series: long stretches, each with its own mix of short patterns.
 
     Parameters
     ----------
     n_regimes : int or "auto"
-        "auto" takes the count with the most evidence. A number gives just that many.
+        "auto" takes the count with the most evidence, up to 20. A number gives just that many.
     concentration : float
-        The weight, in blocks, of the prior that a regime's mix is that of the whole series.
+        How strongly each regime is expected to resemble the whole series, in blocks of rows.
     stickiness : float
         The prior odds that the next block stays in a regime, against a move to any one other.
+    random_state, verbose
+        As in `GMM`.
+
+    Attributes
+    ----------
+    labels_ : array of shape (n,)
+        Each training row's regime, numbered in order of first appearance.
+    selection_ : DataFrame
+        A row for each count that was tried, with its probability `q`.
+    elbo_ : float
+        The objective of step 4 below. It does not compare with other models' bounds.
+    block_length_ : int
+        The rows in a block.
+
+    Notes
+    -----
+    1. Each column's windows of 1 to 128 rows are seen as they are, without their level and size, and as
+       steps. For each width and view, k-means makes a codebook of up to 128 patterns. Missing cells
+       are interpolated, and a window that is mostly missing is not counted.
+    2. Patterns are counted in 96 blocks. If regimes are too short for those, a second fit uses up to 3,072.
+    3. Each codebook's counts are divided by their χ² per degree of freedom between neighbouring stretches,
+       which discounts windows that overlap and columns that drift.
+    4. An HMM is fitted to the counts, with stays of at least three blocks: `vbem.programs.regimes`. The
+       codebooks describe the same rows, so the objective is the mean of their bounds.
+    5. The smallest count within three nats of the best is taken.
+    6. Each change is placed to the row, by its posterior given the stays on either side.
     """
 
     _is_series = True

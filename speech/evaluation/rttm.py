@@ -67,7 +67,12 @@ def _confidence(text: str) -> float:
 
 
 def read_rttm(path: str | os.PathLike[str]) -> dict[str, list[Turn]]:
-    """The turns of each recording in an RTTM file, or in a folder of them, in order of time."""
+    """The turns of each recording in an RTTM file, or in a folder of them, in order of time.
+
+    Tabs, CRLF, UTF-16, decimal commas and comments after ``;;`` or ``#`` are accepted. NIST's other record
+    types are ignored, and other lines are skipped with a warning. A bad time, or a name with a space, raises
+    a `ValueError` that names the line.
+    """
     recordings, strays = defaultdict(list), []
     for place, fields in _lines(path, ".rttm"):
         kind = fields[0].upper()

@@ -20,10 +20,25 @@ Turns = str | os.PathLike[str] | Mapping[str, Iterable[Turn]]
 
 @dataclass(frozen=True)
 class Score:
-    """`der` and its three parts are fractions of the `speech` scored, which is in seconds.
+    """What `score` returns. The error rates are fractions of `speech`.
 
-    `acp` and `asp` are the average purities of the clusters and of the speakers, and `k` is their
-    geometric mean. A score pooled over recordings holds each one's own in `recordings`.
+    Attributes
+    ----------
+    der : float
+        The diarization error rate: the sum of the next three.
+    missed, false_alarm, confusion : float
+        Speech that was not found, that was invented, and that went to the wrong speaker.
+    speech : float
+        The seconds of speech that were scored.
+    acp : float
+        Average cluster purity: how far each found speaker is one person. Non-speech counts as a person, and
+        the time without a turn as a found speaker.
+    asp : float
+        Average speaker purity: how far each person stays one found speaker.
+    k : float
+        The geometric mean of the purities. They ignore the collar, and share overlapped time equally.
+    recordings : dict
+        In a pooled score, each recording's own.
     """
 
     der: float

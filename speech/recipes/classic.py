@@ -1,6 +1,15 @@
 """The system of Valente and Wellekens: blocks of 2 s, a mixture for each cluster, the count by free energy.
 
 Nothing here detects speech, so music and pauses come out as speakers, as they do in the paper.
+
+It has 12 LPCC on 30 ms frames every 10 ms, up to 15 Gaussians a cluster, and a sweep from 30 clusters. Its
+q(m) is not calibrated. What the paper leaves open was settled on the four shows of the study:
+
+- Covariances are diagonal. Full ones cluster about as well, for nearly four times the work.
+- The flat prior has ν0 = d − 1 + τ in each dimension. The Wishart's own marginals charge less for a Gaussian,
+  which keeps more minor speakers but splits whoever talks most.
+- The start clusters each block's mean and log covariance, which is far purer than by the means alone.
+- A cluster starts with only the Gaussians that its frames can pay for, which ends on a higher bound.
 """
 
 from dataclasses import replace

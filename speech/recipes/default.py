@@ -1,4 +1,4 @@
-"""The default recipe: speakers as Bayesian offsets from a background mixture. See docs/default-recipe.md."""
+"""The default recipe: speakers as Bayesian offsets from a background mixture. See docs/speaker-model.md."""
 
 from ..signal.audio import RATE, Samples
 from ..signal.bands import band_energies

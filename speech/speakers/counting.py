@@ -3,6 +3,10 @@
 A group of voices is one measurement of its speaker's offset, with a drift that no amount of speech
 averages out. That gives an exact Bayes factor for "two people" against "one". Real voices fit the model
 only roughly, so the factor is one of a few terms in log odds whose weights are fitted to recordings.
+
+A group with the weight n, about its seconds of speech, measures its speaker's offset with the variance
+
+    1 / (trust · n) + drift · (the prior drift) + share · (the variance between speakers).
 """
 
 from typing import NamedTuple, TypeAlias

@@ -1,4 +1,4 @@
-"""One speaker model, for cepstra and for embeddings. See docs/default-recipe.md.
+"""One speaker model, for cepstra and for embeddings. See docs/speaker-model.md.
 
 A Bayesian HMM finds *voices*: ways of sounding that recur. One person has several, since people laugh,
 whisper and turn away. The voices are joined into speakers, and a last pass places the changes.
