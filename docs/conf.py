@@ -23,13 +23,14 @@ extensions = [
 
 myst_enable_extensions = ["colon_fence", "deflist", "dollarmath"]
 myst_heading_anchors = 3
-smartquotes = False  # They would turn the -- of a flag into a dash.
+smartquotes_action = "D"  # Dashes only: a quoted value is code, and keeps its straight quotes.
 
 default_role = "py:obj"
 autodoc_member_order = "groupwise"
 autodoc_typehints = "none"
 autosummary_generate = False
 napoleon_use_ivar = True
+napoleon_use_param = False
 toc_object_entries_show_parents = "hide"
 
 sphinx_gallery_conf = {

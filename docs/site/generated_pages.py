@@ -63,7 +63,8 @@ def _commands() -> Iterator[str]:
         yield f"## vbem {name}\n\n```text\nvbem {name} {usage}\n```\n\n{command.help}\n"
         yield "| option | meaning |\n|---|---|"
         for flags, meaning in filter(None, (each.get_help_record(context) for each in command.params)):
-            meaning = re.sub(r"[<*]", r"\\\g<0>", meaning)
+            meaning = re.sub(r"(?<![\w`-])--[a-z][a-z-]*", r"`\g<0>`", re.sub(r"[<*]", r"\\\g<0>", meaning))
+            flags = flags.replace("|", " | ")
             yield "| `{}` | {} |".format(*(text.replace("|", r"\|") for text in (flags, meaning)))
         yield ""
 

@@ -1,14 +1,20 @@
 """Equations as MathML, which browsers set with no script and no font to download."""
 
+import re
+
 from docutils import nodes
 from latex2mathml.converter import convert
 from sphinx.application import Sphinx
 from sphinx.util import logging
 from sphinx.writers.html5 import HTML5Translator
 
+THIN_SPACE = '<mspace width="0.167em" />'
+
 
 def _converted(latex: str, node: nodes.Element) -> str:
-    markup = convert(latex)
+    # The converter writes these as plain letters, with no space around them.
+    markup = convert(re.sub(r"\\(log|exp|det)\b", r"\\,\g<0>\\,", latex).replace(r"\sim", r"\;\sim\;"))
+    markup = markup.replace(THIN_SPACE * 2, THIN_SPACE).replace("<mrow>" + THIN_SPACE, "<mrow>")
     if "\\" in markup:
         logging.getLogger(__name__).warning("Unknown command in %s", latex, location=node)
     return markup
