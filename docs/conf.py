@@ -42,6 +42,7 @@ sphinx_gallery_conf = {
     "capture_repr": (),
     "download_all_examples": False,
     "notebook_extensions": set(),
+    "min_reported_time": 3600,
     "show_signature": False,
     "write_computation_times": False,
 }

@@ -22,6 +22,9 @@ GENERATED = DOCS / "generated"
 RETURNED = ["vbem.interface.diarize.Result"]
 """Classes that users are handed, but do not import."""
 
+WITHOUT_MEMBERS = (numpyro.distributions.Distribution, Warning, tuple, vbem.Layout)
+"""Their docstrings say all that is public about them."""
+
 LINKS = {
     r"docs/": "",
     r"CONTRIBUTING\.md": "contributing.md",
@@ -42,12 +45,10 @@ def _reference(group: str, names: list[str]) -> None:
     """A page for each name, and a table of them for api.md to include."""
     for name in names:
         module, _, short = name.rpartition(".")
-        directive = f".. autofunction:: {short}"
-        if inspect.isclass(resolve_name(name)):
-            directive = (
-                f".. autoclass:: {short}\n   :members:\n"
-                "   :inherited-members: BaseEstimator, _MetadataRequester, Distribution, BaseException, tuple"
-            )
+        public = resolve_name(name)
+        directive = f".. auto{'class' if inspect.isclass(public) else 'function'}:: {short}"
+        if inspect.isclass(public) and not issubclass(public, WITHOUT_MEMBERS):
+            directive += "\n   :members:\n   :inherited-members: BaseEstimator, _MetadataRequester"
         _write(
             f"api/{name}.rst", f"{short}\n{'=' * len(short)}\n\n.. currentmodule:: {module}\n{directive}\n"
         )
@@ -63,6 +64,7 @@ def _commands() -> Iterator[str]:
         yield f"## vbem {name}\n\n```text\nvbem {name} {usage}\n```\n\n{command.help}\n"
         yield "| option | meaning |\n|---|---|"
         for flags, meaning in filter(None, (each.get_help_record(context) for each in command.params)):
+            meaning = re.sub(r" *\[[^ \]]*x[<>]=[^ \]]*\]|; [^ \]]*x[<>]=[^ \]]*", "", meaning)  # ranges
             meaning = re.sub(r"(?<![\w`-])--[a-z][a-z-]*", r"`\g<0>`", re.sub(r"[<*]", r"\\\g<0>", meaning))
             flags = flags.replace("|", " | ")
             yield "| `{}` | {} |".format(*(text.replace("|", r"\|") for text in (flags, meaning)))
