@@ -1,21 +1,44 @@
 """The one doorway into JAX, so that importing or using vbem changes no global JAX setting."""
 
 import functools
-from collections.abc import Callable, Iterator
+import pickle
+import secrets
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.stages import Compiled
+
+from ..models.structures import loops
+from . import code_cache
+from .machine import cores
+from .packing import Packing
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+Work = Literal["rows", "parameters", "program"]
+"""What a function works on. A "program" may be a user's, so only its trace tells it from another."""
+
 QUICK_COMPILATION = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 """XLA's older emitters compile in half the time, into slightly slower code. Later JAX has no such switch."""
 
-LARGE = 2**18
+LARGE = {"rows": 2**18, "parameters": 2**13, "program": 2**18}
 """From an argument with this many elements on, the speed of the code matters more than its compilation."""
+
+SMALL_LEVEL = {"rows": 1, "parameters": 0, "program": 1}
+"""LLVM's effort below that. With none, an M-step compiles five times faster and runs a third slower."""
+
+MOST_HELD = 64
+"""Compiled functions in memory: those of about eight kinds of table. The others wait on disk."""
+
+_held: OrderedDict[Hashable, "_Code"] = OrderedDict()
+_compiling = threading.RLock()
 
 
 @contextmanager
@@ -25,29 +48,76 @@ def exact() -> Iterator[None]:
         yield
 
 
-def _typed(leaf: Any) -> Any:
-    # A Python scalar is weakly typed, and would compile apart from the NumPy scalar of the same value.
-    return np.asarray(leaf) if isinstance(leaf, int | float) else leaf
+def _options(work: Work, leaves: list[Any]) -> dict[str, Any]:
+    options: dict[str, Any] = QUICK_COMPILATION | {"xla_cpu_parallel_codegen_split_count": cores()}
+    options |= loops.COMPILER_OPTIONS if work == "rows" else {}
+    if any(leaf.size >= LARGE[work] for leaf in leaves):
+        return options
+    options |= {"xla_llvm_disable_expensive_passes": True}
+    level = 0 if jax.config.values["jax_disable_most_optimizations"] else SMALL_LEVEL[work]
+    return options | {"xla_backend_optimization_level": level}
 
 
-def compiled(*static_names: str, rare: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Jit a function under `exact`. Static arguments go by keyword, and results come back as NumPy arrays.
+class _Code(NamedTuple):
+    """A function from packed arguments to packed results, and the tree of those."""
 
-    A `rare` function runs a few times a fit, so on small arrays its code is not worth optimising.
-    """
-    options = QUICK_COMPILATION | ({"xla_backend_optimization_level": 0} if rare else {})
+    run: Compiled
+    arguments: Packing
+    results: Packing
+    tree: Any
+
+
+def _code(function: Callable, work: Work, tree: Any, leaves: list[Any], statics: dict) -> _Code:
+    """From the disk, or else compiled."""
+    arguments, traced = Packing.of(leaves, work != "program"), []
+
+    def flat(*packed: Any) -> list[Any]:
+        loops.IS_OURS.set(work == "rows" and jax.default_backend() == "cpu")
+        try:
+            found = function(*tree.unflatten(arguments.unpack(packed)), **statics)
+        finally:
+            loops.IS_OURS.set(False)
+        outputs, shape = jax.tree.flatten(jax.tree.map(jnp.asarray, found))
+        traced.extend([Packing.of(outputs, work != "program"), shape])
+        return traced[0].pack(outputs, jnp)
+
+    # Code that came from JAX's own cache would be broken if kept again. A new name is never found there.
+    flat.__name__ = f"{function.__name__}_{secrets.token_hex(8)}"
+    lower = functools.cache(lambda: jax.jit(flat, keep_unused=not is_fixed).lower(*arguments.pack(leaves)))
+    options, is_fixed = _options(work, leaves), work != "program" and function.__closure__ is None
+    if is_fixed:
+        shapes = [(leaf.shape, leaf.dtype) for leaf in leaves]
+        place = f"{code_cache.source()} {function.__module__} {function.__qualname__}"
+        name = code_cache.name_of(f"{place} {tree} {shapes} {statics} {options}")
+    else:
+        name = code_cache.name_of(f"{lower().as_text().replace(flat.__name__, '')} {options}")
+    if found := code_cache.load(name):
+        return _Code(found[0], arguments, *(traced or pickle.loads(found[1])))
+    run = lower().compile(options)
+    code_cache.keep(name, run, pickle.dumps(traced if is_fixed else None))
+    return _Code(run, arguments, *traced)
+
+
+def compiled(*_: str, on: Work = "program") -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Jit a function under `exact`. Keyword arguments are static, and results come back as NumPy arrays."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        for_large = jax.jit(function, static_argnames=static_names)
-        for_small = jax.jit(function, static_argnames=static_names, compiler_options=options)
-
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            leaves, structure = jax.tree.flatten(args)
-            leaves = [_typed(leaf) for leaf in leaves]
-            jitted = for_large if any(leaf.size >= LARGE for leaf in leaves) else for_small
+            leaves, tree = jax.tree.flatten(args)
+            # A Python scalar is weakly typed, and would compile apart from the NumPy scalar of its value.
+            leaves = [np.asarray(leaf) if isinstance(leaf, int | float) else leaf for leaf in leaves]
+            key = (function, tree, *kwargs.items(), *[(leaf.shape, leaf.dtype) for leaf in leaves])
             with exact():
-                return jax.tree.map(np.asarray, jitted(*jax.tree.unflatten(structure, leaves), **kwargs))
+                with _compiling:
+                    if key not in _held:
+                        _held[key] = _code(function, on, tree, leaves, kwargs)
+                    _held.move_to_end(key)
+                    code = _held[key]
+                    if len(_held) > MOST_HELD:
+                        _held.popitem(last=False)
+                packed = [np.asarray(each) for each in code.run(*code.arguments.pack(leaves))]
+            return code.tree.unflatten(code.results.unpack(packed))
 
         return call
 

@@ -45,3 +45,13 @@ def shared():
         reason = "the development data are not in ../shared/data"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return folder
+
+
+@pytest.fixture
+def code_folder(tmp_path, monkeypatch):
+    """No compiled code in memory, and an empty folder for it on disk."""
+    from vbem.inference import code_cache, compiled
+
+    monkeypatch.setattr(compiled, "_held", type(compiled._held)())
+    monkeypatch.setattr(code_cache, "_folder", lambda: tmp_path / "code")
+    return tmp_path / "code"

@@ -1,7 +1,6 @@
 """Refuse at once the work that cannot fit in memory."""
 
-import psutil
-
+from ..machine import memory
 from .shards import Data
 
 COPIES = 12
@@ -21,9 +20,9 @@ def check_memory(data: Data) -> None:
         ),
         "the minimum duration": model.structure.duration * size,
     }
-    needed, total = 8 * COPIES * sum(needs.values()), psutil.virtual_memory().total
+    needed, total = 8 * COPIES * sum(needs.values()), memory()
     if needed > total:
         raise MemoryError(
-            f"This fit needs about {needed / 2**30:,.0f} GiB, and the machine has {total / 2**30:,.0f}. "
+            f"This fit needs about {needed / 2**30:,.0f} GiB, and this process may use {total / 2**30:,.0f}. "
             f"Reduce {max(needs, key=needs.__getitem__)}."
         )

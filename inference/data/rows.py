@@ -19,6 +19,9 @@ PROFILE_ROWS = 20_000
 FEWEST_ROWS = 256
 """Smaller shapes would save no time that can be measured, and each costs a compilation."""
 
+SMALL_ROWS = 4096
+"""Where the kernels skip the padding, all data up to this size have one shape."""
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:

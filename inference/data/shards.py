@@ -13,13 +13,17 @@ import numpy as np
 from ...models.emissions.columns import Scaling
 from ...models.model import Model
 from ...models.tree import Array
+from ...models.weights.logit import Driven
 from ..compiled import exact
-from .rows import FEWEST_ROWS, Rows, Shard, pack
+from ..machine import cores
+from .rows import FEWEST_ROWS, SMALL_ROWS, Rows, Shard, pack
 
 R = TypeVar("R")
 
 SHARD_ROWS = 2**15
 """Long enough to hide the cost of a call, short enough to spread mid-sized data over the cores."""
+
+GPU_SHARD_ROWS = 2**20
 
 RESIDENT_BYTES = 2**28
 """Larger data are not copied: each shard is prepared from the caller's array as it is needed."""
@@ -28,6 +32,9 @@ SAMPLE_ROWS = 2**18
 """Starts and proposals look at the rows themselves, but at no more than these."""
 
 GLIMPSE_ROWS = 2**14
+
+NARROW = 32
+"""Up to this many columns, a small table's padding takes no time to fill."""
 
 
 def encode(rows: Rows, model: Model, scaling: Scaling) -> Rows:
@@ -48,7 +55,7 @@ def total_log_jacobian(rows: Rows, scaling: Scaling) -> float:
 @cache
 def _threads(process: int) -> ThreadPoolExecutor:
     """One pool for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+    return ThreadPoolExecutor(min(cores(), 8))
 
 
 class Data:
@@ -60,13 +67,15 @@ class Data:
         self.n_rows = rows.total_weight
         target = len(rows) if model.structure.keeps_labels else self.shard_rows
         self.cuts = rows.cuts(target, model.structure.block if model.is_independent else None)
-        self.least = FEWEST_ROWS if len(self.cuts) == 1 else target
+        skips = model.structure.skips_padding and not isinstance(model.weights, Driven)
+        fewest = SMALL_ROWS if skips and rows.values.shape[1] <= NARROW else FEWEST_ROWS
+        self.least = fewest if len(self.cuts) == 1 else target
         self._plain: set[tuple[int, int]] = set()
         """The cuts that turned out to need nothing but scaling."""
 
     @property
     def shard_rows(self) -> int:
-        return SHARD_ROWS
+        return SHARD_ROWS if jax.default_backend() == "cpu" else GPU_SHARD_ROWS
 
     def _shard(self, cut: tuple[int, int]) -> Shard:
         return make_shard(self.rows.between(*cut), self.model, self.scaling, self.least)

@@ -26,7 +26,7 @@ STATISTICS = ("diverging", "energy", "n_steps", "acceptance_rate")
 HIGHEST_R_HAT = 1.05
 
 
-@compiled("program", "settings")
+@compiled()
 def _chain(args: tuple, start: dict[str, Array], seed: int, *, program: Callable, settings: NUTS) -> tuple:
     start_key, key = jax.random.split(jax.random.key(seed))
     first, potential, constrain, _ = initialize_model(

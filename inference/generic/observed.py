@@ -90,7 +90,7 @@ def program(model: Model, source: Observed | Batches) -> None:
     numpyro.factor("x", _log_likelihood(rows, observed, jnp.argsort(model.position)))
 
 
-@compiled("pointwise")
+@compiled()
 def _at_each(model: Model, observed: Observed, sites: Sites, *, pointwise: bool) -> Array:
     def at(one: Sites) -> Array:
         rows = distribution_given(model, observed.layout, one)

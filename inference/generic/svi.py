@@ -133,7 +133,7 @@ def _advance(problem: Problem, state: _State, rate: float, seed: int) -> tuple[_
     return state, positions.mean(0), draws
 
 
-@compiled("n_draws", "weighed")
+@compiled()
 def draws_from(problem: Problem, seed: int, *, n_draws: int, weighed: bool) -> Any:
     """The sites, or the log weights, of draws from a guide that has no parameters."""
     key = jax.random.key(seed)

@@ -50,9 +50,10 @@ def _ties(values: Float[Array, "n d"]) -> Iterator[Misfit]:
 def _shape(column: int, values: Float[Array, " n"]) -> Misfit | None:
     """Skew is judged by quantiles too, since one far row gives heavy tails a large third moment."""
     low, middle, high = np.quantile(values, [0.05, 0.5, 0.95])
-    if abs(stats.skew(values)) > SKEW and abs(high + low - 2 * middle) > 0.15 * (high - low):
+    standard = (values - values.mean()) / values.std()
+    if abs((standard**3).mean()) > SKEW and abs(high + low - 2 * middle) > 0.15 * (high - low):
         return Misfit(column, "skew", "skew")
-    return Misfit(column, "tails", "heavy tails") if stats.kurtosis(values) > KURTOSIS else None
+    return Misfit(column, "tails", "heavy tails") if (standard**4).mean() - 3 > KURTOSIS else None
 
 
 def _residuals(residuals: Float[Array, "n d"]) -> Iterator[Misfit]:

@@ -15,12 +15,12 @@ from ..vbem.estep import scores_of
 Query = Literal["path", "smoothed", "filtered"]
 
 
-@compiled("point", rare=True)
+@compiled(on="parameters")
 def potentials_of(posterior: Factors, *, point: bool) -> Potentials:
     return posterior.potentials(point)
 
 
-@compiled("query")
+@compiled(on="rows")
 def _answer(shard: Shard, model: Model, potentials: Potentials, *, query: Query) -> Array:
     scores, structure = scores_of(shard, model, potentials), model.structure
     if query == "path":

@@ -29,7 +29,7 @@ def log_mean(weights: Weights) -> Float[Array, "*batch K"]:
         return np.maximum(np.log(weights.mean()), NEVER)
 
 
-@compiled()
+@compiled(on="rows")
 def _log_scales(
     shard: Shard, structure: Structure, means: Potentials, log_density: Float[Array, "K n"]
 ) -> Array:
@@ -40,9 +40,11 @@ def _shard_log_predictive(shard: Shard, model: Model, posterior: Factors, point:
     family, design = posterior.emission, np.asarray(shard.scaled(shard.values)).T
     assert isinstance(family, RowEmission)
     batch = max(BATCH_FLOATS // (model.capacity * family.n_components * design.shape[1]), 1)
+    design, spare = design[: shard.length], len(design) - int(shard.length)
     parts = [
         family.log_predictive(design[start : start + batch], point) for start in range(0, len(design), batch)
     ]
+    parts.append(np.zeros((len(parts[0]), spare)))
     means = Potentials(
         log_mean(posterior.weights),
         posterior.transitions and log_mean(posterior.transitions),
@@ -60,7 +62,7 @@ def log_predictive(data: Data, model: Model, posterior: Factors, point: bool) ->
     return np.concatenate(data.map(_shard_log_predictive, model, posterior, point))
 
 
-@compiled("n_draws")
+@compiled()
 def draw_sites(posterior: Factors, seed: int, *, n_draws: int) -> Sites:
     """Draws from q(θ) of all the sites of its program, in scaled units."""
 
@@ -76,7 +78,7 @@ def for_each_draw(function: Callable[[Array, Sites], Any], sites: Sites, seed: i
     return jax.vmap(function)(jax.random.split(jax.random.key(seed), len(jax.tree.leaves(sites)[0])), sites)
 
 
-@compiled("layout")
+@compiled()
 def draw_rows(model: Model, sites: Sites, seed: int, *, layout: Layout) -> tuple[Array, Array]:
     """A data set in scaled units, and its labels, for each draw of the parameters."""
 
@@ -87,7 +89,7 @@ def draw_rows(model: Model, sites: Sites, seed: int, *, layout: Layout) -> tuple
     return for_each_draw(draw, sites, seed)
 
 
-@compiled("n_steps")
+@compiled()
 def _continue(
     shard: Shard,
     model: Model,

@@ -57,7 +57,7 @@ def _memberships(structure: Structure, scores: Scores) -> Float[Array, "T K"]:
     return structure.marginals(scores).labels[scores.real]
 
 
-@compiled("subject")
+@compiled()
 def _overlaps(draws: Sites, *, subject: Subject) -> Float[Array, "S K K"]:
     reference = _memberships(*subject.scores(_first(draws)))
     return jax.lax.map(lambda one: reference.T @ _memberships(*subject.scores(one)), draws)
@@ -72,7 +72,7 @@ def orders(subject: Subject, draws: Sites) -> Int[Array, "S K"]:
     )
 
 
-@compiled("subject")
+@compiled()
 def labelling(
     draws: Sites, orders: Int[Array, "S K"], *, subject: Subject
 ) -> tuple[Int[Array, " T"], Float[Array, "T K"]]:
@@ -91,7 +91,7 @@ def labelling(
     return structure.best_path(Scores(*logs, one.first, one.real))[one.real], memberships  # type: ignore[call-arg]
 
 
-@compiled("subject", "n_steps")
+@compiled()
 def forecast(
     draws: Sites, orders: Int[Array, "S K"], seed: int, *, subject: Subject, n_steps: int
 ) -> tuple[Float[Array, "S n_steps d"], Int[Array, "S n_steps"]]:

@@ -20,7 +20,7 @@ CANDIDATES = 2**14
 """The most stays that are scored. Where that limits their length, pooling joins the pieces again."""
 
 
-@compiled()
+@compiled(on="rows")
 def _evidence(prior: Patterns, counts: Float[Array, "BATCH F"]) -> Float[Array, " BATCH"]:
     return jax.tree.map(lambda leaf: leaf.astype(counts.dtype), prior).log_evidence(counts)
 

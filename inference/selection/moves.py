@@ -46,10 +46,22 @@ class _Pair(NamedTuple):
     emission: Float[Array, "*F"]
 
 
-def _label_fit(statistics: Statistics) -> float:
-    """The log likelihood of the labels under their own frequencies."""
-    tables = [statistics.weights[None], statistics.transitions]
-    return sum(xlogy(t, t).sum() - xlogy(t.sum(1), t.sum(1)).sum() for t in tables if t is not None)
+def _merging_labels(statistics: Statistics) -> Float[Array, "K K"]:
+    """What merging each two states adds to the log likelihood of the labels under their own frequencies."""
+
+    def term(counts: Array) -> Array:
+        return xlogy(counts, counts)
+
+    def pooling(counts: Float[Array, "K ..."]) -> Float[Array, "K K ..."]:
+        return term(counts[:, None] + counts) - term(counts)[:, None] - term(counts)
+
+    gains, moves = pooling(statistics.weights), statistics.transitions
+    if moves is None:
+        return gains
+    stays, others = moves.diagonal(), 1 - np.eye(len(moves))
+    around = ((pooling(moves) + pooling(moves.T)) * others[:, None] * others).sum(-1)
+    within = term(stays[:, None] + stays + moves + moves.T) - term(stays)[:, None] - term(stays)
+    return gains + around + within - term(moves) - term(moves.T) - pooling(moves.sum(1))
 
 
 def _without(used: Bool[Array, " K"], slot: int) -> Bool[Array, " K"]:
@@ -135,17 +147,15 @@ class Neighbourhood:
     @cached_property
     def _pairs(self) -> list[_Pair]:
         own, states = self.fit.statistics, np.flatnonzero(self.used)
-        labels_only = replace(own, emission=own.emission[..., :0])
-        alone, label_fit, rows = self._evidence(own.emission), _label_fit(own), own.rows
+        alone, label_gains, rows = self._evidence(own.emission), _merging_labels(own), own.rows
         best: dict[frozenset[int], _Pair] = {}
-        for drop in states[states >= self.pinned]:
+        corresponds = self.fit.model.emission.statistics_correspond
+        for drop in states[states >= max(self.pinned, states[0] + corresponds)]:
             division, emission = self._lent(drop)
             gains = self._evidence(own.emission + emission) - alone - alone[drop] + division - division[drop]
             are_twins = -gains * (rows + rows[drop]) < TWIN_DIVERGENCE * rows * rows[drop]
-            for keep in states[
-                states < drop if self.fit.model.emission.statistics_correspond else states != drop
-            ]:
-                gain = gains[keep] + _label_fit(slots.merged(labels_only, keep, drop)) - label_fit
+            for keep in states[states < drop if corresponds else states != drop]:
+                gain = gains[keep] + label_gains[keep, drop]
                 pair = frozenset((keep, drop))
                 if pair not in best or gain > best[pair].gain:
                     best[pair] = _Pair(gain, are_twins[keep], keep, drop, emission[keep])

@@ -51,7 +51,8 @@ class Plan:
 
     With `resize`, a state that is dropped leaves the model; without, it stays at its prior, as in a
     truncated process or a model of fixed size. A sweep ends at `min_size`. With `distinct`, twins are
-    vetoed. With `may_give_up`, a search that `is_full` ends early, for the caller to try a larger one.
+    vetoed. It begins at `start`, if that is below the limit. A search whose best fit has `too_many`
+    states ends early, for the caller to try a larger one.
     In the `robust` columns, outliers are for heavy tails to explain, and a state of them is vetoed.
     """
 
@@ -64,7 +65,8 @@ class Plan:
     tune: tuple[str, ...] = ()
     bic_penalty: float = 1.0
     distinct: bool = False
-    may_give_up: bool = False
+    start: int | None = None
+    too_many: float = np.inf
     robust: tuple[int, ...] = ()
 
 
@@ -108,6 +110,7 @@ class Rule:
         self.data, self.plan, self.limit = data, plan, int(data.model.size)
         self.fits: dict[int, Fit] = {}
         self.vetoed: dict[int, tuple[str, Fit]] = {}
+        self._symmetries: dict[int, tuple[Fit, float]] = {}
         self.converged: list[Fit] = []
         """The fits that were iterated to the full tolerance."""
         self.families: tuple[str, ...] = ()
@@ -177,7 +180,10 @@ class Rule:
 
     def evidence(self, size: int) -> float:
         """log q(m), up to a constant."""
-        return self.score(self.fits[size], size) + self.symmetry(self.fits[size])
+        fit = self.fits[size]
+        if self._symmetries.get(size, (None,))[0] is not fit:
+            self._symmetries[size] = fit, self.symmetry(fit)
+        return self.score(fit, size) + self._symmetries[size][1]
 
     @property
     def best_size(self) -> int:

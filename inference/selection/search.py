@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
+from weakref import WeakSet
 
 import numpy as np
 from jaxtyping import Int
@@ -29,6 +30,9 @@ BRISK = 4
 
 NEARLY_FULL = 0.9
 
+HOPELESS = 50.0
+"""Nats below the best size, from which more effort on a smaller one would change no q(m)."""
+
 HEAVIER = 5e7
 """From so many rows times features on, arrays shrink with the size: spare slots cost more than compiling."""
 
@@ -44,13 +48,14 @@ class Search(Rule):
     ) -> None:
         super().__init__(data, plan)
         self.rng, self.progress, self.fell = rng, progress or (lambda task, share: None), False
+        self.swept: WeakSet[Fit] = WeakSet()
         self.haste = BRISK if self.is_heavy and data.model.emission.n_components == 1 else 1
         iterations = min(plan.settings.max_iter, ROUGH_ITERATIONS // self.haste)
         self.rough = replace(plan.settings, tol=plan.settings.tol * ROUGH, max_iter=iterations)
 
     @property
     def is_full(self) -> bool:
-        return bool(self.fits) and self.best_size >= NEARLY_FULL * self.limit
+        return bool(self.fits) and self.best_size >= self.plan.too_many
 
     def run(self, labels: Int[Array, " n"] | None = None) -> "Search":
         """Search from the plan's starts, or from these labels for the sample."""
@@ -60,12 +65,13 @@ class Search(Rule):
                 self._sweep(self._settle(*self._start(start)))
             else:
                 self._fit_fixed(*self._start(start))
-            if self.plan.may_give_up and self.is_full:
+            if self.is_full:
                 return self
         if self.plan.sweep:
             if self.plan.moves:
                 self._improve(self._around(self.best))
-            self._finish()
+            if not self.is_full:
+                self._finish()
         return self
 
     @property
@@ -73,11 +79,13 @@ class Search(Rule):
         if not self.plan.sweep:
             return self.limit
         supported = len(self.data.rows) // max(self.fewest_rows, self.data.model.structure.duration)
-        return min(self.limit, max(supported, 4, self.plan.min_size, self.pinned))
+        return min(self.plan.start or self.limit, max(supported, 4, self.plan.min_size, self.pinned))
 
     def _capacity(self, size: int) -> int:
         if not self.data.model.weights.is_elastic:
             return self.limit
+        # The sizes below the best are passed quickly, and are not worth a compilation.
+        size = max(size, self.best_size) if self.is_heavy and self.fits else size
         if self.work >= HEAVIER:
             return slots.capacity_for(size)
         is_halved = self.is_heavy and 2 * size <= self.limit
@@ -141,9 +149,13 @@ class Search(Rule):
             self.progress("Sweeping over sizes", 1 - (size / largest) ** 2)
             if size <= max(self.plan.min_size, self.pinned):
                 return
-            if self.plan.may_give_up and size < (NEARLY_FULL - 0.1) * self.limit and self.is_full:
+            if self.is_full and size < self.plan.too_many - self.limit / 10:
                 return
+            if self._is_hopeless(here, size):
+                here = self._descend(here)
+                continue
             twins = self._has_twins(here)
+            self.swept.add(here.fit)
             proposals = chain(islice(here.merges(twins), 3), islice(here.deletions(), 1 - twins))
             trials = []
             for proposal in islice(proposals, 1 if self.is_heavy else None):
@@ -160,11 +172,27 @@ class Search(Rule):
             if self.plan.moves and not self._has_twins(here):
                 here = self._try(here, here.reorderings()) or here
 
+    def _is_hopeless(self, here: Neighbourhood, size: int) -> bool:
+        """Whether the sweep has passed the best size, and q(m) has since fallen to nothing twice over."""
+        if not self.fits or self.data.model.emission.n_components > 1 or (best := self.best_size) < size + 2:
+            return False
+        below = [self.evidence(each) for each in sorted(self.fits) if size <= each < best][:2]
+        return len(below) == 2 and below[0] < below[1] < self.evidence(best) - HOPELESS
+
+    def _descend(self, here: Neighbourhood) -> Neighbourhood:
+        """The next smaller fit, with little effort. It serves only the table of sizes, and `at_size`."""
+        merged = next(chain(here.merges(), here.deletions()))
+        most = 1 if self.is_heavy else TRIAL_ITERATIONS // BRISK
+        return self._keep(self._iterate(*self._arrange(merged), replace(self.rough, max_iter=most)))
+
     def _proposals(self, here: Neighbourhood) -> Iterator[Proposal]:
         size = int(here.used.sum())
         count = 2 if self.is_heavy else max(size, 4)
         yield from here.reorderings()
-        if size > self.plan.min_size:
+        # The sweep has tried the best merges of its own fits.
+        is_swept = here.fit in self.swept and size - 1 in self.fits
+        is_swept = is_swept and self.evidence(size - 1) < self.evidence(self.best_size) - HOPELESS
+        if size > self.plan.min_size and not is_swept:
             yield from islice(here.merges(), count)
             yield from islice(here.deletions(), count // 2)
         if size < self.limit and size == here.fit.model.capacity:
@@ -204,9 +232,9 @@ class Search(Rule):
         for done in range(rounds):
             self.progress("Trying merges and splits", done / rounds)
             better = self._try(here, self._proposals(here))
-            if better is None:
+            here = better or here
+            if better is None or self.is_full:
                 break
-            here = better
         return here
 
     def _fit_fixed(self, model: Model, statistics: Statistics) -> None:

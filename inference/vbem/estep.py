@@ -9,23 +9,26 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Float, Int
 
 from ...models.emissions.base import Emission
 from ...models.model import Model, Potentials, Statistics
-from ...models.structures.base import Scores
+from ...models.structures.base import Scores, Stream
 from ...models.structures.blocks import Blocks
+from ...models.structures.loops import turned
 from ...models.tree import NEVER, Array
 from ..compiled import compiled
-from ..data.rows import Shard
+from ..data.rows import FEWEST_ROWS, SMALL_ROWS, Shard
 
 CHUNK_BYTES = 2**21
 """The working memory of a chunk: about what the caches near the cores hold."""
 
 CHUNK_ROWS = 1024
 """XLA spreads a longer chunk over threads, at a loss: the shards already keep the cores busy."""
+
+GPU_CHUNK_BYTES = 2**28
+"""A GPU wants as few chunks as its memory allows."""
 
 LONG_BLOCK = 64
 """From this many rows a block's label is all but certain, and one block is work enough for a chunk."""
@@ -61,9 +64,14 @@ class _Chunks:
         self.kernel = emission.kernel(self.coefficients, shard.patterns)
         self.is_one_block = block >= LONG_BLOCK and emission.n_components > 1
         floats = emission.floats_per_row(len(coefficients), shard.patterns is not None)
-        rows = min(CHUNK_BYTES // (floats * jnp.dtype(dtype).itemsize), CHUNK_ROWS)
+        most = CHUNK_ROWS if len(shard.weight) > SMALL_ROWS or block > 1 else FEWEST_ROWS
+        rows = min(CHUNK_BYTES // (floats * jnp.dtype(dtype).itemsize), most)
+        is_gpu = jax.default_backend() != "cpu"
+        rows = GPU_CHUNK_BYTES // (8 * max(floats, len(coefficients) ** 2)) if is_gpu else rows
         wanted = 1 if self.is_one_block else max(rows // block, 1)
         self.size = block * math.gcd(len(shard.weight) // block, 1 << (wanted.bit_length() - 1))
+        if is_gpu and wanted * block >= len(shard.weight):
+            self.size = len(shard.weight)
 
     def rows(self, cut: Callable[[Array], Array]) -> tuple[Float[Array, "w c"], Int[Array, " c"] | None]:
         shard = self.shard
@@ -72,8 +80,11 @@ class _Chunks:
         )
 
     def __getitem__(self, index: Array) -> _Chunk:
+        return self.span(index * self.size, self.size)
+
+    def span(self, origin: Array, n: int) -> _Chunk:
         def cut(array: Array) -> Array:
-            return lax.dynamic_slice_in_dim(array, index * self.size, self.size, axis=array.ndim - 1)
+            return lax.dynamic_slice_in_dim(array, origin, n, axis=array.ndim - 1)
 
         log_density, gather = self.kernel(*self.rows(cut))
         if self.shard.known is not None:
@@ -107,6 +118,20 @@ class _Chunks:
 
         empty = jnp.zeros((model.capacity, len(self.shard.weight)), self.dtype)
         return scores_from(self.shard, potentials, self.fold(write, empty))
+
+    def stream(self, model: Model, potentials: Potentials) -> Stream:
+        """The same, for a structure that reads them as it goes. It collects the rows and the statistics."""
+        log_exists, first = model.log_exists[:, None].astype(self.dtype), self.shard.first
+
+        def read(origin: Array, n: int) -> tuple[Array, Callable]:
+            chunk = self.span(origin, n)
+            return chunk.log_density + log_exists, lambda labels: chunk.collect(turned(labels))
+
+        # Each chunk also reads the forced rows beyond its end, which should be the lesser part.
+        size = min(max(self.size, 4 * (model.structure.duration - 1)), len(first))
+        nothing = jnp.zeros(len(self.coefficients)), jnp.zeros(self.coefficients.shape)
+        moves = potentials.log_weights, potentials.log_transitions
+        return Stream(*moves, first, self.shard.length, size, read, nothing)
 
     def collect_likely(self, chunk: _Chunk, shares: Float[Array, " K"]) -> Float[Array, "K *F"]:
         """The statistics of one long block, computed only for the states that share in it."""
@@ -167,18 +192,21 @@ def _expect_locally(chunks: _Chunks, blocks: Blocks, potentials: Potentials) -> 
     return Expectation(log_normalizer, Statistics(draws, None, rows, emission))
 
 
-@compiled("dtype", "shortcut")
-def _expect(
-    shard: Shard, model: Model, potentials: Potentials, labels: Array | None, *, dtype: str, shortcut: bool
+@compiled(on="rows")
+def expect(
+    shard: Shard, model: Model, potentials: Potentials, labels: Float[Array, "n K"] | None, *, dtype: str
 ) -> Expectation:
     structure = model.structure
     chunks = _Chunks(shard, model.emission, potentials.coefficients, structure.block, dtype)
     if isinstance(structure, Blocks):
         return _expect_locally(chunks, structure, potentials)
+    if structure.streams and not potentials.drive:
+        log_normalizer, start, transitions, sums = structure.streamed(chunks.stream(model, potentials))
+        return Expectation(log_normalizer, Statistics(start, transitions, *sums))
     scores = chunks.scores(model, potentials)
     if structure.keeps_labels and labels is None:
         labels = jnp.zeros(scores.log_density.shape)
-    marginals = structure.shortcut(scores) if shortcut else structure.marginals(scores, labels)
+    marginals = structure.marginals(scores, labels)
     by_row = marginals.labels.T.astype(dtype)
     *_, rows, emission = chunks.sum(lambda chunk: (0.0, 0.0, *chunk.collect(chunk.cut(by_row))))
     statistics = Statistics(marginals.start, marginals.transitions, rows, emission)
@@ -190,17 +218,7 @@ def _expect(
     )
 
 
-def expect(
-    shard: Shard, model: Model, potentials: Potentials, labels: Float[Array, "n K"] | None, *, dtype: str
-) -> Expectation:
-    if model.structure.has_shortcut(len(shard.weight)) and not potentials.drive:
-        result = _expect(shard, model, potentials, labels, dtype=dtype, shortcut=True)
-        if np.isfinite(result.log_normalizer):
-            return result
-    return _expect(shard, model, potentials, labels, dtype=dtype, shortcut=False)
-
-
-@compiled()
+@compiled(on="rows")
 def assign(
     shard: Shard, emission: Emission, coefficients: Float[Array, "K *F"], state: Int[Array, " n"]
 ) -> tuple[Float[Array, " K"], Float[Array, " K"], Float[Array, "K *F"]]:

@@ -5,6 +5,7 @@ depend on the data's shape, and the second can run wherever a shard lies.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,7 +44,7 @@ class Maximum(NamedTuple):
     evidence: Float[Array, " K"]
 
 
-@compiled("point")
+@compiled(on="parameters")
 def maximize(model: Model, statistics: Statistics, *, point: bool) -> Maximum:
     prior = model.prior()
     posterior = prior.update(statistics)
@@ -79,16 +80,16 @@ def iterate(
     outcome, slack = Outcome.OUT_OF_ITERATIONS, 0.0
     while len(trace) < settings.max_iter:
         posterior, potentials, penalty, _ = maximize(model, statistics, point=settings.point)
-        occupancy = model.emission.occupancy(statistics.rows, statistics.emission)
-        if (_rounding(potentials, statistics, dtype) > FLOAT32_ERROR * (occupancy + 1)).any():
-            dtype = "float64"
+        if dtype == "float32":
+            allowed = FLOAT32_ERROR * (model.emission.occupancy(statistics.rows, statistics.emission) + 1)
+            dtype = "float64" if (_rounding(potentials, statistics, dtype) > allowed).any() else dtype
         parts = data.map(expect, model, potentials, labels, dtype=dtype)
         statistics, labels = (
             functools.reduce(operator.add, (part.statistics for part in parts)),
             parts[0].labels,
         )
         trace.append(float(sum(part.log_normalizer for part in parts) - penalty + data.log_jacobian))
-        if not np.isfinite(trace[-1]):
+        if not math.isfinite(trace[-1]):
             raise ValueError(
                 "The prior is too far from the data's scale for float64. Rescale it, or use the default."
             )

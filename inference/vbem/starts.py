@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
+from sklearn import config_context
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
@@ -43,10 +44,11 @@ def kmeans(
     seen = some(np.flatnonzero(weight > 0), KMEANS_ROWS, rng)
     if min(k, len(seen)) < 2:
         return np.zeros(len(points), int)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), config_context(skip_parameter_validation=True):
         warnings.simplefilter("ignore", ConvergenceWarning)
         clusterer = KMeans(min(k, len(seen)), n_init=1, max_iter=30, random_state=int(rng.integers(2**31)))
-        return clusterer.fit(points[seen], sample_weight=weight[seen]).predict(points).astype(int)
+        clusterer.fit(points[seen], sample_weight=weight[seen])
+        return (clusterer.labels_ if len(seen) == len(points) else clusterer.predict(points)).astype(int)
 
 
 def cluster_groups(
@@ -65,7 +67,7 @@ def cluster_groups(
     return kmeans(np.add.reduceat(points, starts) / sizes[:, None], sizes, k, rng)[np.cumsum(opens) - 1]
 
 
-@compiled()
+@compiled(on="parameters")
 def _evidence(prior: Emission, statistics: Float[Array, "K F"]) -> Float[Array, " K"]:
     posterior = prior.update(statistics)
     return (posterior.coefficients(False) * statistics).sum(-1) - posterior.penalty(prior, False)

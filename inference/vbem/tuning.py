@@ -29,7 +29,7 @@ EMISSION_RANGE = 1e4
 """How far one round may move the emission prior. On tied values the bound has no maximum."""
 
 
-@compiled()
+@compiled(on="parameters")
 def _label_evidence(model: Model, statistics: Statistics) -> Float[Array, ""]:
     prior = model.prior()
     pairs = [(prior.weights, statistics.weights), (prior.transitions, statistics.transitions)]

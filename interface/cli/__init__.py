@@ -2,14 +2,11 @@
 
 import atexit
 import gc
-import os
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Annotated
 
-import platformdirs
 import typer
 
 from ..version import __version__
@@ -45,27 +42,14 @@ def _root(
         print(context.get_help())
 
 
-def _keep_compiled_code() -> None:
-    """Most of a small fit is compilation, so tell JAX, before it is imported, where to keep the results."""
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        with suppress(OSError):
-            folder = platformdirs.user_cache_path("vbem", appauthor=False, ensure_exists=True)
-            if os.access(folder, os.W_OK):
-                os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. Each warning or failure is one line on standard error."""
-    _keep_compiled_code()
     if arguments is None:
         # The process is ours. A quarter of a short run would go on searching the imports for garbage.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: report("warning", str(message))
-        # A cache that is full or damaged costs only time.
-        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
         try:
             status = app(arguments, prog_name="vbem", standalone_mode=False) or 0
         except typer.TyperException as error:

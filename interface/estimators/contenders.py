@@ -114,7 +114,7 @@ class _Observing(Messenger):
             msg["value"] = self.x
 
 
-@compiled("subject")
+@compiled()
 def _log_terms(sites: dict[str, Array], *, subject: Subject) -> Float[Array, "S n"]:
     def at(one: dict[str, Array]) -> Array:
         rows, x = subject.at(one)

@@ -1,7 +1,8 @@
 """From what an estimator asks for to a finished search."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from jaxtyping import Int
 from ...inference.data.limits import check_memory
 from ...inference.data.placement import prepare
 from ...inference.data.rows import Rows
-from ...inference.generic import training
 from ...inference.generic.methods import settings_of
 from ...inference.posterior import dips
 from ...inference.posterior.cloud import Cloud
@@ -18,7 +18,7 @@ from ...inference.posterior.fit import Fit
 from ...inference.selection.ascent import Ascent
 from ...inference.selection.orders import best_order, challenge
 from ...inference.selection.rule import HOLDS, Plan, highest_order
-from ...inference.selection.search import Progress, Search
+from ...inference.selection.search import NEARLY_FULL, Progress, Search
 from ...inference.selection.stays import learn_durations
 from ...inference.vbem.loop import Settings
 from ...models.emissions import default_family, kinds
@@ -36,6 +36,12 @@ from ...models.weights.priors import Dirichlet
 FIRST_LIMIT = 20
 """Where a sweep starts unless told. If the data fill it, the sweep starts again from twice as many."""
 
+FEW_STATES = 6
+"""A chain costs the square of its size, and most series have fewer states: its first sweep is for them."""
+
+ROOM = 4
+"""Spare states, into which a fit of many rows can grow by splits."""
+
 LAST_LIMIT = 160
 """The doubling ends here, since the cost of a sweep grows as the cube of its start."""
 
@@ -44,6 +50,13 @@ FLOAT32_ROWS = 50_000
 
 LIKELIHOOD_SHARE = 1e-6
 """Maximum likelihood keeps this share of the prior, which keeps every parameter finite."""
+
+
+def _training() -> ModuleType:
+    """SVI and NUTS, whose imports a closed-form fit should not wait for."""
+    from ...inference.generic import training
+
+    return training
 
 
 def _has_collapsed(fit: Fit, rows: Rows) -> bool:
@@ -168,7 +181,7 @@ class Task:
                     if name == "student" or (asked, name) == ("auto", "gaussian")
                 )
                 return Search(data, replace(plan, robust=robust * (rows.known is None)), rng, progress)
-            search = training.search_by(method, data, plan, rng, progress)
+            search = _training().search_by(method, data, plan, rng, progress)
             if isinstance(search, Ascent) and self._learns:
                 closed = run(search_for(options, rows, True))
                 search.priors = {size: fit.model.emission for size, fit in closed.fits.items()}
@@ -215,6 +228,23 @@ class Task:
         search.choices = choices
         return run(search)
 
+    def _rungs(self, plan: Plan, n_rows: int, needed: int) -> Iterator[tuple[Plan, int]]:
+        """Searches of growing size, each for the case that the data fill the one before."""
+        size, is_closed = self.size or max(FIRST_LIMIT, needed), not settings_of(self.estimator.method)
+        if self.size or size >= n_rows:
+            yield plan, size
+            return
+        if is_closed and n_rows >= FLOAT32_ROWS:
+            # On so many rows a split is decisive, so a little room shows whether more is needed.
+            yield replace(plan, start=size, too_many=size + ROOM / 2), size + ROOM
+        else:
+            if is_closed and not self.structure.is_local and self.n_mix == 1 and needed < FEW_STATES:
+                yield replace(plan, too_many=FEW_STATES), FEW_STATES + 2
+            yield replace(plan, too_many=NEARLY_FULL * size), size
+        while size < min(LAST_LIMIT, n_rows):
+            size *= 2
+            yield plan, size
+
     def run(
         self, rows: Rows, start: Int[Array, " n"] | None, progress: Progress
     ) -> tuple[Search, Fit, Sequence[str]]:
@@ -240,15 +270,11 @@ class Task:
                 f"known_labels change at row {row}, "
                 f"sooner than min_duration={self.structure.duration} allows."
             )
-        size, plan = self.size or max(FIRST_LIMIT, needed), self._plan(len(rows))
-        search = self._search(
-            rows, size, start, replace(plan, may_give_up=not self.size and size < len(rows)), progress
-        )
-        while self.size is None and search.is_full and size < min(LAST_LIMIT, len(rows)):
-            if size > FIRST_LIMIT and _only_tiles(search.best, rows):
+        for plan, size in self._rungs(self._plan(len(rows)), len(rows), needed):
+            search = self._search(rows, size, start, plan, progress)
+            is_full = search.best_size >= min(plan.too_many, NEARLY_FULL * size)
+            if not is_full or (not self.size and plan.too_many > size and _only_tiles(search.best, rows)):
                 break
-            size *= 2
-            search = self._search(rows, size, start, replace(plan, may_give_up=False), progress)
         if (self.is_point or self._learns) and not self.rounded and _has_collapsed(search.best, rows):
             return replace(self, rounded=True).run(rows, start, progress)
         if is_phased:
@@ -256,6 +282,6 @@ class Task:
         method = settings_of(self.estimator.method)
         return (
             search,
-            training.refined(method, search) if method else search.best,
+            _training().refined(method, search) if method else search.best,
             search.families or self._only_families(rows),
         )

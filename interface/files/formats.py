@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import charset_normalizer
 import numpy as np
-import psutil
 import pyarrow as pa
 from jaxtyping import Bool, Int
 
+from ...inference.machine import memory
 from .layout import Record
 
 MAX_COLUMNS = 16_384
@@ -42,7 +42,7 @@ class Parts(NamedTuple):
 
 
 def check_size(needed: int) -> None:
-    total = psutil.virtual_memory().total
+    total = memory()
     if needed > total:
         raise MemoryError(
             f"This table needs about {needed / 2**30:,.0f} GiB, and the machine has {total / 2**30:,.0f}. "

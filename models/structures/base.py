@@ -1,14 +1,19 @@
 """What a structure of the labels provides. It sees the emission only as an array of log densities."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import ClassVar, NamedTuple, Self
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ..tree import Array, pytree
+from .loops import turned
+
+T = TypeVar("T")
 
 
 @pytree
@@ -39,6 +44,50 @@ class Marginals(NamedTuple):
     labels: Float[Array, "T K"]
 
 
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """`Scores` whose densities are worked out `chunk` rows at a time, so that they stay in the cache.
+
+    `read(origin, n)` gives the (K, n) log densities of n rows, and a function that is linear in their labels.
+    Summed from `nothing`, that takes the place of the labels in the `Marginals`. Padding lies at the end.
+    """
+
+    log_start: Float[Array, " K"]
+    log_transitions: Float[Array, "*T K K"]
+    first: Bool[Array, " T"]
+    length: Int[Array, ""]
+    chunk: int
+    read: Callable[[Array, int], tuple[Float[Array, "K n"], Callable[[Float[Array, "n K"]], Any]]]
+    nothing: Any
+
+    @classmethod
+    def of(cls, scores: Scores) -> Self:
+        """All the rows as one chunk, whose labels are kept."""
+        start, moves, log_density, first, real = (jnp.asarray(part) for part in vars(scores).values())
+        whole = log_density.T, lambda labels: labels
+        return cls(
+            start, moves, first, real.sum(), len(first), lambda *_: whole, jnp.zeros(log_density.shape)
+        )
+
+    def fold(self, step: Callable[[Array, T], T], carry: T, reverse: bool = False) -> T:
+        """Run `step` from the first row of each chunk that holds any."""
+        if self.chunk == len(self.first):
+            return step(jnp.asarray(0), carry)
+        count = -(-self.length // self.chunk)
+        return jax.lax.fori_loop(
+            0, count, lambda i, carry: step((count - 1 - i if reverse else i) * self.chunk, carry), carry
+        )
+
+    def relative(self, origin: Array, n: int) -> tuple[Float[Array, "n K"], Float[Array, " n"]]:
+        """The log densities of n rows less each row's best, and those. Both are zero in the padding."""
+        log_density = self.read(origin, n)[0].astype(float)
+        peak, is_real = log_density.max(0), origin + jnp.arange(n) < self.length
+        return turned(jnp.where(is_real, log_density - peak, 0)), jnp.where(is_real, peak, 0)
+
+    def collect(self, total: Any, origin: Array, labels: Float[Array, "n K"]) -> Any:
+        return jax.tree.map(jnp.add, total, self.read(origin, len(labels))[1](labels))
+
+
 class Structure(ABC):
     """How labels depend on each other. A label lasts at least `duration` rows.
 
@@ -50,6 +99,8 @@ class Structure(ABC):
     """Whether a block's label depends on that block alone, so that the rows can be cut between any two."""
     keeps_labels: ClassVar[bool] = False
     """Whether `marginals` only improves those of the iteration before."""
+    streams: ClassVar[bool] = False
+    """Whether it can find its marginals with no table of the densities."""
     n_parameters: ClassVar[int] = 0
     """Its own free parameters for each state, for BIC."""
     site: ClassVar[str]
@@ -62,15 +113,17 @@ class Structure(ABC):
         """The rows that a fixed block holds. Where there are none, rows count singly."""
         return 1
 
+    @property
+    def skips_padding(self) -> bool:
+        """Whether rows of padding cost next to no time."""
+        return self.streams or (self.is_local and self.duration == 1)
+
     @abstractmethod
     def marginals(self, scores: Scores, previous: Float[Array, "T K"] | None = None) -> Marginals:
         """q(labels), given all the rows."""
 
-    def has_shortcut(self, n_rows: int) -> bool:
-        return False
-
-    def shortcut(self, scores: Scores) -> Marginals:
-        """`marginals` by a faster way that may fail, which it reports by a log normaliser of NaN."""
+    def streamed(self, stream: Stream) -> Marginals:
+        """`marginals`, for a structure that `streams`."""
         raise NotImplementedError
 
     @abstractmethod

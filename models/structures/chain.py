@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ..tree import Array, stored
-from . import durations, lanes, plain
-from .base import Marginals, Scores, Structure
+from . import durations, plain
+from .base import Marginals, Scores, Stream, Structure
 
 
 def _prepared(scores: Scores) -> Scores:
@@ -27,23 +27,20 @@ class Chain(Structure):
 
     duration: int = 1
     is_local = False
+    streams = True
     site = "startprob"
     cost = 128
 
-    def _is_plain(self, scores: Scores) -> bool:
+    def _is_plain(self, scores: Scores | Stream) -> bool:
         return self.duration == 1 and scores.log_transitions.ndim == 2
 
     def marginals(self, scores: Scores, previous: Float[Array, "T K"] | None = None) -> Marginals:
-        if self._is_plain(scores):
-            return plain.forward_backward(_prepared(scores))
-        return durations.forward_backward(_prepared(scores), self.duration)
+        return self.streamed(Stream.of(scores))
 
-    def has_shortcut(self, n_rows: int) -> bool:
-        return self.duration == 1 and lanes.suits(n_rows)
-
-    def shortcut(self, scores: Scores) -> Marginals:
-        marginals, holds = lanes.forward_backward(scores)
-        return marginals._replace(log_normalizer=jnp.where(holds, marginals.log_normalizer, jnp.nan))
+    def streamed(self, stream: Stream) -> Marginals:
+        if self._is_plain(stream):
+            return plain.forward_backward(stream)
+        return durations.forward_backward(stream, self.duration)
 
     def best_path(self, scores: Scores) -> Int[Array, " T"]:
         if self._is_plain(scores):
@@ -105,11 +102,9 @@ class FactorizedChain(Chain):
     """The plain chain, fitted under a q(labels) that factorises over time. Rows are labelled exactly."""
 
     keeps_labels = True
+    streams = False
 
     def marginals(self, scores: Scores, previous: Float[Array, "T K"] | None = None) -> Marginals:
         return (
             super().marginals(scores) if previous is None else plain.mean_field(_prepared(scores), previous)
         )
-
-    def has_shortcut(self, n_rows: int) -> bool:
-        return False

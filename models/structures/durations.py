@@ -5,40 +5,23 @@ transition matrix, whose diagonal prolongs the stay. Only the end of a sequence 
 """
 
 from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+from jax.lax import dynamic_slice_in_dim, dynamic_update_slice_in_dim
 from jax.nn import logsumexp
 from jaxtyping import Bool, Float, Int
 
+from ..distributions.special import positive_log
 from ..tree import NEVER, Array
-from .base import Marginals, Scores
+from .base import Marginals, Scores, Stream
+from .loops import over_rows, row, times, turned, with_row
+from .plain import floored
+from .windows import window_sums
 
-
-def _running_sum(values: Float[Array, "T K"], restart: Bool[Array, " T"], reverse: bool = False) -> Array:
-    def step(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        total = jnp.where(row[1], 0.0, total) + row[0]
-        return total, total
-
-    return jax.lax.scan(step, jnp.zeros_like(values[0]), (values, restart), reverse=reverse)[1]
-
-
-def _window_sums(
-    values: Float[Array, "T K"], first: Bool[Array, " T"], duration: Array
-) -> tuple[Array, Array]:
-    """Sums over the `duration` rows from each row on, cut at the end of its sequence, and those last rows.
-
-    A window is the tail of one block of `duration` rows and the head of the next. No sum is ever
-    subtracted from another, so an outlier costs the other windows no precision.
-    """
-    time = jnp.arange(len(first))
-    opens_block = (time - jax.lax.cummax(jnp.where(first, time, 0))) % duration == 0
-    sequence_end = jax.lax.cummin(jnp.where(jnp.roll(first, -1), time, len(first)), reverse=True)
-    end = jnp.minimum(time + duration - 1, sequence_end)
-    block = jnp.cumsum(opens_block)
-    heads = _running_sum(values, opens_block)
-    tails = _running_sum(values, jnp.roll(opens_block, -1), reverse=True)
-    return tails + jnp.where((block[end] > block)[:, None], heads[end], 0.0), end
+LOG_FLOOR = {"float64": -600.0, "float32": -75.0}
+"""Moves are raised to this, so that sums over them need no logarithms, and never vanish."""
 
 
 def _into(log_transitions: Float[Array, "*T K K"], t: Array) -> Float[Array, "K K"]:
@@ -53,26 +36,6 @@ def _split(log_transitions: Float[Array, "*T K K"]) -> tuple[Float[Array, "*T K"
     return log_stay if log_stay.ndim == 1 else jnp.roll(log_stay, 1, 0), log_move
 
 
-def _backward(chain: Scores, duration: Array, combine: Callable[..., Array]) -> tuple[Array, Array, Array]:
-    """The log weight of all that follows: when a stay begins at a row, and when it is prolonged by it.
-
-    Also the row where a stay that begins at each row becomes free.
-    """
-    window, end = _window_sums(chain.log_density, chain.first, duration)
-    log_stay, log_move = _split(chain.log_transitions)
-    diagonal, last, length = jnp.eye(window.shape[1], dtype=bool), chain.last, len(end)
-    staying = log_stay + chain.log_density
-
-    def step(count: Array, free: Float[Array, "T K"]) -> Array:
-        t = length - 1 - count
-        moves = _into(log_move, t).T + (window[t] + free[end[t]])[:, None]
-        options = jnp.where(diagonal, staying[t] + free[t], moves)
-        return free.at[t - 1].set(jnp.where(last[t - 1], 0.0, combine(options, axis=0)))
-
-    free = jax.lax.fori_loop(0, length - 1, step, jnp.zeros_like(window))
-    return window + free[end], staying + free, end
-
-
 def _centered(chain: Scores) -> tuple[Scores, Float[Array, ""]]:
     """Take each row's best density out, which keeps the sums over a long sequence small."""
     peak = chain.log_density.max(1)
@@ -81,46 +44,192 @@ def _centered(chain: Scores) -> tuple[Scores, Float[Array, ""]]:
     return centered, jnp.where(chain.real, peak, 0.0).sum()
 
 
-def forward_backward(chain: Scores, duration: Int[Array, ""]) -> Marginals:
-    """Exact marginals in O(T K²), whatever the duration. Forced rows add no transition counts."""
-    chain, offset = _centered(chain)
-    begun, prolonged, end = _backward(chain, duration, logsumexp)
-    _, log_move = _split(chain.log_transitions)
-    diagonal, opens = jnp.eye(begun.shape[1], dtype=bool), chain.first & chain.real
+class _Span(NamedTuple):
+    """The rows of a chunk, from `low` to `high`, among all those that a stay begun in it is forced to reach.
 
-    def step(t: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        entered, stayed, free, transitions = carry
-        options = jnp.where(diagonal, prolonged[t], _into(log_move, t).T + begun[t][:, None])
-        flow = jax.nn.softmax(options, axis=0) * free * ~chain.first[t]
-        stay = jnp.where(diagonal, flow, 0.0).sum(0)
-        move = jnp.where(diagonal, 0.0, flow).sum(1)
-        entered = entered.at[t].set(jnp.where(opens[t], jax.nn.softmax(chain.log_start + begun[t]), move))
-        origin = jnp.maximum(t - duration + 1, 0)
-        released = jnp.where((end[origin] == t) & (t >= duration - 1), entered[origin], 0.0)
-        transitions = transitions + flow.T if transitions.ndim == 2 else transitions.at[t - 1].set(flow.T)
-        return entered, stayed.at[t].set(stay), stay + released, transitions
+    `window` is the log density of such a stay's forced rows, and `end` the last of them.
+    """
 
-    empty = jnp.zeros_like(begun)
-    carry = (empty, empty, empty[0], jnp.zeros_like(log_move))
-    entered, stayed, _, transitions = jax.lax.fori_loop(0, len(end), step, carry)
-    forced = _window_sums(entered[::-1], chain.last[::-1], duration)[0][::-1]
-    log_normalizer = jnp.where(opens, logsumexp(chain.log_start + begun, axis=1), 0.0).sum()
-    return Marginals(log_normalizer + offset, opens.astype(float) @ entered, transitions, stayed + forced)
+    origin: Array
+    low: Array
+    high: Array
+    first: Bool[Array, " n"]
+    prolonging: Float[Array, "n K"]
+    window: Float[Array, "n K"]
+    end: Int[Array, " n"]
+    offset: Float[Array, ""]
+
+    @classmethod
+    def of(cls, chain: Stream, start: Array, duration: int) -> Self:
+        n = min(chain.chunk + duration - 1, len(chain.first))
+        origin = jnp.minimum(start, len(chain.first) - n)
+        low, high = start - origin, jnp.minimum(start + chain.chunk, chain.length) - origin
+        (relative, peak), first = chain.relative(origin, n), dynamic_slice_in_dim(chain.first, origin, n)
+        windows = window_sums(relative, first, duration, jnp.minimum(chain.length - origin, n))
+        offset = jnp.where((low <= jnp.arange(n)) & (jnp.arange(n) < high), peak, 0.0).sum()
+        return cls(origin, low, high, first, _split(chain.log_transitions)[0] + relative, *windows, offset)
+
+    def options(self, free: Float[Array, "n K"], t: Array) -> tuple[Float[Array, " K"], Float[Array, " K"]]:
+        """The log weight of row t and all that follows: if a stay begins at it, and if one is prolonged."""
+        begun = row(self.window, t) + row(free, row(self.end, t))
+        return jnp.maximum(begun, NEVER), row(self.prolonging, t) + row(free, t)
 
 
-def best_path(chain: Scores, duration: Int[Array, ""]) -> Int[Array, " T"]:
+def _backward(chain: Stream, duration: int, combine: Callable[[Array, Array, Array], Array]) -> Array:
+    """The log weight of all that follows each row, if its state is free there.
+
+    `combine` finds it from a row's options and number.
+    """
+    size = len(chain.log_start)
+
+    def back(start: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        span = _Span.of(chain, start, duration)
+
+        def step(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            t = span.high - 1 - done
+            free = with_row(carry[1], t, carry[0])
+            return jnp.where(row(span.first, t), 0.0, combine(*span.options(free, t), t)), free
+
+        free = dynamic_slice_in_dim(carry[1], span.origin, len(span.first))
+        here, free = over_rows(step, 0, span.high - span.low, (carry[0], free), size)
+        return here, dynamic_update_slice_in_dim(carry[1], free, span.origin, 0)
+
+    return chain.fold(back, (jnp.zeros(size), jnp.zeros((len(chain.first), size))), True)[1]
+
+
+class _Choice(NamedTuple):
+    """What a free state j does next: it stays with the odds `stay[j]`, and moves to k with those of
+    `leave[j] · moves[j, k] · arrival[k]`. They add up to `total`, in units of exp(`scale`).
+
+    The `best` state to begin cannot move to itself, so its `other_arrival` is relative to the second best.
+    That keeps every term that matters within float64, at the cost of a few exponentials for each state.
+    """
+
+    stay: Float[Array, " K"]
+    leave: Float[Array, " K"]
+    best: Int[Array, ""]
+    arrival: Float[Array, " K"]
+    other_arrival: Float[Array, " K"]
+    total: Float[Array, " K"]
+    scale: Float[Array, " K"]
+
+    @classmethod
+    def of(cls, begun: Array, prolonged: Array, into: Float[Array, "K K"], product: Callable = times) -> Self:
+        """`into` is the transpose of the moves."""
+        states, top = jnp.arange(len(begun)), begun.max()
+        index = jnp.where(begun == top, states, 0).max()
+        best = states == index
+        second = jnp.where(best, NEVER, begun).max()
+        others, lead = jnp.exp(jnp.minimum(begun - second, 0)), jnp.exp(second - top)
+        onward = product(others, into)
+        onward = jnp.where(best, onward, (1 - lead) * row(into, index) + lead * onward)
+        moved = jnp.where(best, second, top)
+        lesser = jnp.exp(-jnp.abs(prolonged - moved))
+        stay, leave = jnp.where(prolonged >= moved, 1.0, lesser), jnp.where(prolonged >= moved, lesser, 1.0)
+        arrival = jnp.where(best, 1.0, lead * others)
+        return cls(
+            stay,
+            leave,
+            index,
+            arrival,
+            others,
+            stay + leave * onward,
+            jnp.maximum(prolonged, moved),
+        )
+
+
+def forward_backward(chain: Stream, duration: int) -> Marginals:
+    """Exact marginals in O(T K²), whatever the duration. Forced rows add no transition counts.
+
+    Transitions that vary by row need a stream of one chunk.
+    """
+    size = len(chain.log_start)
+    diagonal = jnp.eye(size, dtype=bool)
+    moves = jnp.where(diagonal, 0.0, floored(chain.log_transitions, LOG_FLOOR))
+    into = moves.mT
+
+    def combine(begun: Array, prolonged: Array, t: Array) -> Array:
+        choice = _Choice.of(begun, prolonged, _into(into, t))
+        return choice.scale + positive_log(choice.total)
+
+    futures = _backward(chain, duration, combine)
+
+    def forth(start: Array, carry: tuple) -> tuple:
+        state, log_total, starts, collected = carry
+        span = _Span.of(chain, start, duration)
+        free, time = dynamic_slice_in_dim(futures, span.origin, len(span.first)), jnp.arange(len(span.first))
+        opens, empty = span.first & (span.low <= time) & (time < span.high), jnp.zeros_like(free)
+        begun = span.window + free[span.end]
+
+        def openings() -> tuple[Array, Array]:
+            joint = chain.log_start + begun
+            shares = jnp.where(opens[:, None], jax.nn.softmax(joint, axis=1), 0.0)
+            return shares, jnp.where(opens, logsumexp(joint, axis=1), 0.0).sum()
+
+        opened, log_opened = jax.lax.cond(opens.any(), openings, lambda: (empty, jnp.zeros(())))
+
+        def choice_at(t: Array, begun: Array, prolonged: Array) -> _Choice:
+            return _Choice.of(begun, prolonged, _into(into, t), jnp.dot)
+
+        choice = jax.vmap(choice_at)(time, jnp.maximum(begun, NEVER), span.prolonging + free)
+        staying, leave = (jnp.where(span.first[:, None], 0.0, odds / choice.total) for odds in choice[:2])
+
+        def step(t: Array, carry: tuple) -> tuple:
+            """`waiting` is a ring of the stays that are still forced, and `age` counts a sequence's rows."""
+            (held, waiting, age, transitions), tables = carry
+            best, matrix, age = (
+                row(choice.best, t),
+                _into(moves, t),
+                jnp.where(row(span.first, t), 0, age + 1),
+            )
+            stay, leaving, arrival = held * row(staying, t), held * row(leave, t), row(choice.arrival, t)
+            from_best = row(leaving, best) * row(matrix, best) * row(choice.other_arrival, t)
+            leaving = jnp.where(jnp.arange(size) == best, 0.0, leaving)
+            entry = row(opened, t) + times(leaving, matrix) * arrival + from_best
+            waiting = with_row(waiting, age % duration, entry)
+            held = stay + jnp.where(age >= duration - 1, row(waiting, (age + 1) % duration), 0.0)
+            if moves.ndim == 2:
+                transitions = with_row(transitions, best, row(transitions, best) + from_best)
+            else:
+                flow = with_row(leaving[:, None] * matrix * arrival, best, from_best)
+                transitions = with_row(transitions, (t - 1) % len(moves), jnp.where(diagonal, stay, flow))
+            found = zip(tables, (entry, stay, leaving), strict=True)
+            return (held, waiting, age, transitions), [with_row(table, t, value) for table, value in found]
+
+        state, (entered, stayed, leaving) = over_rows(step, span.low, span.high, (state, [empty] * 3), size)
+        if moves.ndim == 2:
+            state = (
+                *state[:3],
+                state[3] + jnp.diag(stayed.sum(0)) + moves * (turned(leaving) @ choice.arrival),
+            )
+        forced = window_sums(entered[::-1], jnp.roll(span.first, -1)[::-1], duration)[0][::-1]
+        collected = chain.collect(collected, span.origin, stayed + forced)
+        return state, log_total + span.offset + log_opened, starts + opened.sum(0), collected
+
+    state = (jnp.zeros(size), jnp.zeros((duration, size)), jnp.asarray(0), 0 * moves)
+    state, log_total, starts, collected = chain.fold(forth, (state, 0.0, jnp.zeros(size), chain.nothing))
+    return Marginals(log_total, starts, state[3], collected)
+
+
+def best_path(chain: Scores, duration: int) -> Int[Array, " T"]:
     """The single most probable labelling."""
-    begun, prolonged, _ = _backward(_centered(chain)[0], duration, jnp.max)
-    _, log_move = _split(chain.log_transitions)
-    states, time = jnp.arange(begun.shape[1]), jnp.arange(len(begun))
+    stream, log_move = Stream.of(chain), _split(jnp.asarray(chain.log_transitions))[1]
+    into, states = log_move.mT, jnp.arange(len(chain.log_start))
 
-    def step(carry: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
-        (state, age), (begin, prolong, first, t) = carry, row
-        onward = jnp.where(states == state, prolong, _into(log_move, t)[state] + begin)
-        choice = jnp.argmax(jnp.where(first, chain.log_start + begin, onward))
-        return _advance(state, age, choice, first, duration)
+    def combine(begun: Array, prolonged: Array, t: Array) -> Array:
+        return jnp.maximum(prolonged, (_into(into, t) + begun[:, None]).max(0))
 
-    return jax.lax.scan(step, (states[0], states[0]), (begun, prolonged, chain.first, time))[1]
+    free, span = _backward(stream, duration, combine), _Span.of(stream, jnp.asarray(0), duration)
+
+    def step(t: Array, carry: tuple) -> tuple:
+        ((state, age), path), (begun, prolonged), first = carry, span.options(free, t), row(span.first, t)
+        onward = jnp.where(states == state, prolonged, row(_into(log_move, t), state) + begun)
+        options = jnp.where(first, stream.log_start + begun, onward)
+        choice = jnp.where(options == options.max(), states, states[-1]).min()
+        now, state = _advance(state, age, choice, first, duration)
+        return now, with_row(path, t, state)
+
+    return over_rows(step, 0, stream.length, ((states[0],) * 2, jnp.zeros(len(free), int)), len(states))[1]
 
 
 def _advance(state: Array, age: Array, choice: Array, first: Array, duration: Array) -> tuple[tuple, Array]:
@@ -133,21 +242,21 @@ def forward(
     chain: Scores, duration: int
 ) -> tuple[Float[Array, "T K"], Float[Array, " T"], Float[Array, "D K"]]:
     """`Structure.filter`, in O(T K (K + D))."""
-    nothing, time = jnp.full((duration, len(chain.log_start)), NEVER), jnp.arange(len(chain.first))
+    (n, size), nothing = chain.log_density.shape, jnp.full((duration, len(chain.log_start)), NEVER)
 
-    def step(belief: Float[Array, "D K"], row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
-        log_density, first, real, t = row
+    def step(t: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        (belief, filtered, log_scales), log_density = carry, row(chain.log_density, t)
         free, (log_stay, log_move) = belief[-1], _split(_into(chain.log_transitions, t))
         aged = jnp.concatenate([logsumexp(free[:, None] + log_move, axis=0)[None], belief[:-1]])
-        aged = aged.at[-1].set(jnp.logaddexp(aged[-1], free + log_stay))
-        peak = log_density.max()
-        joint = jnp.where(first, nothing.at[0].set(chain.log_start), aged) + (log_density - peak)
+        aged = with_row(aged, duration - 1, jnp.logaddexp(aged[-1], free + log_stay))
+        peak, opening = log_density.max(), with_row(nothing, 0, chain.log_start)
+        joint = jnp.where(row(chain.first, t), opening, aged) + (log_density - peak)
         log_scale = logsumexp(joint)
         joint = jnp.maximum(joint - log_scale, NEVER)
-        return jnp.where(real, joint, belief), (jnp.exp(joint).sum(0), log_scale + peak)
+        return joint, with_row(filtered, t, jnp.exp(joint).sum(0)), with_row(log_scales, t, log_scale + peak)
 
-    rows = (chain.log_density, chain.first, chain.real, time)
-    final, (filtered, log_scales) = jax.lax.scan(step, nothing, rows)
+    start = (nothing, jnp.zeros((n, size)), jnp.zeros(n))
+    final, filtered, log_scales = over_rows(step, 0, chain.real.sum(), start, max(size, duration))
     return filtered, log_scales, final
 
 

@@ -22,7 +22,8 @@ from ..tree import NEVER, Array, pytree, static, stored
 from . import durations
 from .base import Marginals, Scores
 from .chain import Chain, _prepared
-from .durations import _centered, _split, _window_sums
+from .durations import _centered, _split
+from .windows import window_sums
 
 PHASES = 20
 """R, the largest shape. The deviation of a long stay is then 22% of its mean."""
@@ -64,7 +65,7 @@ class _Future(NamedTuple):
 
 
 def _backward(chain: Scores, steps: _Steps, duration: int) -> _Future:
-    window, end = _window_sums(chain.log_density, chain.first, duration)
+    window, end = window_sums(chain.log_density, chain.first, duration)
     last, length = chain.last, len(end)
 
     def step(count: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -111,7 +112,7 @@ def _forward_backward(chain: Scores, shapes: Int[Array, " K"], duration: int) ->
     passed += entered.sum(0) * (shapes - 1) - kept_at_entry
     diagonal = jnp.eye(len(shapes), dtype=bool)
     leaving = moves + jnp.maximum(passed, 0)[:, None] * jax.nn.softmax(steps.move, axis=1)
-    forced = _window_sums(entered[::-1], chain.last[::-1], duration)[0][::-1]
+    forced = window_sums(entered[::-1], chain.last[::-1], duration)[0][::-1]
     log_normalizer = jnp.where(opens, logsumexp(chain.log_start + begun, axis=1), 0.0).sum()
     transitions = jnp.where(diagonal, kept + kept_at_entry, leaving)
     return Marginals(log_normalizer + offset, opens.astype(float) @ entered, transitions, stayed + forced)
@@ -159,12 +160,10 @@ class PhasedChain(Chain):
     duration: int = static(1)
     shapes: Int[Array, " K"] = None
     n_parameters = 1
+    streams = False
 
     def marginals(self, scores: Scores, previous: Float[Array, "T K"] | None = None) -> Marginals:
         return _forward_backward(_prepared(scores), jnp.asarray(self.shapes), self.duration)
-
-    def has_shortcut(self, n_rows: int) -> bool:
-        return False
 
     def best_path(self, scores: Scores) -> Int[Array, " T"]:
         """Of the labellings that keep the minimum duration, that with the largest product of marginals.

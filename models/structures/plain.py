@@ -2,82 +2,110 @@
 
 import jax
 import jax.numpy as jnp
+from jax.lax import dynamic_slice_in_dim, dynamic_update_slice_in_dim
 from jaxtyping import Float, Int
 
 from ..tree import Array
-from .base import Marginals, Scores
+from . import scans
+from .base import Marginals, Scores, Stream
+from .loops import over_rows, row, times, turned, with_row
 
-LOG_FLOOR = -230.0
+LOG_FLOOR = {"float64": -230.0, "float32": -34.0}
 """The scaled recursion raises start and transition probabilities to e^−230 = 10^−100.
 
-Every message then stays within float64, whatever zeros the matrix and whatever outliers the data
+Every message then stays within its type, whatever zeros the matrix and whatever outliers the data
 hold. It matters only to a path that pays 230 nats for a step, and the next M-step ends that.
 """
 
 
-LOG_FLOOR_32 = -34.0
-"""The same for messages in float32."""
+def floored(logs: Float[Array, "..."], floor: dict[str, float] = LOG_FLOOR) -> Float[Array, "..."]:
+    """Probabilities, in JAX's widest type."""
+    logs = logs.astype(float)
+    return jnp.exp(jnp.maximum(logs, floor[logs.dtype.name]))
 
 
-def floored(logs: Float[Array, "..."], dtype: jnp.dtype) -> Float[Array, "..."]:
-    """Probabilities, for messages of this type."""
-    return jnp.exp(jnp.maximum(logs, LOG_FLOOR_32 if dtype == jnp.float32 else LOG_FLOOR)).astype(dtype)
+def forward_backward(chain: Stream) -> Marginals:
+    """Exact marginals and expected transition counts, in O(T K²).
 
+    The way back keeps each row's *future*, p(this row and all after it | its state), scaled to sum to one.
+    Given those the labels are a Markov chain, so the way forth needs no densities.
+    """
+    start, matrix, n = floored(chain.log_start), floored(chain.log_transitions), chain.chunk
+    size, transposed, is_parallel = len(start), matrix.T, scans.suits(n, len(start))
 
-def _step_by_step(
-    opening: Array, matrix: Array, evidence: Array, restart: Array, length: Array, reverse: bool
-) -> Array:
-    """The message into each row: `opening` at a restart, else the last row's belief times `matrix`."""
+    def back(origin: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        message, log_total, futures = carry
+        relative, peak = chain.relative(origin, n)
+        evidence, first = jnp.exp(relative), dynamic_slice_in_dim(chain.first, origin, n)
+        count = jnp.minimum(chain.length - origin, n)
 
-    def step(count: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        t = length - 1 - count if reverse else count
-        message = jnp.where(restart[t], opening, carry[0])
-        belief = message * evidence[t]
-        # A sum of products fuses with the rest of the step, where a dot would be a call of its own.
-        return (belief[:, None] * matrix).sum(0) / belief.sum(), carry[1].at[t].set(message)
+        def step(done: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            (message, table, scales), t = carry, count - 1 - done
+            joint = message * row(evidence, t)
+            scale = joint.sum()
+            message = jnp.where(row(first, t), 1.0, times(joint, transposed) * (1 / scale))
+            return message, with_row(table, t, joint * (1 / scale)), with_row(scales, t, scale)
 
-    return jax.lax.fori_loop(0, length, step, (opening, jnp.ones_like(evidence)))[1]
+        def at_once() -> tuple[Array, ...]:
+            moves = jnp.where(jnp.append(first[1:], False)[:, None, None], 1.0, transposed)
+            steps = moves.at[-1].set(jnp.eye(size)) * evidence[:, None]
+            table = scans.propagated(message, steps[::-1])[::-1]
+            messages = jnp.concatenate([jnp.where(first[:, None], 1.0, table @ transposed), message[None]])
+            return messages[0], table, jnp.where(jnp.arange(n) < count, (messages[1:] * evidence).sum(1), 1.0)
 
+        empty = (message, jnp.ones((n, size)), jnp.ones(n))
+        message, table, scales = at_once() if is_parallel else over_rows(step, 0, count, empty, size)
+        opening = jnp.where(first & (jnp.arange(n) < count), table @ start, 1.0)
+        log_total += (jnp.log(scales * opening) + peak).sum()
+        return message, log_total, dynamic_update_slice_in_dim(futures, table, origin, 0)
 
-def forward_backward(chain: Scores) -> Marginals:
-    """Exact marginals and expected transition counts, in O(T K²)."""
-    start, matrix = (
-        floored(logs, chain.log_density.dtype) for logs in (chain.log_start, chain.log_transitions)
-    )
-    peak = chain.log_density.max(1)
-    evidence = jnp.exp(chain.log_density - peak[:, None])
-    ahead = _step_by_step(start, matrix, evidence, chain.first, chain.real.sum(), False)
-    behind = _step_by_step(jnp.ones_like(start), matrix.T, evidence, chain.last, chain.real.sum(), True)
+    def forth(origin: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        label, starts, pairs, collected = carry
+        future, first = (dynamic_slice_in_dim(each, origin, n) for each in (futures, chain.first))
+        per_future = jnp.where(first[:, None], 0.0, 1 / (future @ transposed))
+        opening = first / (future @ start)
 
-    filtered = ahead * evidence
-    scale = filtered.sum(1, keepdims=True)
-    arriving = evidence * behind
-    arriving *= chain.real[:, None] / (ahead * arriving).sum(1, keepdims=True)
-    labels = ahead * arriving
-    leaving = filtered * (~chain.last[:, None] / scale)
-    return Marginals(
-        log_normalizer=jnp.where(chain.real, jnp.log(scale[:, 0]) + peak, 0.0).sum(),
-        start=chain.first.astype(float) @ labels,
-        transitions=matrix * (leaving[:-1].T @ arriving[1:]),
-        labels=labels,
-    )
+        def step(t: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            leaving = carry[0] * row(per_future, t)
+            label = (times(leaving, matrix) + start * row(opening, t)) * row(future, t)
+            return label, with_row(carry[1], t, leaving), with_row(carry[2], t, label)
+
+        empty, count = jnp.zeros((n, size)), jnp.minimum(chain.length - origin, n)
+        if is_parallel:
+            steps = (per_future[:, :, None] * matrix + start * opening[:, None, None]) * future[:, None]
+            labels = scans.propagated(label, steps) * (jnp.arange(n) < count)[:, None]
+            label, leaving = labels[-1], jnp.concatenate([label[None], labels[:-1]]) * per_future
+        else:
+            label, leaving, labels = over_rows(step, 0, count, (label, empty, empty), size)
+        starts, pairs = starts + first.astype(float) @ labels, pairs + turned(leaving) @ future
+        return label, starts, pairs, chain.collect(collected, origin, labels)
+
+    _, log_total, futures = chain.fold(back, (jnp.ones(size), 0.0, jnp.empty((len(chain.first), size))), True)
+    _, starts, pairs, collected = chain.fold(forth, (start, 0 * start, 0 * matrix, chain.nothing))
+    return Marginals(log_total, starts, matrix * pairs, collected)
 
 
 def best_path(chain: Scores) -> Int[Array, " T"]:
     """The single most probable labelling."""
+    (n, size), length, last = chain.log_density.shape, chain.real.sum(), chain.last
+    if scans.suits(n, size):
+        return scans.best_path(chain)
+    transposed, states = chain.log_transitions.T, jnp.arange(size)
 
-    def back(after: Float[Array, " K"], row: tuple[Array, Array]) -> tuple[Array, Array]:
-        onward = (chain.log_transitions.T + after[:, None]).max(0)
-        best = row[0] + jnp.where(row[1], 0.0, onward)
-        return best, best
+    def back(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        t = length - 1 - done
+        own, onward = row(chain.log_density, t), (transposed + carry[0][:, None]).max(0)
+        best = own - own.max() + jnp.where(row(last, t), 0.0, onward)
+        return best, with_row(carry[1], t, best)
 
-    def forth(state: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        state = jnp.argmax(row[0] + jnp.where(row[1], chain.log_start, chain.log_transitions[state]))
-        return state, state
+    def forth(t: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        moves = jnp.where(row(chain.first, t), chain.log_start, row(chain.log_transitions, carry[0]))
+        options = row(best, t) + moves
+        state = jnp.where(options == options.max(), states, size - 1).min()
+        return state, with_row(carry[1], t, state)
 
-    relative = chain.log_density - chain.log_density.max(1, keepdims=True)
-    best = jax.lax.scan(back, chain.log_start, (relative, chain.last), reverse=True)[1]
-    return jax.lax.scan(forth, jnp.argmax(chain.log_start), (best, chain.first))[1]
+    best = over_rows(back, 0, length, (jnp.zeros(size), jnp.zeros((n, size))), size)[1]
+    return over_rows(forth, 0, length, (states[0], jnp.zeros(n, int)), size)[1]
 
 
 def mean_field(chain: Scores, labels: Float[Array, "T K"]) -> Marginals:
@@ -86,7 +114,7 @@ def mean_field(chain: Scores, labels: Float[Array, "T K"]) -> Marginals:
     Given the even rows the odd ones are independent, and the reverse, so each half-step is exact
     coordinate ascent. The "log normaliser" is E_q log potential + entropy.
     """
-    log_transitions = jnp.maximum(chain.log_transitions, LOG_FLOOR)
+    log_transitions = jnp.maximum(chain.log_transitions, LOG_FLOOR["float64"])
     own = chain.log_density + chain.first[:, None] * chain.log_start
     parity = (jnp.arange(len(labels)) % 2)[:, None]
     for half in (0, 1):

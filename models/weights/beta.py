@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from jax.scipy.special import digamma
 from jaxtyping import Bool, Float, Int
 from scipy.special import expit
 
 from .. import free
+from ..distributions.special import digamma
 from ..distributions.sticks import LogitBeta, log_beta, positive_exp
 from ..tree import NEVER, TINY, Array, pytree, stored
 

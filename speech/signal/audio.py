@@ -9,10 +9,10 @@ from itertools import chain, groupby
 
 import av
 import numpy as np
-import psutil
 from jaxtyping import Float, Float32, Int16
 from numpy.typing import ArrayLike
 
+from ...inference.machine import memory
 from .decoding import Piece, decode
 
 RATE = 16_000
@@ -89,7 +89,7 @@ def separate(chunks: Iterable[Chunk], name: object) -> Int16[np.ndarray, "channe
 def _check_length(seconds: float, name: object) -> None:
     if seconds > 3600 * LONGEST_HOURS:
         raise ValueError(f"{name} is longer than the limit of {LONGEST_HOURS} hours. Cut it into parts.")
-    if seconds * _BYTES_PER_SECOND > psutil.virtual_memory().total:
+    if seconds * _BYTES_PER_SECOND > memory():
         raise MemoryError(f"{name} is too long for this machine's memory. Cut it into parts.")
 
 

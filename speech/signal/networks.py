@@ -12,6 +12,8 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 from jaxtyping import Float32
 
+from ...inference.machine import cores
+
 # onnxruntime reports to its makers unless this is set before it starts. Windows needs the call below too.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -121,7 +123,7 @@ def map_threads(
 ) -> np.ndarray:
     """The results of `work` on each item, stacked. `progress` is told the share that is complete."""
     results = []
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(cores()) as pool:
         for result in pool.map(work, items):
             results.append(result)
             progress(len(results) / len(items))

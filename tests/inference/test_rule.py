@@ -5,10 +5,13 @@ import itertools
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import gammaln, logsumexp
+from scipy.special import gammaln, logsumexp, xlogy
 
 import vbem
 from helpers import simulate
+from vbem.inference.selection import moves
+from vbem.inference.vbem import slots
+from vbem.models.model import Statistics
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -78,3 +81,17 @@ def test_the_table_shows_the_twins_that_were_vetoed_and_the_lead_of_the_order():
     assert vbem.IHMM(10, ar_order=0, distinct_states=False).fit(x, initial_labels=start).n_states_ > 2
     lagged = vbem.IHMM(10).fit(simulate(0)[0]).selection_
     assert (lagged["ar_order"] == 0).all() and (lagged["order_lead"] > 0).all()
+
+
+def test_the_label_gain_of_each_merge_is_that_of_the_merged_counts():
+    def fit(own):
+        return sum(
+            xlogy(t, t / t.sum(1, keepdims=True).clip(1e-300)).sum()
+            for t in (own.weights[None], own.transitions)
+        )
+
+    rng = np.random.default_rng(0)
+    own = Statistics(rng.gamma(2, size=4), rng.gamma(1, 9, size=(4, 4)), np.ones(4), np.ones((4, 1)))
+    for keep, drop in [(0, 1), (3, 1), (2, 3)]:
+        expected = fit(slots.merged(own, keep, drop)) - fit(own)
+        assert moves._merging_labels(own)[keep, drop] == pytest.approx(expected, abs=1e-10)

@@ -1,26 +1,26 @@
 """What makes large work possible: shared compilations, shards, float32 and streams."""
 
-import jax
 import numpy as np
 import pytest
 
 import vbem
 from helpers import hamming, simulate
+from vbem.inference import code_cache, compiled
 from vbem.inference.data import shards as data
 from vbem.inference.vbem import estep
-from vbem.models.structures import lanes
+from vbem.interface.estimators import task
+from vbem.models.structures.chain import Chain
 
 X, LABELS = simulate(0, n=1000)
 
 
 @pytest.mark.parametrize("kind", [vbem.GMM, vbem.HMM])
-def test_sizes_restarts_and_other_lengths_share_one_trace(kind, monkeypatch):
-    traces, plain = [], estep._Chunks.sum
-    monkeypatch.setattr(estep._Chunks, "sum", lambda *args: traces.append(1) or plain(*args))
-    jax.clear_caches()
+def test_sizes_restarts_and_other_lengths_share_one_trace(kind, monkeypatch, code_folder):
+    traces, plain = [], estep._Chunks.__init__
+    monkeypatch.setattr(estep._Chunks, "__init__", lambda *args: traces.append(1) or plain(*args))
     assert len(kind(n_init=2).fit(X).selection_) > 4
     first = len(traces)
-    kind(random_state=1).fit(X[:777])
+    kind(random_state=1).fit(X[:177])
     assert 1 <= first == len(traces) <= 3
 
 
@@ -56,13 +56,30 @@ def test_float32_selects_the_same_size_within_1e_5_nats_a_row(kind, n):
     assert 0 < abs(single.elbo_ - double.elbo_) < 1e-5 * n
 
 
-@pytest.mark.parametrize("gap", [pytest.param(3.0, id="forgetful"), pytest.param(0.02, id="long memory")])
-def test_lanes_give_the_bound_of_the_plain_recursion(gap, monkeypatch):
-    rows, labels = simulate(0, n=16_300, gap=gap, stay=0.9995)
-    model = vbem.HMM(3, tol=0, max_iter=2)
-    in_lanes = model.fit(rows, initial_labels=labels).elbo_trace_
-    monkeypatch.setattr(lanes, "FEWEST_ROWS", np.inf)
-    np.testing.assert_allclose(in_lanes, model.fit(rows, initial_labels=labels).elbo_trace_, rtol=1e-12)
+@pytest.mark.parametrize("duration", [1, 5])
+def test_chunks_give_the_bound_of_one_pass_over_the_sequence(duration, monkeypatch):
+    rows, labels = simulate(0, n=5000, gap=0.02, stay=0.9995)
+    model = vbem.HMM(3, min_duration=duration, tol=0, max_iter=2)
+    in_chunks = model.fit(rows, initial_labels=labels).elbo_trace_
+    monkeypatch.setattr(Chain, "streams", False)
+    monkeypatch.setattr(compiled, "_held", type(compiled._held)())
+    monkeypatch.setattr(code_cache, "_folder", lambda: None)
+    np.testing.assert_allclose(in_chunks, model.fit(rows, initial_labels=labels).elbo_trace_, rtol=1e-11)
+
+
+def test_many_rows_grow_beyond_the_first_sweep_by_splits(monkeypatch):
+    monkeypatch.setattr(task, "FLOAT32_ROWS", 1000)
+    rng, labels = np.random.default_rng(0), np.arange(1500) % 25
+    for count in (20, 25):
+        means = 12 * np.column_stack(np.divmod(labels % count, 5))
+        model = vbem.GMM().fit(means + rng.normal(size=means.shape))
+        assert model.n_components_ == count and model.selection_.in_use.min() == 1
+
+
+def test_a_series_with_more_states_than_the_first_sweep_gets_them_all():
+    labels = np.arange(1100) // 25 % 11
+    model = vbem.HMM().fit(8.0 * labels[:, None] + np.random.default_rng(0).normal(size=(1100, 2)))
+    assert model.n_states_ == 11
 
 
 def test_float32_gives_way_where_a_component_is_too_narrow_for_it():

@@ -178,14 +178,6 @@ def test_help_and_version_import_nothing_heavy():
     assert not {"jax", "numpy", "pandas", "sklearn", "matplotlib"} & set(words)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the cache folder is set through XDG_CACHE_HOME")
-def test_compiled_code_is_kept_in_the_cache_folder_if_there_is_one(run, monkeypatch, tmp_path):
-    for home, expected in [(tmp_path, str(tmp_path / "vbem")), (tmp_path / "t.csv", None)]:
-        monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(home)})
-        assert run("--version")[0] == 0
-        assert os.environ.get("JAX_COMPILATION_CACHE_DIR") == expected
-
-
 def test_penguins_have_three_clusters(run, shared):
     facts = json.loads(run(f"cluster {shared}/series/penguins.csv -o out.csv --json")[1])
     result = pd.read_csv("out.csv")

@@ -379,7 +379,7 @@ def test_a_stray_word_far_down_is_found(read):
 
 def test_what_cannot_fit_in_memory_is_refused(read, monkeypatch):
     zeros = saved(pd.DataFrame({"x": np.zeros(100_000)}).to_parquet)
-    monkeypatch.setattr(formats.psutil, "virtual_memory", lambda: SimpleNamespace(total=100_000))
+    monkeypatch.setattr(formats, "memory", lambda: 100_000)
     assert len(read(CLEAN)) == 6
     for content in (CLEAN * 200, zeros):
         with pytest.raises(MemoryError, match="Reduce its rows or columns"):

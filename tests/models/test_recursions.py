@@ -1,6 +1,7 @@
 """The chain's recursions against enumeration, and against a chain of K·D states."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -8,13 +9,14 @@ import pytest
 from scipy.special import logsumexp
 
 from cases import Enumeration
-from vbem.inference.compiled import exact
-from vbem.models.structures import durations, lanes
+from vbem.inference.compiled import compiled, exact
+from vbem.models.structures import durations, loops, scans
 from vbem.models.structures import plain as chain
-from vbem.models.structures.base import Scores
+from vbem.models.structures.base import Scores, Stream
 from vbem.models.structures.chain import Chain
 
 marginals_of = jax.jit(lambda scores, duration: Chain(duration).marginals(scores), static_argnums=1)
+in_logs = jax.jit(lambda c, duration: durations.forward_backward(Stream.of(c), duration), static_argnums=1)
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +30,16 @@ def random_chain(lengths, size=3, seed=0, sharpness=1.5):
     first = np.concatenate([np.arange(length) == 0 for length in lengths])
     log_density = sharpness * rng.normal(size=(len(first), size))
     return Scores(rng.normal(size=size), rng.normal(size=(size, size)), log_density, first, first | True)
+
+
+def in_chunks(c, length, chunk):
+    """A stream that collects the labels themselves."""
+
+    def read(origin, rows):
+        place = partial(jax.lax.dynamic_update_slice_in_dim, 0 * c.log_density, start_index=origin, axis=0)
+        return jax.lax.dynamic_slice_in_dim(c.log_density, origin, rows).T, place
+
+    return Stream(c.log_start, c.log_transitions, c.first, length, chunk, read, 0 * c.log_density)
 
 
 def enumerated(c, lengths, duration):
@@ -50,11 +62,11 @@ def by_the_textbook(log_start, log_transitions, log_density, first):
 def test_marginals_and_best_path_match_enumeration(lengths, duration):
     c = random_chain(lengths)
     oracle = enumerated(c, lengths, duration)
-    result = jax.jit(durations.forward_backward)(c, duration)
+    result = in_logs(c, duration)
     assert result.log_normalizer == pytest.approx(oracle.log_normalizer, abs=1e-10)
     np.testing.assert_allclose(result.labels, oracle.marginals, atol=1e-10)
     np.testing.assert_allclose(result.start, oracle.marginals[c.first].sum(0), atol=1e-10)
-    np.testing.assert_array_equal(jax.jit(durations.best_path)(c, duration), oracle.best)
+    np.testing.assert_array_equal(jax.jit(durations.best_path, static_argnums=1)(c, duration), oracle.best)
     if duration == 1:
         np.testing.assert_array_equal(jax.jit(chain.best_path)(c), oracle.best)
 
@@ -115,7 +127,7 @@ def test_a_minimum_duration_is_a_chain_of_copied_states():
 
 def test_a_minimum_duration_of_one_is_the_plain_chain():
     c = random_chain((150, 3, 47))
-    for ours, plain in zip(jax.jit(durations.forward_backward)(c, 1), marginals_of(c, 1), strict=True):
+    for ours, plain in zip(in_logs(c, 1), marginals_of(c, 1), strict=True):
         np.testing.assert_allclose(ours, plain, atol=1e-9)
 
 
@@ -128,15 +140,32 @@ def test_exact_zeros_and_a_far_outlier_leave_the_marginals_exact():
     np.testing.assert_allclose(result.labels, oracle.marginals, atol=1e-9)
 
 
-def test_a_long_chain_in_lanes_matches_the_textbook():
-    c = random_chain((lanes.FEWEST_ROWS - 1024, 1, 1023))
-    normaliser, labels = by_the_textbook(c.log_start, c.log_transitions, c.log_density, c.first)
-    result, holds = jax.jit(lanes.forward_backward)(c)
-    assert holds
+@pytest.mark.parametrize(("duration", "chunk", "size"), [(1, 32, 3), (1, 64, 50), (2, 32, 26), (7, 28, 3)])
+def test_chunks_in_one_kernel_match_the_textbook_on_a_chain_of_ages(duration, chunk, size):
+    lengths, padding = (61, 1, 3, 90, 36), 65
+    c = random_chain((*lengths, *[1] * padding), size, sharpness=40)
+    n = sum(lengths)
+
+    @compiled(on="rows")
+    def streamed(c):
+        assert loops.IS_OURS.get() == (jax.default_backend() == "cpu")
+
+        return Chain(duration).streamed(in_chunks(c, n, chunk))
+
+    moves, own = np.full((duration, size, duration, size), -np.inf), np.eye(size, dtype=bool)
+    for age in range(duration - 1):
+        moves[age, :, age + 1][own] = 0
+    moves[-1, :, 0][~own], moves[-1, :, -1][own] = c.log_transitions[~own], c.log_transitions[own]
+    start = np.append(c.log_start, np.full((duration - 1) * size, -np.inf))
+    ages = start, moves.reshape(len(start), -1), np.tile(c.log_density[:n], duration), c.first[:n]
+    normaliser, labels = by_the_textbook(*ages)
+    result = streamed(c)
     assert result.log_normalizer == pytest.approx(normaliser, rel=1e-12)
-    np.testing.assert_allclose(result.labels, labels, atol=1e-8)
-    for ours, plain in zip(result, marginals_of(c, 1), strict=True):
-        np.testing.assert_allclose(ours, plain, rtol=1e-10, atol=1e-10)
+    np.testing.assert_allclose(result.labels[:n], labels.reshape(n, duration, size).sum(1), atol=1e-9)
+    assert not result.labels[n:].any()
+    whole = marginals_of(replace(c, real=np.arange(n + padding) < n), duration)
+    for ours, other in zip(result, whole, strict=True):
+        np.testing.assert_allclose(ours, other, rtol=1e-9, atol=1e-9)
 
 
 def test_the_factorised_bound_is_its_definition_rises_and_stays_below_the_exact_one():
@@ -163,3 +192,45 @@ def test_simulated_stays_last_the_minimum_and_follow_the_matrix():
         [stays[states[:-1] == k].mean() for k in range(3)], [5, 8, 3 + 1 / 0.6], rtol=0.04
     )
     assert np.mean(states[1:][states[:-1] == 0] == 1) == pytest.approx(0.8, abs=0.04)
+
+
+@pytest.mark.parametrize(("duration", "size", "n"), [(1, 1, 8), (2, 2, 1), (48, 48, 300)])
+def test_loops_compiled_as_one_kernel_answer_as_plain_ones_do_at_the_extremes(duration, size, n):
+    def answers(c):
+        return [
+            query(c)
+            for query in (Chain(duration).marginals, Chain(duration).best_path, Chain(duration).filter)
+        ]
+
+    c = random_chain((n,), size)
+    plain = jax.jit(answers, compiler_options={"xla_backend_optimization_level": 0})(c)
+    jax.tree.map(
+        partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-9), compiled(on="rows")(answers)(c), plain
+    )
+
+
+@pytest.mark.parametrize("duration", [1, 3])
+def test_impossible_moves_stay_finite_in_float32(duration):
+    c = random_chain((7,))
+    c = replace(c, log_transitions=np.where(np.tri(3, k=-1), -1e30, c.log_transitions))
+    oracle = enumerated(c, (7,), duration)
+    with jax.enable_x64(False):
+        result = marginals_of(c, duration)
+    assert result.labels.dtype == np.float32
+    np.testing.assert_allclose(result.labels, oracle.marginals, atol=1e-5)
+
+
+@pytest.mark.parametrize("chunk", [32, 128])
+def test_parallel_scans_match_the_textbook_and_the_loops(chunk, monkeypatch):
+    c, n = random_chain((61, 1, 30, *[1] * 36), sharpness=400), 92
+    c = replace(c, log_transitions=30 * c.log_transitions, real=np.arange(128) < n)
+    results = []
+    for is_parallel in (True, False):
+        monkeypatch.setattr(scans, "suits", lambda *_, answer=is_parallel: answer)
+        results.append(
+            jax.jit(lambda c: (Chain().streamed(in_chunks(c, n, chunk)), Chain().best_path(c)[:n]))(c)
+        )
+    normaliser, labels = by_the_textbook(c.log_start, c.log_transitions, c.log_density[:n], c.first[:n])
+    assert results[0][0].log_normalizer == pytest.approx(normaliser, rel=1e-12)
+    np.testing.assert_allclose(results[0][0].labels[:n], labels, atol=1e-9)
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-9), *results)

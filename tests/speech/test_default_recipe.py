@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 from scipy.signal import lfilter, resample_poly
@@ -50,10 +49,9 @@ def test_the_example_has_three_speakers_at_any_level(conversation, gain):
     assert max(result.evidence, key=lambda each: each.probability).speakers == 3
 
 
-def test_a_recording_of_a_like_length_needs_no_new_trace(conversation, monkeypatch):
+def test_a_recording_of_a_like_length_needs_no_new_trace(conversation, monkeypatch, code_folder):
     traces, plain = [], estep._Chunks.sum
     monkeypatch.setattr(estep._Chunks, "sum", lambda *args: traces.append(1) or plain(*args))
-    jax.clear_caches()
     diarize(conversation, Request())
     first = len(traces)
     diarize(between(conversation, 0, 60), Request())

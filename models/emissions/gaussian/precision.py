@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax.scipy.linalg import solve_triangular
-from jax.scipy.special import digamma, gammaln
 from jaxtyping import Float
 from scipy import special
 
 from ... import free
 from ...distributions import gamma
 from ...distributions.normal import LOG_2PI
+from ...distributions.special import digamma, gammaln
 from ...tree import TINY, Array, pytree, stored
 from .learning import best_wishart
 

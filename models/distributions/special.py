@@ -1,0 +1,62 @@
+"""ln, ln Γ and ψ of positive numbers, by series.
+
+JAX's also serve negative numbers, at a price: they were most of the time to compile an M-step, and to run it.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from ..tree import Array
+
+SHIFT = 8
+"""From here on, the series below are exact in float64. Smaller arguments are raised by this much."""
+
+_BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6]
+"""B₂, B₄, …"""
+
+
+def positive_log(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """Of numbers within 10^±300, with no gradient. XLA takes a float64 logarithm one number at a time."""
+    if x.dtype != jnp.float64:
+        return jnp.log(x)
+    bits = x.view(jnp.int64)
+    exponent = (bits - np.float64(0.5**0.5).view(np.int64)) >> 52
+    mantissa = (bits - (exponent << 52)).view(jnp.float64)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    return exponent * np.log(2) + ratio * _series(ratio**2, [2 / n for n in range(1, 22, 2)])
+
+
+def _shifted(x: Float[Array, "..."]) -> tuple[Array, Array, list[Array]]:
+    """Whether x is small, the argument for the series, and the products (x + i)(x + 7 − i) in between."""
+    is_small = x < SHIFT
+    small = jnp.where(is_small, x, 1.0)
+    return is_small, jnp.where(is_small, x + SHIFT, x), [small * (small + 7) + i * (7 - i) for i in range(4)]
+
+
+def _series(x: Float[Array, "..."], coefficients: list[float]) -> Float[Array, "..."]:
+    """Σ coefficients[n] xⁿ."""
+    total: Array = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+@jax.jit
+def digamma(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    is_small, z, (a, b, c, d) = _shifted(x)
+    tail = _series(1 / (z * z), [0.0, *(each / (2 * n) for n, each in enumerate(_BERNOULLI, 1))])
+    return jnp.log(z) - 0.5 / z - tail - jnp.where(is_small, (2 * x + 7) * (1 / a + 1 / b + 1 / c + 1 / d), 0)
+
+
+@jax.custom_jvp
+@jax.jit
+def gammaln(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    is_small, z, (a, b, c, d) = _shifted(x)
+    tail = _series(1 / (z * z), [each / (2 * n * (2 * n - 1)) for n, each in enumerate(_BERNOULLI, 1)]) / z
+    between = jnp.where(is_small, jnp.log(a * b * c * d), 0)
+    return (z - 0.5) * jnp.log(z) - z + float(np.log(2 * np.pi) / 2) + tail - between
+
+
+gammaln.defjvps(lambda tangent, _, x: tangent * digamma(x))
