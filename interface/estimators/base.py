@@ -33,6 +33,7 @@ from ..reporting.notebook import summary_html
 from ..reporting.progress import progress_bar
 from ..reporting.result import Result
 from . import coding, inputs, parameters
+from .monitor import Monitor
 from .task import Task
 
 if TYPE_CHECKING:
@@ -252,6 +253,15 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
     def score(self, X: Any, y: object = None, lengths: ArrayLike | None = None) -> float:
         """The mean of `score_samples`."""
         return float(self.score_samples(X, lengths).mean())
+
+    def monitor(self) -> Monitor:
+        """A monitor at the start of a new sequence, to be given its rows one at a time.
+
+        Its `update(row)` returns the probability of each state and the row's log predictive density, as
+        `filter_proba` and `score_samples` would on the whole history. All compiling happens here.
+        """
+        check_is_fitted(self)
+        return Monitor(self._fitted, self._columns, hasattr(self, "feature_names_in_"), self.categories_)
 
     def sample(
         self, n_samples: int = 1, random_state: Any = None

@@ -33,6 +33,9 @@ Kernel: TypeAlias = Callable[
 Rows run along the last axis, so that sums over the C components vectorise.
 """
 
+Density: TypeAlias = Callable[[Float[Array, "n w"]], Float[Array, "*batch n"]]
+"""From rows, as `design` gives them, to the log density of each under each state. On the host."""
+
 
 class Emission(ABC):
     """A conjugate distribution over the parameters of components whose log density is linear in features.
@@ -200,8 +203,12 @@ class RowEmission(Emission):
         return True
 
     @abstractmethod
+    def predictive(self, point: bool) -> Density:
+        """*Host.* The posterior predictive. Work that needs no rows is done here, once for all its calls."""
+
     def log_predictive(self, design: Float[Array, "n w"], point: bool) -> Float[Array, "*batch n"]:
         """*Host.* The log posterior predictive density of each row under each state."""
+        return self.predictive(point)(design)
 
     @abstractmethod
     def covariance(self) -> Float[Array, "..."]:

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 from ..layout import Layout
 from ..tree import TINY, Array, pytree, stored
 from ..weights.beta import Weights
-from .base import Kernel, RowEmission, Sites, linear_kernel, refuse
+from .base import Density, Kernel, RowEmission, Sites, linear_kernel, refuse
 from .columns import Options, Sample, Scaling
 from .product import Product
 
@@ -120,9 +120,9 @@ class Categorical(RowEmission):
     def matched(self, sites: Sites) -> Self:
         return replace(self, shares=self.shares.matched(sites["shares_sticks"]))
 
-    def log_predictive(self, design: Float[Array, "n F"], point: bool) -> Float[Array, "*batch n"]:
+    def predictive(self, point: bool) -> Density:
         logs = np.log(self.shares.mean())
-        return logs.reshape(*logs.shape[:-2], -1) @ design.T
+        return lambda design: logs.reshape(*logs.shape[:-2], -1) @ design.T
 
     def _moments(
         self, shares: Float[Array, "... d L"]

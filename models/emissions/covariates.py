@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from ..layout import Layout
 from ..tree import Array, pytree, stored
-from .base import Kernel, RowEmission, Sites, refuse
+from .base import Density, Kernel, RowEmission, Sites, refuse
 from .columns import Sample, Scaling
 from .gaussian.spread import measure
 
@@ -64,8 +64,8 @@ class Covariates(RowEmission):
     def sites(self, layout: Layout) -> dist.Distribution:
         return dist.Normal(self.center).to_event(1).mask(False)
 
-    def log_predictive(self, design: Float[Array, "n c"], point: bool) -> Float[Array, "*batch n"]:
-        return self.count @ design[:, :0].T
+    def predictive(self, point: bool) -> Density:
+        return lambda design: self.count @ design[:, :0].T
 
     @property
     def mean(self) -> Float[Array, "*batch c"]:

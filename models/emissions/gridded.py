@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from ..distributions import quadrature
 from ..tree import Array
-from .base import Kernel, RowEmission, Sites, by_column, linear_kernel
+from .base import Density, Kernel, RowEmission, Sites, by_column, linear_kernel
 from .columns import Scaling
 
 
@@ -110,14 +110,15 @@ class Gridded(Quadrature, RowEmission):
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
         return linear_kernel(coefficients, lambda features: features)
 
-    def log_predictive(self, design: Float[Array, "n F"], point: bool) -> Float[Array, "*batch n"]:
+    def predictive(self, point: bool) -> Density:
         """The density at the posterior's centre."""
         terms = (
             self._expected(True)[0]
             if point
             else self._terms(np.log(self._typical)[..., None], True)[..., 0, :]
         )
-        return terms.reshape(*terms.shape[:-2], -1) @ design[:, :-1].T + design[:, -1]
+        flat = terms.reshape(*terms.shape[:-2], -1)
+        return lambda design: flat @ design[:, :-1].T + design[:, -1]
 
     def _awkward_of(self, sites: Sites) -> Float[Array, "... d"]:
         return np.exp(sites[f"log_{self.awkward}"])

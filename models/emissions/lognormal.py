@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from ..layout import Layout
 from ..tree import Array, pytree, stored
-from .base import Kernel, RowEmission, Sites, by_column, linear_kernel
+from .base import Density, Kernel, RowEmission, Sites, by_column, linear_kernel
 from .columns import Options, Sample, Scaling
 from .gaussian.defaults import default_gaussian
 from .gaussian.diagonal import DiagonalGaussian
@@ -84,8 +84,9 @@ class LogNormal(RowEmission):
     def without_noise(self) -> Self:
         return type(self)(self.logs.without_noise())
 
-    def log_predictive(self, design: Float[Array, "n F"], point: bool) -> Float[Array, "*batch n"]:
-        return self.logs.log_predictive(self._logs_in(design), point) + design[:, -1]
+    def predictive(self, point: bool) -> Density:
+        of_logs = self.logs.predictive(point)
+        return lambda design: of_logs(self._logs_in(design)) + design[:, -1]
 
     @staticmethod
     def _moments(center: Array, variance: Array) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:

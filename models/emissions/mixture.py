@@ -15,7 +15,7 @@ from ..layout import Layout
 from ..structures.blocks import softmax
 from ..tree import Array, pytree, stored
 from ..weights.beta import Weights
-from .base import Collect, Kernel, RowEmission, Sites
+from .base import Collect, Density, Kernel, RowEmission, Sites
 from .columns import Scaling
 
 
@@ -119,10 +119,11 @@ class Mixture(RowEmission):
     def matched(self, sites: Sites) -> Self:
         return type(self)(self.mixing.matched(sites["mixing_sticks"]), self.components.matched(sites))
 
-    def log_predictive(self, design: Float[Array, "n w"], point: bool) -> Float[Array, "*batch n"]:
-        return special.logsumexp(
-            self.components.log_predictive(design, point), -2, self.mixing.mean()[..., None]
-        )
+    def predictive(self, point: bool) -> Density:
+        of_components = self.components.predictive(point)
+        with np.errstate(divide="ignore"):
+            log_mixing = np.log(self.mixing.mean())[..., None]
+        return lambda design: np.logaddexp.reduce(of_components(design) + log_mixing, axis=-2)
 
     def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
         own = {"mixing": ((), sites["mixing"])} | self.components.parameters(sites, scaling)

@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 
 from ..layout import Layout
 from ..tree import Array, pytree, stored
-from .base import Kernel, RowEmission, Sites, linear_kernel
+from .base import Density, Kernel, RowEmission, Sites, linear_kernel
 from .columns import Scaling
 
 FIRMNESS = 1000.0
@@ -128,8 +128,8 @@ class Patterns(RowEmission):
         frequencies = numpyro.sample("frequencies", dist.Dirichlet(self.concentration).to_event(1))
         return PatternCounts(self._flat(frequencies), self.weight)
 
-    def log_predictive(self, design: Float[Array, "n F"], point: bool) -> Float[Array, "*batch n"]:
-        return (np.log(self.mean) * self.weight) @ design.T
+    def predictive(self, point: bool) -> Density:
+        return lambda design: (np.log(self.mean) * self.weight) @ design.T
 
     def covariance(self) -> Float[Array, "*batch F"]:
         return self.mean * (1 - self.mean)

@@ -16,7 +16,7 @@ from ..distributions.gamma import Gamma
 from ..distributions.placed import Find, Reading, Spread
 from ..layout import Layout
 from ..tree import TINY, Array, pytree, stored
-from .base import Kernel, RowEmission, Sites, by_column, linear_kernel, refuse
+from .base import Density, Kernel, RowEmission, Sites, by_column, linear_kernel, refuse
 from .columns import Options, Sample, Scaling
 
 LEAST_SHAPE = 0.1
@@ -122,15 +122,20 @@ class Poisson(RowEmission):
         shape = 1 / ((sites["rates"] / mean).var(0) + TINY)
         return type(self)(shape, shape / mean)
 
-    def log_predictive(self, design: Float[Array, "n d+1"], point: bool) -> Float[Array, "*batch n"]:
+    def predictive(self, point: bool) -> Density:
         """Negative binomial."""
-        x, shape, rate = design[:, :-1], self.shape[..., None, :], self.rate[..., None, :]
-        if point:
-            cells = x * np.log(shape / rate) - shape / rate
-        else:
-            cells = special.gammaln(shape + x) - special.gammaln(shape) - shape * np.log1p(1 / rate)
-            cells -= x * np.log1p(rate)
-        return np.nansum(cells, axis=-1) + design[:, -1]
+        shape, rate = self.shape[..., None, :], self.rate[..., None, :]
+
+        def density(design: Float[Array, "n d+1"]) -> Float[Array, "*batch n"]:
+            x = design[:, :-1]
+            if point:
+                cells = x * np.log(shape / rate) - shape / rate
+            else:
+                cells = special.gammaln(shape + x) - special.gammaln(shape) - shape * np.log1p(1 / rate)
+                cells -= x * np.log1p(rate)
+            return np.nansum(cells, axis=-1) + design[:, -1]
+
+        return density
 
     def covariance(self) -> Float[Array, "*batch d"]:
         return self.mean

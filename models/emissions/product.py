@@ -15,7 +15,7 @@ from ..distributions.missing import log_prob_of_seen
 from ..distributions.quadrature import modules
 from ..layout import Layout
 from ..tree import Array, pytree, static, stored
-from .base import Collect, Kernel, RowEmission, Sites
+from .base import Collect, Density, Kernel, RowEmission, Sites
 from .columns import Sample, Scaling
 
 
@@ -212,8 +212,10 @@ class Product(RowEmission):
             self._each(lambda part, own: part.is_collapsed(sample.of_columns(own)), self.columns), axis=0
         )
 
-    def log_predictive(self, design: Float[Array, "n w"], point: bool) -> Float[Array, "*batch n"]:
-        return sum(self._each(lambda part, own: part.log_predictive(own, point), self._designs(design)))
+    def predictive(self, point: bool) -> Density:
+        densities = [part.predictive(point) for part in self.parts]
+        spans = _slices(self.spans)
+        return lambda design: sum(each(design[:, span]) for each, span in zip(densities, spans, strict=True))
 
     @property
     def mean(self) -> Float[Array, "*batch d"]:

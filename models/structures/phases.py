@@ -28,7 +28,7 @@ PHASES = 20
 """R, the largest shape. The deviation of a long stay is then 22% of its mean."""
 
 
-class _Steps(NamedTuple):
+class Steps(NamedTuple):
     """Log weights: to stay in a phase, to pass to the next, to move from phase 0, and to begin in each."""
 
     stay: Float[Array, "K 1"]
@@ -63,7 +63,7 @@ class _Future(NamedTuple):
     end: Int[Array, " T"]
 
 
-def _backward(chain: Scores, steps: _Steps, duration: int) -> _Future:
+def _backward(chain: Scores, steps: Steps, duration: int) -> _Future:
     window, end = _window_sums(chain.log_density, chain.first, duration)
     last, length = chain.last, len(end)
 
@@ -82,7 +82,7 @@ def _backward(chain: Scores, steps: _Steps, duration: int) -> _Future:
 def _forward_backward(chain: Scores, shapes: Int[Array, " K"], duration: int) -> Marginals:
     """Every draw from the matrix is counted. Those that only end a phase are shared among the states."""
     chain, offset = _centered(chain)
-    steps = _Steps.of(chain.log_transitions, shapes)
+    steps = Steps.of(chain.log_transitions, shapes)
     begun, free, end = _backward(chain, steps, duration)
     opens, time = chain.first & chain.real, jnp.arange(len(end))
 
@@ -117,22 +117,29 @@ def _forward_backward(chain: Scores, shapes: Int[Array, " K"], duration: int) ->
     return Marginals(log_normalizer + offset, opens.astype(float) @ entered, transitions, stayed + forced)
 
 
-def _forward(chain: Scores, steps: _Steps, duration: int) -> tuple[Array, Array, Array]:
+def advance(
+    belief: Float[Array, "A K"], steps: Steps, log_start: Array, log_density: Array, first: Array
+) -> tuple[Float[Array, "A K"], Float[Array, ""]]:
+    """The belief after one more row, and log p(row | rows before). Its rows are forced ages, then phases."""
+    forced, phases = jnp.split(jnp.where(first, NEVER, belief), [len(belief) - steps.entry.shape[1]])
+    entered = jnp.where(first, log_start, logsumexp(phases[0][:, None] + steps.move, axis=0))
+    forced = jnp.concatenate([entered[None], forced])
+    passed = jnp.concatenate([phases[1:] + steps.onward.T, jnp.full_like(phases[:1], NEVER)])
+    phases = logsumexp(jnp.stack([phases + steps.stay.T, passed, forced[-1] + steps.entry.T]), axis=0)
+    peak = log_density.max()
+    joint = jnp.concatenate([forced[:-1], phases]) + (log_density - peak)
+    log_scale = logsumexp(joint)
+    return jnp.maximum(joint - log_scale, NEVER), log_scale + peak
+
+
+def _forward(chain: Scores, steps: Steps, duration: int) -> tuple[Array, Array, Array]:
     """`Structure.filter`. The belief's rows are the D − 1 forced ages, and then the phases."""
     nothing = jnp.full((duration - 1 + PHASES, len(chain.log_start)), NEVER)
 
     def step(belief: Float[Array, "A K"], row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
         log_density, first, real = row
-        forced, phases = jnp.split(jnp.where(first, nothing, belief), [duration - 1])
-        entered = jnp.where(first, chain.log_start, logsumexp(phases[0][:, None] + steps.move, axis=0))
-        forced = jnp.concatenate([entered[None], forced])
-        passed = jnp.concatenate([phases[1:] + steps.onward.T, nothing[:1]])
-        phases = logsumexp(jnp.stack([phases + steps.stay.T, passed, forced[-1] + steps.entry.T]), axis=0)
-        peak = log_density.max()
-        joint = jnp.concatenate([forced[:-1], phases]) + (log_density - peak)
-        log_scale = logsumexp(joint)
-        joint = jnp.maximum(joint - log_scale, NEVER)
-        return jnp.where(real, joint, belief), (jnp.exp(joint).sum(0), log_scale + peak)
+        joint, log_scale = advance(belief, steps, chain.log_start, log_density, first)
+        return jnp.where(real, joint, belief), (jnp.exp(joint).sum(0), log_scale)
 
     final, (filtered, log_scales) = jax.lax.scan(step, nothing, (chain.log_density, chain.first, chain.real))
     return filtered, log_scales, final
@@ -180,7 +187,7 @@ class PhasedChain(Chain):
 
     def filter(self, scores: Scores) -> tuple[Float[Array, "T K"], Float[Array, " T"], Float[Array, "A K"]]:
         return _forward(
-            _prepared(scores), _Steps.of(scores.log_transitions, jnp.asarray(self.shapes)), self.duration
+            _prepared(scores), Steps.of(scores.log_transitions, jnp.asarray(self.shapes)), self.duration
         )
 
     def simulate(
@@ -192,7 +199,7 @@ class PhasedChain(Chain):
         after: tuple[Array, Array] | None = None,
     ) -> Int[Array, " T"]:
         """An age is a row of the belief, counted from 1: from D on it is D + the phase."""
-        steps, least = _Steps.of(log_transitions, jnp.asarray(self.shapes)), self.duration
+        steps, least = Steps.of(log_transitions, jnp.asarray(self.shapes)), self.duration
 
         def step(carry: tuple[Array, Array], row: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
             (state, age), (keys, opens) = carry, row

@@ -22,7 +22,7 @@ from ... import free
 from ...distributions.normal import LOG_2PI, RootNormal
 from ...layout import Layout
 from ...tree import Array, pytree, stored
-from ..base import Collect, Kernel, Sites
+from ..base import Collect, Density, Kernel, Sites
 from ..columns import Sample, Scaling
 from . import quadratic
 from .base import Gaussian, sureness
@@ -228,13 +228,18 @@ class Autoregressive(Gaussian):
         precision, center, *offsets = self._matched(sites, "regression")
         return self._changed(regression=center, regression_precision=sureness(*offsets), precision=precision)
 
-    def log_predictive(self, design: Float[Array, "n w"], point: bool) -> Float[Array, "*batch n"]:
+    def predictive(self, point: bool) -> Density:
         """Student-t about M z, with its scale inflated by 1 + zᵀ V⁻¹ z."""
-        regressors = design[:, : self.regression.shape[-1]]
-        white = regressors @ np.linalg.inv(np.linalg.cholesky(self.regression_precision)).mT
-        residual = self.locate(design) - regressors @ self.regression.mT
-        lagged = self.precision.log_predictive(residual, 1 + (white**2).sum(-1), point)
-        return np.where(design[:, 0] > 0, lagged, design[:, -1])
+        of_residual = self.precision.predictive(point)
+        whitening = np.linalg.inv(np.linalg.cholesky(self.regression_precision)).mT
+
+        def density(design: Float[Array, "n w"]) -> Float[Array, "*batch n"]:
+            regressors = design[:, : self.regression.shape[-1]]
+            residual = self.locate(design) - regressors @ self.regression.mT
+            lagged = of_residual(residual, 1 + ((regressors @ whitening) ** 2).sum(-1))
+            return np.where(design[:, 0] > 0, lagged, design[:, -1])
+
+        return density
 
     def _rescaled_regression(self, regression: Array, center: Array, unit: Array) -> Float[Array, "... d q"]:
         slopes = unit[:, None] * regression[..., 1:] / np.tile(unit, self.order)

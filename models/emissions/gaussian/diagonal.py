@@ -15,7 +15,7 @@ from ...distributions.normal import LOG_2PI
 from ...distributions.placed import Find, Reading, Spread
 from ...layout import Layout
 from ...tree import TINY, Array, pytree, stored
-from ..base import Collect, Kernel, Sites, linear_kernel
+from ..base import Collect, Density, Kernel, Sites, linear_kernel
 from ..columns import Scaling
 from .base import Gaussian
 from .full import FullGaussian
@@ -133,9 +133,9 @@ class DiagonalGaussian(Gaussian):
         mean_precision = 1 / ((offset * pulled).mean(0)[..., 0] + TINY)
         return self._changed(mean=center[..., 0], mean_precision=mean_precision, precision=precision)
 
-    def log_predictive(self, design: Float[Array, "n d"], point: bool) -> Float[Array, "*batch n"]:
-        inflation = 1 + 1 / self.mean_precision[..., None, :]
-        return self.precision.log_predictive(design - self.mean[..., None, :], inflation, point)
+    def predictive(self, point: bool) -> Density:
+        density, inflation = self.precision.predictive(point), 1 + 1 / self.mean_precision[..., None, :]
+        return lambda design: density(design - self.mean[..., None, :], inflation)
 
     def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
         precision = self.precision.rescaled(unit)

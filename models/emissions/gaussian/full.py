@@ -14,7 +14,7 @@ from ...distributions.normal import LOG_2PI, RootNormal
 from ...distributions.placed import Find, Reading, Spread
 from ...layout import Layout
 from ...tree import Array, pytree, stored
-from ..base import Kernel, Sites
+from ..base import Density, Kernel, Sites
 from . import quadratic
 from .base import Gaussian, sureness
 from .precision import ROUNDING_GUARD, Wishart
@@ -134,10 +134,10 @@ class FullGaussian(Gaussian):
             mean=center[..., 0], mean_precision=sureness(*offsets)[..., 0, 0], precision=precision
         )
 
-    def log_predictive(self, design: Float[Array, "n d"], point: bool) -> Float[Array, "*batch n"]:
+    def predictive(self, point: bool) -> Density:
         """Student-t about ρ, with the scale (ξ + 1) Φ / (ξ (ν + 1 − d))."""
-        inflation = 1 + 1 / self.mean_precision[..., None]
-        return self.precision.log_predictive(design - self.mean[..., None, :], inflation, point)
+        density, inflation = self.precision.predictive(point), 1 + 1 / self.mean_precision[..., None]
+        return lambda design: density(design - self.mean[..., None, :], inflation)
 
     def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
         precision = self.precision.rescaled(unit)

@@ -3,14 +3,15 @@
 The point estimate of either is the mode in the log basis, dof · scale⁻¹, which exists for any dof.
 """
 
-from typing import Self
+from collections.abc import Callable
+from typing import Self, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import digamma, gammaln
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy import special
 
 from ... import free
@@ -21,6 +22,9 @@ from .learning import best_wishart
 
 ROUNDING_GUARD = 1e-14
 """A scatter is a difference of raw moments. This share of them keeps it positive through rounding."""
+
+OfResiduals: TypeAlias = Callable[[Float[Array, "*batch n d"], Array], Float[Array, "*batch n"]]
+"""From rows less their means, and the factors by which the scale is inflated, to log densities."""
 
 
 def inverse_factor(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch d d"]:
@@ -90,26 +94,40 @@ class Wishart:
         numpyro.deterministic("covariances", upper @ upper.mT)
         return upper
 
-    def log_predictive(
-        self, residual: Float[Array, "*batch n d"], inflation: Float[Array, "*batch n"], point: bool
-    ) -> Float[Array, "*batch n"]:
+    def predictive(self, point: bool) -> OfResiduals:
         """Student-t with dof + 1 − d degrees of freedom, marginalised over the residual's NaN cells."""
-        n, d = residual.shape[-2:]
+        d = self.scale.shape[-1]
         dof = (self.dof if point else self.dof + 1 - d)[..., None]
-        inflation = np.broadcast_to(1.0 if point else inflation, residual.shape[:-1])
-        seen = ~np.isnan(residual.reshape(-1, n, d)[0])
-        patterns, which = (seen[:1], np.zeros(n)) if seen.all() else np.unique(seen, False, True, axis=0)
-        result = np.zeros(residual.shape[:-1])
-        for index, cells in enumerate(patterns):
-            rows = np.flatnonzero(which == index)
+
+        def over(cells: Bool[Array, " d"]) -> OfResiduals:
             factor = np.linalg.cholesky(self.scale[..., cells, :][..., cells] / dof[..., None])
-            white = residual[..., rows, :][..., cells] @ np.linalg.inv(factor).mT
+            whitening, dims = np.linalg.inv(factor).mT, int(cells.sum())
             log_det_scale = 2 * np.log(np.diagonal(factor, axis1=-2, axis2=-1)).sum(-1, keepdims=True)
-            spread, dims = inflation[..., rows], int(cells.sum())
-            result[..., rows] = log_student_t(
-                (white**2).sum(-1) / spread, log_det_scale + dims * np.log(spread), dof, dims, point
-            )
-        return result
+
+            def marginal(residual: Array, inflation: Array) -> Float[Array, "*batch n"]:
+                distance, spread = ((residual @ whitening) ** 2).sum(-1), 1.0 if point else inflation
+                return log_student_t(
+                    distance / spread, log_det_scale + dims * np.log(spread), dof, dims, point
+                )
+
+            return marginal
+
+        complete = over(np.ones(d, bool))
+
+        def density(residual: Float[Array, "*batch n d"], inflation: Array) -> Float[Array, "*batch n"]:
+            gaps = np.isnan(residual.reshape(-1, *residual.shape[-2:])[0])
+            if not gaps.any():
+                return complete(residual, inflation)
+            if (gaps == gaps[0]).all():
+                return over(~gaps[0])(residual[..., ~gaps[0]], inflation)
+            patterns, which = np.unique(~gaps, return_inverse=True, axis=0)
+            result, inflation = np.zeros(residual.shape[:-1]), np.broadcast_to(inflation, residual.shape[:-1])
+            for index, cells in enumerate(patterns):
+                rows = np.flatnonzero(which == index)
+                result[..., rows] = over(cells)(residual[..., rows, :][..., cells], inflation[..., rows])
+            return result
+
+        return density
 
     def covariance(self) -> Float[Array, "*batch d d"]:
         """(E Λ)⁻¹, as scikit-learn reports it: unlike E Λ⁻¹, it exists under a flat prior."""
@@ -200,17 +218,19 @@ class Gammas:
     def sample_root(self) -> Float[Array, "*batch d d"]:
         return self.sample_deviations()[..., None] * jnp.eye(self.scale.shape[-1])
 
-    def log_predictive(
-        self, residual: Float[Array, "*batch n d"], inflation: Float[Array, "..."], point: bool
-    ) -> Float[Array, "*batch n"]:
+    def predictive(self, point: bool) -> OfResiduals:
         """A product of Student-t densities over the cells that are not NaN.
 
         The inflation of the scale is per row, or per row and dimension.
         """
-        inflation = inflation if inflation.ndim == residual.ndim else inflation[..., None]
-        variance = self.covariance()[..., None, :] * (1.0 if point else inflation)
-        cells = log_student_t(residual**2 / variance, np.log(variance), self.dof[..., None, :], 1, point)
-        return np.nansum(cells, axis=-1)
+        covariance, dof = self.covariance()[..., None, :], self.dof[..., None, :]
+
+        def density(residual: Float[Array, "*batch n d"], inflation: Array) -> Float[Array, "*batch n"]:
+            inflation = inflation if inflation.ndim == residual.ndim else inflation[..., None]
+            variance = covariance if point else covariance * inflation
+            return np.nansum(log_student_t(residual**2 / variance, np.log(variance), dof, 1, point), axis=-1)
+
+        return density
 
     def covariance(self) -> Float[Array, "*batch d"]:
         return self.scale / self.dof

@@ -12,7 +12,7 @@ from numpyro import handlers
 
 from ...layout import Layout
 from ...tree import TINY, Array, pytree, stored
-from ..base import SHARED, Sites
+from ..base import SHARED, Density, Sites
 from ..columns import Sample, Scaling
 from .base import sureness
 from .diagonal import DiagonalGaussian
@@ -130,8 +130,13 @@ class SphericalGaussian(DiagonalGaussian):
             sites["means"].mean(0), mean_precision, self.precision.matched(sites)[0], self.noise
         )
 
-    def log_predictive(self, design: Float[Array, "n d"], point: bool) -> Float[Array, "*batch n"]:
+    def predictive(self, point: bool) -> Density:
         """One Student-t over the cells that are there."""
-        seen, variance = ~np.isnan(design), self.covariance() * (1 if point else 1 + 1 / self.mean_precision)
-        distance = np.nansum((design - self.mean[..., None, :]) ** 2 / variance[..., None, :], axis=-1)
-        return log_student_t(distance, np.log(variance) @ seen.T, self.precision.dof, seen.sum(1), point)
+        variance = self.covariance() * (1 if point else 1 + 1 / self.mean_precision)
+
+        def density(design: Float[Array, "n d"]) -> Float[Array, "*batch n"]:
+            seen = ~np.isnan(design)
+            distance = np.nansum((design - self.mean[..., None, :]) ** 2 / variance[..., None, :], axis=-1)
+            return log_student_t(distance, np.log(variance) @ seen.T, self.precision.dof, seen.sum(1), point)
+
+        return density

@@ -19,7 +19,7 @@ from ...distributions.normal import LOG_2PI
 from ...distributions.quadrature import modules
 from ...layout import Layout
 from ...tree import TINY, Array, pytree, stored
-from ..base import Collect, Kernel, RowEmission, Sites
+from ..base import Collect, Density, Kernel, RowEmission, Sites
 from ..columns import Options, Sample, Scaling
 from ..gridded import Quadrature
 from . import quadratic
@@ -156,15 +156,19 @@ class Student(RowEmission):
         natural = np.stack([rows, rows * (special.digamma(half) - np.log(half) - 1)], axis=-1)
         return type(self)(self.core.matched(sites), Tails(natural))
 
-    def log_predictive(self, design: Float[Array, "n d"], point: bool) -> Float[Array, "*batch n"]:
+    def predictive(self, point: bool) -> Density:
         """At the posterior's centre."""
         dof = 2 * self.tails._expected(True)[0][..., 1] if point else self.tails._typical
-        residual, scale = design - self.mean[..., None, :], self.covariance()
+        mean, scale = self.mean[..., None, :], self.covariance()
         if self._is_full:
-            shifted = Wishart(dof[..., 0] + design.shape[1] - 1, scale * dof[..., None])
-            return shifted.log_predictive(residual, np.ones(1), False)
-        distance, seen = np.nansum(residual**2 / scale[..., None, :], axis=-1), ~np.isnan(design)
-        return log_student_t(distance, np.log(scale) @ seen.T, dof, seen.sum(1), False)
+            shifted = Wishart(dof[..., 0] + mean.shape[-1] - 1, scale * dof[..., None]).predictive(False)
+            return lambda design: shifted(design - mean, np.ones(1))
+
+        def density(design: Float[Array, "n d"]) -> Float[Array, "*batch n"]:
+            distance, seen = np.nansum((design - mean) ** 2 / scale[..., None, :], axis=-1), ~np.isnan(design)
+            return log_student_t(distance, np.log(scale) @ seen.T, dof, seen.sum(1), False)
+
+        return density
 
     @property
     def mean(self) -> Float[Array, "*batch d"]:

@@ -1,0 +1,117 @@
+"""The filter and the predictive of a fit, a row at a time.
+
+A call into JAX costs more than a row's arithmetic, and more for each array that crosses. So a row takes
+one call, compiled beforehand, in which one vector goes in and one comes out.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from ...models.model import Model, Potentials
+from ...models.structures import online, phases
+from ...models.tree import Array
+from ..compiled import exact
+from .fit import Fit
+from .predictive import log_mean
+
+
+class Memory(NamedTuple):
+    """All that later rows need of the earlier ones.
+
+    `messages` holds whether any row has come, the filter's and the predictive's beliefs, and the
+    covariates that govern the next move. `lags` are scaled, and NaN before a sequence begins.
+    """
+
+    messages: Float[Array, " m"]
+    lags: Float[Array, "p d"]
+
+
+def _log_density(model: Model, coefficients: Array, design: Float[Array, " w"]) -> Float[Array, " K"]:
+    def given(patterns: Array | None, pattern: Array | None) -> Float[Array, " K"]:
+        return model.emission.kernel(coefficients, patterns)(design[:, None], pattern)[0][:, 0]
+
+    gaps = jnp.isnan(design)
+    return model.log_exists + jax.lax.cond(
+        gaps.any(), lambda: given(gaps[None], jnp.zeros(1, int)), lambda: given(None, None)
+    )
+
+
+def _n_drivers(potentials: Potentials) -> int:
+    return potentials.drive.means.shape[-1] - 1 if potentials.drive else 0
+
+
+def _step(model: Model, labelling: Potentials, means: Potentials, inputs: Float[Array, " i"]) -> Array:
+    """From [messages, predictive log densities, design] to [two log scales, probabilities, messages]."""
+    size, ages, n_drivers = model.capacity, online.n_ages(model.structure), _n_drivers(labelling)
+    begun, beliefs, drivers, predicted, design = jnp.split(
+        inputs, np.cumsum([1, 2 * ages * size, n_drivers, size])
+    )
+
+    def steps_of(potentials: Potentials) -> phases.Steps:
+        moves = potentials.log_transitions
+        if potentials.drive:
+            moves = potentials.drive.by_row(jnp.append(1.0, drivers)[:, None])[0]
+        return online.steps_of(model.structure, potentials.log_weights, moves)
+
+    each = [
+        (steps_of(labelling), labelling.log_weights, _log_density(model, labelling.coefficients, design)),
+        (steps_of(means), means.log_weights, predicted),
+    ]
+    steps, log_start, log_density = jax.tree.map(lambda *pair: jnp.stack(pair), *each)
+    beliefs, log_scales = jax.vmap(phases.advance, (0, 0, 0, 0, None))(
+        beliefs.reshape(2, ages, size), steps, log_start, log_density, begun[0] == 0
+    )
+    messages = [jnp.ones(1), beliefs.ravel(), design[len(design) - n_drivers :]]
+    return jnp.concatenate([log_scales, jnp.exp(beliefs[0]).sum(0), *messages])
+
+
+@lru_cache(maxsize=16)
+def _compile(tree: Any, shapes: tuple[jax.ShapeDtypeStruct, ...]) -> Any:
+    """`_step`, on the leaves of its arguments. Fits of one shape share it."""
+    return jax.jit(lambda *leaves: _step(*jax.tree.unflatten(tree, leaves))).lower(*shapes).compile()
+
+
+class Filter:
+    """What follows any number of sequences under one fit. Their pasts are in a `Memory` each."""
+
+    def __init__(self, fit: Fit) -> None:
+        self.fit = fit = replace(fit, statistics=None, draws=None, labels=None, trace=())  # type: ignore[arg-type]
+        model, q = fit.model, fit.posterior
+        self._predictive = fit.emission.predictive(fit.point)
+        self._steps, self._log_unit = np.arange(model.emission.order + 1), np.log(fit.scaling.unit)
+        window = np.full((len(self._steps), len(self._log_unit)), np.nan)
+        beliefs = 2 * online.n_ages(model.structure) * model.capacity
+        self.start = Memory(np.zeros(1 + beliefs + _n_drivers(fit.labelling)), window[1:])
+        width = model.emission.design(window, self._steps).shape[1]
+        inputs = np.zeros(len(self.start.messages) + model.capacity + width)
+        means = Potentials(
+            log_mean(q.weights), q.transitions and log_mean(q.transitions), None, q.drive(True)
+        )
+        leaves, tree = jax.tree.flatten((model, fit.labelling, means, inputs))
+        with exact():
+            *self._parameters, _ = leaves = jax.device_put([np.asarray(leaf) for leaf in leaves])
+            self._step = _compile(tree, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves))
+            # A program's first run sets it up, which no row should wait for.
+            self._step(*self._parameters, inputs).block_until_ready()
+
+    def __reduce__(self) -> tuple[type, tuple[Fit]]:
+        return type(self), (self.fit,)
+
+    def advance(self, memory: Memory, row: Float[Array, " d"]) -> tuple[Memory, Float[Array, " K"], float]:
+        """The next memory, p(state | rows so far), and log p(row | rows before) in the data's units."""
+        model, size = self.fit.model, self.fit.model.capacity
+        window = np.concatenate([memory.lags, self.fit.scaling.apply(row[None])])
+        design = model.emission.design(window, self._steps)[-1:]
+        inputs = np.concatenate([memory.messages, self._predictive(design)[:, 0], design[0]])
+        with exact():
+            outputs = np.array(self._step(*self._parameters, inputs))
+        if not np.isfinite(outputs[0] + outputs[1]):
+            raise ValueError("The row lies too far from every state to have a density. Mark it as missing.")
+        log_density = float(outputs[1] - self._log_unit @ ~np.isnan(row))
+        return Memory(outputs[2 + size :], window[1:]), outputs[2 : 2 + size].copy(), log_density
