@@ -51,6 +51,14 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def label_name(noun: str, table: Table) -> str:
+    """The heading of the column of labels."""
+    name = unused_name(noun, [name.lower() for name in table.names])
+    if name != noun:
+        warnings.warn(f"The table has a column {noun!r}, so the new one is {name!r}.", stacklevel=1)
+    return name
+
+
 @dataclass(frozen=True, eq=False)
 class Labelling:
     """`labels` belong to the rows of `features`. `is_fit` says that the model was fitted to them."""
@@ -83,9 +91,7 @@ class Labelling:
         return pa.chunked_array([values]).take(pa.array(origin, mask=origin < 0))
 
     def columns(self, proba: bool) -> csv.Output:
-        name = unused_name(self.noun, [name.lower() for name in self.table.names])
-        if name != self.noun:
-            warnings.warn(f"The table has a column {self.noun!r}, so the new one is {name!r}.", stacklevel=1)
+        name = label_name(self.noun, self.table)
         added = {name: self.labels}
         if proba:
             memberships = self.model.predict_proba(*_arguments(self.model, self.features))
@@ -287,16 +293,20 @@ def fit(model: Estimator | Regimes, table: Table, features: Features) -> Labelli
     return Labelling(table, features, model, model.labels_, is_fit=True)
 
 
+def lacks_columns(table: Table, absent: list[str]) -> ValueError:
+    return ValueError(
+        f"{table.source} lacks the model's {listed(absent)}. It has: {listed(table.names)}. "
+        "If they go by other names, list all the model's columns in order with --columns."
+    )
+
+
 def _columns_for(model: Estimator, table: Table, sequence: str | None) -> list[str]:
     """The model's columns by name. Where either side has no names, the numeric ones in their order."""
     names = model._columns
     absent = [name for name in names if table.find(name) is None]
     if hasattr(model, "feature_names_in_") and (table.has_header or not absent):
         if absent:
-            raise ValueError(
-                f"{table.source} lacks the model's {listed(absent)}. It has: {listed(table.names)}. "
-                "If they go by other names, list all the model's columns in order with --columns."
-            )
+            raise lacks_columns(table, absent)
         return names
     numeric = [c.name for c in table.columns if c.is_numeric and not (sequence and c is table[sequence])]
     return numeric if len(numeric) == len(names) else list(select(table, sequence=sequence).values)

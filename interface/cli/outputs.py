@@ -85,8 +85,13 @@ def write_csv(columns: csv.Output, path: Path) -> None:
         WRITERS.get(path.suffix.lower(), csv.write)(columns, stream)
 
 
-def print_csv(columns: csv.Output) -> None:
+def plain_stdout() -> TextIO:
+    """Standard output, as UTF-8 whose line ends stay as they are written."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")
-    csv.write(columns, sys.stdout)
+    return sys.stdout
+
+
+def print_csv(columns: csv.Output) -> None:
+    csv.write(columns, plain_stdout())
     sys.stdout.flush()

@@ -190,6 +190,10 @@ def predict(
     model_path: Annotated[Path, Argument(metavar="MODEL", help="A file written by --save.")],
     path: options.TablePath,
     output: Output = None,
+    follow: Annotated[
+        bool,
+        Option("--follow", help="Answer each line of text as it arrives, from it and the lines before it."),
+    ] = False,
     proba: Proba = False,
     segments: Segments = None,
     plot: Plot = None,
@@ -217,9 +221,18 @@ def predict(
     from . import labelling
 
     wanted = labelling.Wanted(_to_file(output), proba, plot, as_json, quiet, segments=segments)
+    if follow and (wanted.output or plot or segments or sheet):
+        raise ValueError(
+            "--follow reads lines of text and writes to standard output, "
+            "so it takes no -o, --plot, --segments or --sheet."
+        )
     wanted.check(model_path, path)
-    model = load(model_path)
+    model, dialect = load(model_path), Dialect(separator, decimal, header, missing, encoding, sheet)
+    if follow:
+        from .follow import follow as follow_lines
+
+        follow_lines(model, path, dialect, columns, sequence, wanted)
+        return
     if segments and not model._is_series:
         raise ValueError(f"--segments needs a model of a series, and {model_path} holds a mixture.")
-    table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
-    labelling.predict(model, table, columns, sequence).deliver(wanted)
+    labelling.predict(model, read_table(path, dialect), columns, sequence).deliver(wanted)

@@ -1,15 +1,16 @@
 """Tables out: delimited UTF-8 with a header, in which no text can run as a formula."""
 
 import csv
+import re
 import warnings
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .numbers import matches
+from .numbers import is_number, matches
 from .table import BATCH_CELLS, Column, Table
 
 _FORMULA = r"^\s*[-+=@]"
@@ -66,3 +67,21 @@ def write(columns: Output, stream: TextIO, separator: str = ",") -> None:
             f"Cells that a spreadsheet would compute get a leading apostrophe: {len(escaped):,}, such as "
         )
         warnings.warn(f"{message}{escaped[0][:40]!r}.", stacklevel=1)
+
+
+def line_writer(stream: TextIO) -> Callable[[list[str]], None]:
+    """For rows that go out one by one, each as soon as it is written."""
+    writer = csv.writer(stream, lineterminator="\n")
+    escaped: list[str] = []
+
+    def write_line(cells: list[str]) -> None:
+        if any(re.match(_FORMULA, cell) and not (is_number(cell) and cell.isascii()) for cell in cells):
+            is_first, cells = not escaped, _inert(text_column(cells), escaped)
+            del escaped[1:]
+            if is_first and escaped:
+                message = "Cells that a spreadsheet would compute get a leading apostrophe, such as "
+                warnings.warn(f"{message}{escaped[0][:40]!r}.", stacklevel=1)
+        writer.writerow(cells)
+        stream.flush()
+
+    return write_line

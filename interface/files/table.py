@@ -161,6 +161,13 @@ def _comma_or_not(lines: list[str], decimal: str | None) -> str:
     return ","
 
 
+def separator_named(name: str) -> str:
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(name.lower(), name)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise ValueError(f"--separator takes one character, 'tab' or 'space', not {separator!r}.")
+    return separator
+
+
 def _separator(lines: list[str], dialect: Dialect) -> str:
     def plausibility(separator: str) -> tuple[int, ...]:
         records = list(formats.text_records(lines[: HEAD_RECORDS + (dialect.header or 0)], separator, False))
@@ -169,10 +176,7 @@ def _separator(lines: list[str], dialect: Dialect) -> str:
     if dialect.separator is None:
         best = max(formats.SEPARATORS, key=plausibility)
         return _comma_or_not(lines, dialect.decimal) if best == "," and not dialect.header else best
-    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(dialect.separator.lower(), dialect.separator)
-    if len(separator) != 1 or separator in '"\r\n':
-        raise ValueError(f"--separator takes one character, 'tab' or 'space', not {separator!r}.")
-    return separator
+    return separator_named(dialect.separator)
 
 
 def _parts(raw: bytes, dialect: Dialect) -> tuple[Parts, str | None]:
