@@ -14,7 +14,7 @@ from numpyro import handlers
 from ..distributions.missing import log_prob_of_seen
 from ..distributions.quadrature import modules
 from ..layout import Layout
-from ..tree import Array, pytree, static, stored
+from ..tree import TINY, Array, pytree, static, stored
 from .base import Collect, Density, Kernel, RowEmission, Sites
 from .columns import Sample, Scaling
 
@@ -154,7 +154,11 @@ class Product(RowEmission):
 
     def locate(self, design: Float[Array, "n w"]) -> Float[Array, "n m"]:
         points = self._each(lambda part, own: part.locate(own), self._designs(design))
-        return np.hstack([each / (np.sqrt(each.var(0).mean()) + 1e-300) for each in points if each.size])
+        spreads = [np.sqrt(each.var(0).mean()) if each.size else 0.0 for each in points]
+        # A part may be constant in these rows.
+        return np.hstack(
+            [each / (sd if sd > TINY else 1.0) for each, sd in zip(points, spreads, strict=True)]
+        )
 
     def floats_per_row(self, n_components: int, gaps: bool) -> int:
         return sum(part.floats_per_row(n_components, gaps) for part in self.parts)

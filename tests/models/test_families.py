@@ -12,7 +12,9 @@ from vbem.inference.generic.bounds import log_weights_of
 from vbem.inference.vbem.loop import Settings, iterate
 from vbem.inference.vbem.starts import statistics_of
 from vbem.models.emissions import FAMILIES
+from vbem.models.emissions.categorical import Categorical
 from vbem.models.emissions.columns import Options
+from vbem.models.emissions.product import Product
 from vbem.models.model import Model
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -128,3 +130,9 @@ def test_with_two_components_and_gaps_the_bound_never_falls_and_stays_below_the_
     data, fit = fitted(name, 2, kind=kind)
     assert np.diff(fit.trace).min() > -1e-8 and fit.trace[-1] > fit.trace[0]
     assert fit.bound < np.median(log_weights_of(fit, data, 200, 0)) < fit.bound + 6
+
+
+def test_a_part_that_is_constant_in_some_rows_does_not_swamp_their_start():
+    product = Product.over((Categorical.of(np.array([[0.0, 1.0]])),) * 2, [np.array([0]), np.array([1])])
+    points = product.locate(product.design(np.array([[1.0, 0.0], [1.0, 1.0]]), np.zeros(2, int)))
+    np.testing.assert_allclose(points, [[0, 1, 2, 0], [0, 1, 0, 2]])
