@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -77,14 +77,29 @@ def _best_single(values: Float[Array, " n"]) -> float:
     return max(tailed.sum(-1).max(), skewed.sum(-1).max())
 
 
-def _absorbed(cloud: Cloud) -> Iterator[Misfit]:
-    """Components with no dip between them that do no better, by BIC, than one skewed or heavy-tailed one."""
+def _persist(fit: Fit, components: Int[Array, " m"]) -> bool:
+    """Whether the chain moves among these components' states under half as often as chance would."""
+    if fit.statistics.transitions is None:
+        return False
+    states = np.unique(components // fit.emission.n_components)
+    moves = fit.statistics.transitions[np.ix_(states, states)]
+    by_chance = moves.sum() - moves.sum(0) @ moves.sum(1) / (moves.sum() + 1e-300)
+    return len(states) > 1 and moves.sum() - moves.trace() < by_chance / 2
+
+
+def _absorbed(fit: Fit, cloud: Cloud) -> Iterator[Misfit]:
+    """Components with no dip between them that do no better, by BIC, than one skewed or heavy-tailed one.
+
+    Calm and volatile stretches have heavy tails together, but time tells them apart.
+    """
     group, labels, deviations = dips.groups(dips.hierarchy(cloud)), cloud.labels, cloud.deviations
     for members in (np.flatnonzero(group == each) for each in np.flatnonzero(np.bincount(group) > 1)):
         weights = np.bincount(labels)[members] / np.isin(labels, members).sum()
         for index, column in enumerate(cloud.values[np.isin(labels, members)].T):
             seen = column[~np.isnan(column)]
             if len(seen) >= FEWEST_ROWS and seen.std() > 1e-6 and (misfit := _shape(index, seen)):
+                if misfit.kind == "tails" and _persist(fit, cloud.index[members]):
+                    continue
                 terms = stats.norm.logpdf(
                     seen[:, None], cloud.means[members, index], deviations[members, index]
                 )
@@ -126,6 +141,6 @@ def first_misfit(fit: Fit, rows: Rows, is_series: bool) -> Misfit | None:
             chance = np.random.default_rng(0).random((len(cloud.values), 1))
             drawn = (cloud.shares.cumsum(1)[:, :-1] < chance).sum(1)
             yield from _residuals((cloud.values - cloud.means[drawn]) / cloud.deviations[drawn])
-            yield from _absorbed(cloud)
+            yield from _absorbed(fit, cloud)
 
     return next(misfits(), None)
