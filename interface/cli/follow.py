@@ -116,7 +116,8 @@ def follow(
         for number, line in stream.lines():
             cells, answer = [""] * len(table.columns), None
             try:
-                answer = follower.answer(cells := stream.cells(number, line))
+                cells = stream.cells(number, line)
+                answer = follower.answer(cells) if stream.is_data(number, cells) else None
             except ValueError as error:
                 failures += 1
                 report("warning", f"Line {number} gets no {noun}. {error}")

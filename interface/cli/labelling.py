@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,10 +15,10 @@ import typer
 from jaxtyping import Int
 
 from ...models.emissions import kinds
-from ..estimators.base import Estimator
+from ..estimators.base import REMEDIES, Estimator
 from ..estimators.regimes import Regimes
 from ..files import csv
-from ..files.features import Features, named_columns, select
+from ..files.features import Features, named_columns, select, words
 from ..files.table import Table, listed, unused_name
 from ..reporting import clock, profiles, summaries
 from ..reporting.cycles import cycle_length
@@ -41,10 +42,11 @@ class Wanted:
     quiet: bool
     save: Path | None = None
     segments: Path | None = None
+    report: Path | None = None
 
     def check(self, *sources: Path) -> None:
         targets = {"-o": self.output, "--plot": self.plot, "--save": self.save, "--segments": self.segments}
-        outputs.check(targets, sources)
+        outputs.check(targets | {"--report": self.report}, sources)
 
 
 def _counted(count: int, noun: str) -> str:
@@ -61,13 +63,17 @@ def label_name(noun: str, table: Table) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Labelling:
-    """`labels` belong to the rows of `features`. `is_fit` says that the model was fitted to them."""
+    """`labels` belong to the rows of `features`. `is_fit` says that the model was fitted to them.
+
+    `known` names the first labels, if the table gave some of them as text.
+    """
 
     table: Table
     features: Features
     model: Estimator | Regimes
     labels: Int[np.ndarray, " n"]
     is_fit: bool
+    known: Sequence[str] = ()
 
     @property
     def fitted(self) -> Estimator:
@@ -123,6 +129,16 @@ class Labelling:
             groups["mean_stay"] = self.segments.groupby(self.noun)["length"].mean()
         return groups
 
+    @property
+    def timed_groups(self) -> pd.DataFrame:
+        """With the mean time of the stays, if the rows have times."""
+        if not self.model._is_series or "duration" not in self.segments:
+            return self.groups
+        stays = self.segments.groupby(self.noun)["duration"].mean()
+        if stays.dtype.kind == "m":
+            stays = stays.dt.round("s" if stays.min() >= pd.Timedelta("1min") else "ms")
+        return self.groups.assign(mean_time=stays)
+
     @cached_property
     def facts(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -142,6 +158,8 @@ class Labelling:
                 for group, mean in zip(self.groups.to_dict("records"), means, strict=True)
             ],
         }
+        if self.known:
+            facts["known_labels"] = list(self.known)
         if model._is_series:
             facts |= {
                 "n_sequences": len(self.features.lengths),
@@ -189,7 +207,10 @@ class Labelling:
                     f"{size}: {q:.0%}" for size, q in zip(likely["in_use"], likely["q"], strict=True)
                 )
                 lines.append(f"Probability of the number of {self.noun}s: {odds}")
-        if self.noun == "state" and (cycle := cycle_length(self.segments)):
+        if self.known:
+            lines.append(f"Known labels: {listed([f'{k} is {name}' for k, name in enumerate(self.known)])}")
+        was_warned = REMEDIES["cycle"] in facts.get("misfit", "")
+        if self.noun == "state" and not was_warned and (cycle := cycle_length(self.segments)):
             lines.append(
                 f"The states take turns in a cycle of about {cycle:,.0f} rows; "
                 "`vbem regimes` finds the stretches in which the cycle itself changes"
@@ -204,11 +225,11 @@ class Labelling:
         telling, means = profiles.describe(values, self.labels, facts["emission"], SHOWN_COLUMNS)
         if len(self.groups) > 1 and values.shape[1] > 1:
             lines.append(f"Set apart most by: {listed(telling[:SHOWN_COLUMNS], SHOWN_COLUMNS)}")
-        groups = self.groups.assign(share=self.groups["share"].map("{:.1%}".format))
-        if self.model._is_series and "duration" in self.segments:
-            stays = self.segments.groupby(self.noun)["duration"].mean()
-            groups["mean time"] = stays.dt.round("ms").astype(str) if stays.dtype.kind == "m" else stays
-        shown = pd.concat([groups.round(1).rename(columns={"mean_stay": "mean stay"}), means], axis=1)
+        groups = self.timed_groups.assign(share=self.groups["share"].map("{:.1%}".format))
+        groups = groups.apply(lambda column: column.astype(str) if column.dtype.kind == "m" else column)
+        shown = pd.concat(
+            [groups.round(1).rename(columns=lambda name: name.replace("_", " ")), means], axis=1
+        )
         lines += ["", shown.to_string(index=False, float_format="{:.6g}".format)]
         if self.model._is_series:
             lines += ["", self.segments.head(SHOWN_SEGMENTS).to_string(index=False)]
@@ -218,7 +239,26 @@ class Labelling:
                 )
         return "\n".join(lines)
 
-    def deliver(self, wanted: Wanted) -> None:
+    def page(self, warned: Sequence[str]) -> str:
+        """What `--report` writes."""
+        from ..reporting.table_report import TableReport
+
+        return TableReport(
+            source=Path(self.table.source).name,
+            noun=self.noun,
+            model=self.model,
+            fitted=self.fitted,
+            arguments=_arguments(self.model, self.features),
+            facts=self.facts,
+            values=self.features.values,
+            rows=self.features.rows,
+            groups=self.timed_groups,
+            stays=self.segments if self.model._is_series else None,
+            known=self.known,
+            warnings=warned,
+        ).page()
+
+    def deliver(self, wanted: Wanted, warned: Sequence[str] = ()) -> None:
         """Write the files, then print the JSON, or the table if no file has it and the summary."""
         columns = self.columns(wanted.proba)
         outputs.write_all(
@@ -232,6 +272,7 @@ class Labelling:
                     path,
                 ),
                 wanted.save: self.model.save,
+                wanted.report: lambda path: path.write_text(self.page(warned), "utf-8", "replace"),
                 wanted.plot: lambda path: self.model.plot(*_arguments(self.model, self.features)).savefig(
                     path
                 ),
@@ -276,21 +317,44 @@ def _suited(model: Estimator | Regimes, table: Table, features: Features) -> Fea
     return features
 
 
-def fit(model: Estimator | Regimes, table: Table, features: Features) -> Labelling:
+def _known_labels(table: Table, name: str) -> tuple[Int[np.ndarray, " n"], list[str]]:
+    """Each row's label or −1, and the labels' names, if the column holds text."""
+    column = table[name]
+    if column.numbers.is_word.any():
+        codes, names = pd.factorize(words(column), sort=True)
+        return codes, list(names)
+    labels = np.nan_to_num(column.numbers.values, nan=-1)
+    if (wrong := (labels != labels.round()) | (labels < -1) | (labels >= len(table))).any():
+        row = int(wrong.argmax())
+        raise ValueError(
+            f"{table.source}: {column.cells[row].as_py()[:40]!r} in column {column.name!r}, "
+            f"{table.place(row)}, is no label. Labels are text or count from 0, and are blank where unknown."
+        )
+    return labels.astype(int), []
+
+
+def fit(model: Estimator | Regimes, table: Table, features: Features, known: str | None = None) -> Labelling:
+    """`known` is the column of known labels, which must not be among the features."""
     features = _suited(model, table, features)
+    given: dict[str, Any] = {"lengths": features.lengths} if model._is_series else {}
+    names: list[str] = []
+    if known:
+        labels, names = _known_labels(table, known)
+        given["known_labels"] = labels[features.rows]
+        features = replace(features, left_out=features.left_out | {table[known].name: "the known labels"})
     if isinstance(asked := getattr(model, "emission", None), dict):
         model.set_params(emission={table[name].name: family for name, family in asked.items()})
     for name in ("covariates", "transition_covariates"):
         if named := getattr(model, name, None):
             model.set_params(**{name: [column.name for column in named_columns(table, named)]})
-    model.fit(features.values, **({"lengths": features.lengths} if model._is_series else {}))
+    model.fit(features.values, **given)
     if left_out := getattr(model, "left_out_", {}):
         features = replace(
             features,
             values=features.values.drop(columns=list(left_out)),
             left_out=features.left_out | left_out,
         )
-    return Labelling(table, features, model, model.labels_, is_fit=True)
+    return Labelling(table, features, model, model.labels_, is_fit=True, known=names)
 
 
 def lacks_columns(table: Table, absent: list[str]) -> ValueError:

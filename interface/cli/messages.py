@@ -1,6 +1,10 @@
 """Failures and warnings, as one line each on standard error."""
 
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 FAILURES = (ValueError, OSError, MemoryError, ImportError)
 """What the input or the machine can cause. Anything else is a fault in vbem, and keeps its traceback."""
@@ -22,3 +26,19 @@ def explain(error: BaseException) -> str:
 def report(kind: str, message: str) -> None:
     """Print an "error", a "warning" or a "note"."""
     print(f"vbem: {kind}: {' '.join(message.split())}", file=sys.stderr)
+
+
+@contextmanager
+def kept_warnings() -> Iterator[list[str]]:
+    """The warnings of a block, which are still shown as they come."""
+    kept, show = [], warnings.showwarning
+
+    def keep(message: Warning | str, *rest: Any) -> None:
+        kept.append(str(message))
+        show(message, *rest)
+
+    warnings.showwarning = keep  # type: ignore[assignment]
+    try:
+        yield kept
+    finally:
+        warnings.showwarning = show

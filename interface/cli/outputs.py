@@ -62,6 +62,7 @@ def check(targets: Mapping[str, Path | None], sources: Sequence[Path]) -> None:
             "cannot be written": not os.access(path if path.exists() else place.parent, os.W_OK),
             f"must end in one of {', '.join(PICTURES)}": option == "--plot"
             and path.suffix.lower() not in PICTURES,
+            "must end in .html": option == "--report" and path.suffix.lower() not in (".html", ".htm"),
             "would hold CSV, so name it .csv, or else .tsv or .json": option in ("-o", "--segments")
             and path.suffix.lower() in OTHER_FORMATS,
         }

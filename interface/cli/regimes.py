@@ -4,17 +4,25 @@ from typing import Annotated
 
 from typer import Option
 
-from . import options, tables
+from . import messages, options, tables
 
 
 def regimes(
     path: options.TablePath,
     output: tables.Output = None,
     count: Annotated[int | None, Option("--regimes", metavar="N", min=1, help="Find just this many.")] = None,
+    stickiness: Annotated[
+        float | None,
+        Option(metavar="X", help="The odds of staying. More gives fewer changes. By default: 10,000."),
+    ] = None,
+    concentration: Annotated[
+        float | None, Option(metavar="X", help="How alike regimes are taken to be. By default: 14.")
+    ] = None,
     proba: tables.Proba = False,
     segments: tables.Segments = None,
     save: tables.Save = None,
     plot: tables.Plot = None,
+    report: tables.Report = None,
     time: Annotated[
         str | None, Option("--time", metavar="COL", help="Dates or numbers, in which the stays are given.")
     ] = None,
@@ -37,8 +45,12 @@ def regimes(
     from ..files.table import Dialect, read_table
     from . import labelling
 
-    wanted = labelling.Wanted(tables._to_file(output), proba, plot, as_json, quiet, save, segments)
+    wanted = labelling.Wanted(tables._to_file(output), proba, plot, as_json, quiet, save, segments, report)
     wanted.check(path)
-    table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
-    model = Regimes(count or "auto", random_state=seed, verbose=not quiet)
-    labelling.fit(model, table, select(table, columns, ignore, sequence, time=time)).deliver(wanted)
+    settings = tables.given(stickiness=stickiness, concentration=concentration)
+    model = Regimes(count or "auto", random_state=seed, verbose=not quiet, **settings)
+    with messages.kept_warnings() as warned:
+        table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
+        labelling.fit(model, table, select(table, columns, ignore, sequence, time=time)).deliver(
+            wanted, warned
+        )

@@ -1,11 +1,13 @@
 """`vbem cluster`, `vbem segment` and `vbem predict`."""
 
+import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from . import options
+from . import messages, options
 
 
 def _file(*names: str, help: str) -> Any:
@@ -21,11 +23,52 @@ Output = Annotated[
 ]
 Save = Annotated[Path | None, _file("--save", help="The model, for `vbem predict` and `vbem.load`.")]
 Plot = Annotated[Path | None, _file("--plot", help="A picture: .png, .svg or .pdf.")]
+Report = Annotated[Path | None, _file("--report", help="A page that explains the result: .html.")]
 Segments = Annotated[Path | None, _file("--segments", help="A table with one row for each stay in a state.")]
 Proba = Annotated[bool, Option("--proba", help="Add each row's memberships.", rich_help_panel="Results")]
 Method = Annotated[
     Literal["vbem", "svi", "nuts", "map", "ml"], Option("--method", case_sensitive=False, help="How to fit.")
 ]
+KnownLabels = Annotated[
+    str | None,
+    Option("--known-labels", metavar="COL", help="Labels that some rows must get; blank in the others."),
+]
+
+_SEARCH = "The search"
+NInit = Annotated[
+    int | None,
+    Option(
+        "--n-init", metavar="N", min=1, help="Starts, of which the best is kept.", rich_help_panel=_SEARCH
+    ),
+]
+MaxIter = Annotated[
+    int | None,
+    Option("--max-iter", metavar="N", min=1, help="The most iterations of a fit.", rich_help_panel=_SEARCH),
+]
+Tol = Annotated[
+    float | None,
+    Option("--tol", metavar="X", min=0, help="A fit stops at a gain below this.", rich_help_panel=_SEARCH),
+]
+Dtype = Annotated[
+    Literal["auto", "float32", "float64"] | None,
+    Option(
+        "--dtype", case_sensitive=False, help="With auto, large data use float32.", rich_help_panel=_SEARCH
+    ),
+]
+
+
+def given(**settings: Any) -> dict[str, Any]:
+    """The settings whose flags were used. The others keep the estimator's own defaults."""
+    return {name: value for name, value in settings.items() if value is not None and value is not False}
+
+
+def _number_or_auto(flag: str, text: str | None, kind: type[int] | type[float]) -> float | str | None:
+    if text is None or text.lower() == "auto":
+        return text and "auto"
+    with suppress(ValueError):
+        if 0 <= (number := kind(text)) < math.inf:
+            return number
+    raise ValueError(f"{flag} takes a {'whole ' * (kind is int)}number from 0 up, or auto, not {text!r}.")
 
 
 def _to_file(output: Path | None) -> Path | None:
@@ -46,13 +89,23 @@ def cluster(
         bool, Option("--any-shape", help="Join components that have no dip between them.")
     ] = False,
     clusters: Annotated[int | None, _count("--clusters", "With --any-shape: how many clusters.")] = None,
+    weight_prior: Annotated[
+        Literal["dirichlet", "sticks"] | None,
+        Option("--weight-prior", case_sensitive=False, help="With sticks, a Dirichlet process."),
+    ] = None,
     emission: options.Emission = "gaussian",
     covariates: options.Covariates = None,
     covariance: options.Covariance = "auto",
     method: Method = "vbem",
+    known_labels: KnownLabels = None,
+    n_init: NInit = None,
+    max_iter: MaxIter = None,
+    tol: Tol = None,
+    dtype: Dtype = None,
     proba: Proba = False,
     save: Save = None,
     plot: Plot = None,
+    report: Report = None,
     columns: options.Columns = None,
     ignore: options.Ignore = None,
     separator: options.Separator = None,
@@ -77,10 +130,12 @@ def cluster(
         raise ValueError(
             "--any-shape groups plain Gaussians, and takes no --method, --emission or --covariates."
         )
-    wanted = labelling.Wanted(_to_file(output), proba, plot, as_json, quiet, save)
+    settings = given(weight_prior=weight_prior, n_init=n_init, max_iter=max_iter, tol=tol, dtype=dtype)
+    if (any_shape or clusters) and (spare := [*settings, *given(known_labels=known_labels)]):
+        raise ValueError(f"--any-shape takes no --{spare[0].replace('_', '-')}.")
+    wanted = labelling.Wanted(_to_file(output), proba, plot, as_json, quiet, save, report=report)
     wanted.check(path)
-    table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
-    model = GMM(components or "auto", max_components=max_components, covariates=covariates)
+    model = GMM(components or "auto", max_components=max_components, covariates=covariates, **settings)
     model.set_params(
         method=method,
         emission=options.emission_of(emission),
@@ -91,11 +146,11 @@ def cluster(
     if any_shape or clusters:
         shared = {"covariance_type": covariance, "random_state": seed, "verbose": not quiet}
         model = Clusters(clusters or components or "auto", max_components=max_components, **shared)  # type: ignore[arg-type]
-    labelling.fit(
-        model,
-        table,
-        select(table, columns, ignore, text=options.takes_text(emission), given=covariates),
-    ).deliver(wanted)
+    ignore = [*(ignore or ()), *filter(None, [known_labels])]
+    with messages.kept_warnings() as warned:
+        table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
+        features = select(table, columns, ignore, text=options.takes_text(emission), given=covariates)
+        labelling.fit(model, table, features, known_labels).deliver(wanted, warned)
 
 
 def segment(
@@ -108,12 +163,27 @@ def segment(
         Literal["geometric", "negative-binomial"],
         Option("--durations", case_sensitive=False, help="With the second, stays can have a typical length."),
     ] = "geometric",
+    stickiness: Annotated[
+        str | None,
+        Option(
+            "--stickiness",
+            metavar="X|auto",
+            help="Pseudo-counts of staying, against flicker. By default: auto, or 0 in an HMM.",
+        ),
+    ] = None,
+    n_mix: Annotated[int | None, _count("--n-mix", "Fit an HMM whose states have N components each.")] = None,
+    blocks: Annotated[
+        bool, Option("--blocks", help="Fit an HMM of independent blocks, each of --min-duration rows.")
+    ] = False,
+    shared_weights: Annotated[
+        bool, Option("--shared-weights", help="The HDP-HMM: all states favour the same successors.")
+    ] = False,
     ar_order: Annotated[
         str | None,
         Option(
             "--ar-order",
             metavar="N|auto",
-            help="Regress each row on N earlier ones. By default: auto, or 0 with --states.",
+            help="Regress each row on N earlier ones. By default: auto, or 0 in an HMM.",
         ),
     ] = None,
     emission: options.Emission = "gaussian",
@@ -126,10 +196,16 @@ def segment(
     ] = None,
     covariance: options.Covariance = "full",
     method: Method = "vbem",
+    known_labels: KnownLabels = None,
+    n_init: NInit = None,
+    max_iter: MaxIter = None,
+    tol: Tol = None,
+    dtype: Dtype = None,
     proba: Proba = False,
     segments: Segments = None,
     save: Save = None,
     plot: Plot = None,
+    report: Report = None,
     sequence: options.Sequence = None,
     columns: options.Columns = None,
     ignore: options.Ignore = None,
@@ -150,7 +226,20 @@ def segment(
     from . import labelling
 
     _check_sizes(states, max_states, "states")
-    model = HMM(states) if states else IHMM(max_states) if max_states else IHMM()
+    is_finite = states or n_mix or blocks
+    if is_finite and shared_weights:
+        raise ValueError(
+            "--shared-weights needs the infinite HMM, so it takes no --states, --n-mix or --blocks."
+        )
+    if blocks and stickiness:
+        raise ValueError("--blocks are independent of each other, so they take no --stickiness.")
+    model = HMM(states or "auto") if is_finite else IHMM()
+    model.set_params(
+        **given(max_states=max_states, n_mix=n_mix, blocks=blocks, shared_weights=shared_weights),
+        **given(n_init=n_init, max_iter=max_iter, tol=tol, dtype=dtype),
+        **given(ar_order=_number_or_auto("--ar-order", ar_order, int)),
+        **given(stickiness=_number_or_auto("--stickiness", stickiness, float)),
+    )
     model.set_params(
         method=method,
         emission=options.emission_of(emission),
@@ -164,26 +253,14 @@ def segment(
         covariates=covariates,
         transition_covariates=transition_covariates,
     )
-    if ar_order is not None:
-        if not ar_order.isdecimal() and ar_order.lower() != "auto":
-            raise ValueError(f"--ar-order takes a whole number from 0 up, or auto, not {ar_order!r}.")
-        model.set_params(ar_order=int(ar_order) if ar_order.isdecimal() else "auto")
-    wanted = labelling.Wanted(_to_file(output), proba, plot, as_json, quiet, save, segments)
+    wanted = labelling.Wanted(_to_file(output), proba, plot, as_json, quiet, save, segments, report)
     wanted.check(path)
-    table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
-    labelling.fit(
-        model,
-        table,
-        select(
-            table,
-            columns,
-            ignore,
-            sequence,
-            text=options.takes_text(emission),
-            time=time,
-            given=[*(covariates or ()), *(transition_covariates or ())],
-        ),
-    ).deliver(wanted)
+    ignore = [*(ignore or ()), *filter(None, [known_labels])]
+    regressors = [*(covariates or ()), *(transition_covariates or ())]
+    with messages.kept_warnings() as warned:
+        table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
+        features = select(table, columns, ignore, sequence, options.takes_text(emission), time, regressors)
+        labelling.fit(model, table, features, known_labels).deliver(wanted, warned)
 
 
 def predict(

@@ -277,6 +277,8 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
 
     def impute(self, X: Any, lengths: ArrayLike | None = None) -> Any:
         """A copy of the table X whose missing cells hold their predictive mean, or likeliest category."""
+        if isinstance(X, pd.Series):
+            return self.impute(X.to_frame(), lengths).iloc[:, 0].rename(X.name)
         rows, fit = self._read(X, lengths), self._fitted
         shares = decode.memberships(fit.data(rows), fit.model, fit.labelling)
         values = np.asarray(rows.values, float)

@@ -88,7 +88,13 @@ class SeriesEstimator(Estimator):
         n_draws: int = 2000,
         random_state: Any = None,
     ) -> pd.DataFrame:
-        """By step after X: the probability of each state in use, and each column's quantiles or shares."""
+        """What the `n_steps` rows after the sequence X may be, with a row for each step.
+
+        The columns are `p_state_0`, … for the states in use, then such as `price 5%` for the `quantiles`
+        of each column, or `p_plan=free` for a category. All are estimated from `n_draws` draws of `forecast`.
+        """
+        if not all(0 <= q <= 1 for q in np.ravel(quantiles)):
+            raise ValueError(f"quantiles must lie between 0 and 1, such as (0.05, 0.95). Got {quantiles!r}.")
         future, states = self.forecast(X, n_steps, n_draws, random_state)
         table = {f"p_state_{k}": (states == k).mean(0) for k in range(self.n_states_)}
         for name, draws in zip(self._columns, np.moveaxis(future, -1, 0), strict=True):

@@ -89,7 +89,7 @@ def _checked(table: Table, column: Column) -> Float[np.ndarray, " n"]:
     return numbers.values
 
 
-def _words(column: Column) -> np.ndarray:
+def words(column: Column) -> np.ndarray:
     """The cells, each category in the first of its spellings, and None where one is missing."""
     cells = column.cells.to_pandas().str.strip()
     cells = cells.where(column.numbers.is_word | ~np.isnan(column.numbers.values))
@@ -104,8 +104,8 @@ def _words(column: Column) -> np.ndarray:
 def _is_category(column: Column) -> bool:
     if column.is_numeric or not column.numbers.is_word.any():
         return False
-    words = pd.Series(_words(column)).dropna()
-    return 1 < words.nunique() <= min(MOST_CATEGORIES, len(words) / 2)
+    cells = pd.Series(words(column)).dropna()
+    return 1 < cells.nunique() <= min(MOST_CATEGORIES, len(cells) / 2)
 
 
 def named_columns(table: Table, options: Sequence[str] | None) -> list[Column]:
@@ -200,7 +200,7 @@ def select(
     values = pd.DataFrame(
         {
             c.name: (
-                _words(c) if text and c.numbers.is_word.any() and not c.is_numeric else _checked(table, c)
+                words(c) if text and c.numbers.is_word.any() and not c.is_numeric else _checked(table, c)
             )[rows]
             for c in chosen
         }

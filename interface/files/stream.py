@@ -15,6 +15,8 @@ from .table import HEAD_RECORDS, Column, Dialect, Table, listed, separator_named
 _TORN = re.compile(r"[-+\d.,eE]*\d[,;\t| ]+[-+\d.,;\t| eE]+")
 """Numbers with a separator left between them."""
 
+_TOTALS = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+
 
 def _split(line: str, separator: str) -> list[str]:
     with suppress(ValueError):
@@ -47,7 +49,7 @@ class Stream:
         self._separators = separator_named(dialect.separator) if dialect.separator else formats.SEPARATORS
         self._lines: Iterator[tuple[int, str]] = enumerate(lines, 1)
         self.separator, self.table = self._open(choose)
-        self.chosen = choose(self.table)
+        self.chosen, self._has_begun = choose(self.table), False
         if len(self.table.columns) == 1 and not dialect.separator:
             # Under a single column a comma is a decimal mark.
             self.separator = "\t"
@@ -131,6 +133,16 @@ class Stream:
         if len(cells) < width:
             warnings.warn(f"Line {number} is short, so its last cells count as missing.", stacklevel=1)
         return (cells + [""] * width)[:width]
+
+    def is_data(self, number: int, cells: list[str]) -> bool:
+        """False, with a warning, for the row of units or of totals that a spreadsheet may have."""
+        is_first, self._has_begun = not self._has_begun, True
+        are_units = is_first and len(cells) > 1 and {cell.strip() for cell in cells} - {""} == {"-"}
+        are_totals = self.table.names[0] not in self.chosen and _TOTALS.fullmatch(cells[0].strip())
+        if are_units or are_totals:
+            message = f"Line {number} is taken for {'units' if are_units else 'totals'}, and gets no result."
+            warnings.warn(message, stacklevel=1)
+        return not (are_units or are_totals)
 
     def word(self, cell: str) -> str | None:
         return None if cell.strip().lower() in self._missing else cell

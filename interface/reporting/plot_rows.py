@@ -133,6 +133,7 @@ def _draw_histogram(axes: Axes, result: Result, data: Labelled, column: int) -> 
         if counts.any():
             _badge(axes, state, edges[counts.argmax() :][:2].mean(), counts.max(), data.font_size)
     axes.margins(y=0.1)
+    axes.locator_params("x", nbins=6)
     axes.set(xlabel=data.names[column], ylabel="rows", title="Values by label")
 
 
@@ -185,7 +186,11 @@ def draw_rows(axes: Axes, result: Result, data: Labelled, columns: list[int]) ->
                 points[own, 0], points[own, 1], area, colour(state), marker=MARKERS[state % len(MARKERS)],
                 alpha=np.clip(0.8 * sureness[own] ** 2, 0.1, 1), linewidths=0, rasterized=True,
             )  # fmt: skip
-            x, y = np.median(points[own], axis=0)
+            # The middle of a ring is no part of it.
+            offsets = (points[own] - np.median(points[own], axis=0)) / (
+                np.ptp(points[complete], axis=0) + 1e-300
+            )
+            x, y = points[own][(offsets**2).sum(1).argmin()]
             _badge(axes, state, x, y, data.font_size)
     _suit(axes.xaxis, result, data, columns[0])
     _suit(axes.yaxis, result, data, columns[1])

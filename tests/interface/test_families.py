@@ -178,3 +178,10 @@ def test_the_command_hints_at_auto_and_then_models_text(tmp_path, capsys):
     )
     assert cli.main(["predict", model, path, "--json"]) == 0
     assert hamming(LABELS, np.array(json.loads(capsys.readouterr().out)["labels"])) < 0.05
+
+
+def test_a_series_is_imputed_as_a_series():
+    rng = np.random.default_rng(0)
+    plans = pd.Series([None, *rng.choice(["pro", "free"], 99, p=[0.8, 0.2])], range(5, 105), name="plan")
+    filled = vbem.GMM(1, emission="categorical").fit(plans).impute(plans)
+    pd.testing.assert_series_equal(filled, plans.fillna("pro"))

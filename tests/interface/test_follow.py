@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import vbem
+from helpers import simulate
 from vbem.interface import cli
 
 FILES = Path(__file__).parent / "model_files" / "version-2"
@@ -108,6 +109,15 @@ def test_a_bad_line_is_named_and_the_stream_goes_on(follow, line, cause):
     np.testing.assert_allclose(logs.dropna(), RECORDED["log_density"], atol=1e-9)
 
 
+def test_units_and_totals_get_no_result(follow):
+    header, *rows = TABLE.to_csv().splitlines()
+    status, out, err = follow("\n".join([header, ",-,-", *rows, "Total,2000,1"]))
+    assert status == 0 and "Line 2 is taken for units" in err and "Line 23 is taken for totals" in err
+    np.testing.assert_allclose(
+        frame(out)["log_density"], [np.nan, *RECORDED["log_density"], np.nan], atol=1e-9
+    )
+
+
 def test_a_number_that_reads_two_ways_waits_for_one_that_does_not(follow):
     _, out, err = follow("a;b\n1,234;0\n99,5;0\n1,234;0\n")
     assert "Line 2 gets no state. 1,234 may have decimals or thousands" in err
@@ -119,6 +129,15 @@ def test_interleaved_sequences_have_a_past_each(follow):
     _, out, err = follow(both.to_csv(index=False), "--sequence", "unit")
     np.testing.assert_allclose(frame(out)["log_density"], RECORDED["log_density"].repeat(2), atol=1e-9)
     assert frame(out)["unit"][0] == "'=1+1" and err.count("apostrophe") == 1
+
+
+def test_groups_of_components_that_were_fitted_to_an_array(follow, tmp_path):
+    rows = simulate(0)[0]
+    (model := vbem.Clusters(2).fit(rows)).save(tmp_path / "m.npz")
+    table = pd.DataFrame(rows, columns=["p", "q"]).assign(note="text")
+    result = frame(follow(table.to_csv(index=False), "--proba", model=tmp_path / "m.npz")[1])
+    assert model.mixture_.n_components_ == 3
+    np.testing.assert_allclose(result.filter(like="p_cluster"), model.predict_proba(rows), atol=1e-11)
 
 
 def test_json_lines_from_a_mixture(follow):

@@ -109,10 +109,24 @@ def test_segment_with_no_options_labels_a_row_with_no_value(run):
         ("cluster t.csv", vbem.GMM()),
         ("cluster t.csv --method ML --covariance diag", vbem.GMM(method="ml", covariance_type="diag")),
         ("cluster t.csv --max-components 5", vbem.GMM(max_components=5)),
+        (
+            "cluster t.csv --weight-prior sticks --n-init 3 --max-iter 50 --tol 0 --dtype float32",
+            vbem.GMM(weight_prior="sticks", n_init=3, max_iter=50, tol=0.0, dtype="float32"),
+        ),
+        (
+            "segment t.csv --stickiness 0 --shared-weights --n-init 3 --max-iter 50 --tol 0 --dtype float32",
+            vbem.IHMM(stickiness=0.0, shared_weights=True, n_init=3, max_iter=50, tol=0.0, dtype="float32"),
+        ),
+        ("segment t.csv --states 3 --stickiness AUTO", vbem.HMM(3, stickiness="auto")),
+        (
+            "segment t.csv --n-mix 2 --max-states 5 --stickiness 1e3",
+            vbem.HMM(n_mix=2, max_states=5, stickiness=1e3),
+        ),
+        ("segment t.csv --blocks --min-duration 5", vbem.HMM(blocks=True, min_duration=5)),
     ],
 )
 def test_flags_name_the_estimator(run, monkeypatch, line, expected):
-    def describe(model, table, features):
+    def describe(model, *_):
         raise ValueError(repr(model))
 
     monkeypatch.setattr(labelling, "fit", describe)
