@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 import vbem
-
-from .study import Study
+from experiments.study import Study
 
 STATES, COLUMNS = 8, 12
 

@@ -130,7 +130,7 @@ def test_flags_name_the_estimator(run, monkeypatch, line, expected):
         raise ValueError(repr(model))
 
     monkeypatch.setattr(labelling, "fit", describe)
-    assert run(f"{line} --quiet")[2] == f"vbem: error: {expected!r}\n"
+    assert run(f"{line} --quiet")[2] == f"vbem: error: {' '.join(repr(expected).split())}\n"
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ The point estimate of either is the mode in the log basis, dof · scale⁻¹, wh
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Self, TypeAlias
 
 import jax.numpy as jnp
@@ -113,13 +114,15 @@ class Wishart:
             return marginal
 
         complete = over(np.ones(d, bool))
+        # Rows that come singly tend to lack the same cells again.
+        remembered = lru_cache(maxsize=8)(lambda key: over(np.frombuffer(key, bool)))
 
         def density(residual: Float[Array, "*batch n d"], inflation: Array) -> Float[Array, "*batch n"]:
             gaps = np.isnan(residual.reshape(-1, *residual.shape[-2:])[0])
             if not gaps.any():
                 return complete(residual, inflation)
             if (gaps == gaps[0]).all():
-                return over(~gaps[0])(residual[..., ~gaps[0]], inflation)
+                return remembered((~gaps[0]).tobytes())(residual[..., ~gaps[0]], inflation)
             patterns, which = np.unique(~gaps, return_inverse=True, axis=0)
             result, inflation = np.zeros(residual.shape[:-1]), np.broadcast_to(inflation, residual.shape[:-1])
             for index, cells in enumerate(patterns):
