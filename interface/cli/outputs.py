@@ -62,6 +62,7 @@ def check(targets: Mapping[str, Path | None], sources: Sequence[Path]) -> None:
             "cannot be written": not os.access(path if path.exists() else place.parent, os.W_OK),
             f"must end in one of {', '.join(PICTURES)}": option == "--plot"
             and path.suffix.lower() not in PICTURES,
+            "must end in .html": option == "--report" and path.suffix.lower() not in (".html", ".htm"),
             "would hold CSV, so name it .csv, or else .tsv or .json": option in ("-o", "--segments")
             and path.suffix.lower() in OTHER_FORMATS,
         }
@@ -85,8 +86,13 @@ def write_csv(columns: csv.Output, path: Path) -> None:
         WRITERS.get(path.suffix.lower(), csv.write)(columns, stream)
 
 
-def print_csv(columns: csv.Output) -> None:
+def plain_stdout() -> TextIO:
+    """Standard output, as UTF-8 whose line ends stay as they are written."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")
-    csv.write(columns, sys.stdout)
+    return sys.stdout
+
+
+def print_csv(columns: csv.Output) -> None:
+    csv.write(columns, plain_stdout())
     sys.stdout.flush()
