@@ -1,7 +1,7 @@
 """Time vbem beside its peers, on the same synthetic data and cores. Run it on an idle machine.
 
 Each measurement has a process of its own with an empty compilation cache, so that cold starts and
-peak memory are real.
+peak memory are real. `--only` runs some of its parts.
 """
 
 import multiprocessing
@@ -9,6 +9,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -16,7 +17,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments import timings
+from experiments import timings, waits
 from experiments.contenders import Work
 from experiments.study import Study
 
@@ -36,18 +37,19 @@ def gather(study: Study, name: str, jobs: list[tuple[Any, ...]]) -> pd.DataFrame
 def peers_of(work: Work) -> list[str]:
     if work.model == "gmm":
         return ["scikit-learn", "scikit-learn float32"]
-    return ["hmmlearn", *["dynamax"] * bool(find_spec("dynamax"))]
+    return ["hmmlearn", *["dynamax", "dynamax float64"] * bool(find_spec("dynamax"))]
 
 
 def fixed_sizes(study: Study, works: list[Work]) -> pd.DataFrame:
-    ours = ["vbem"] if study.quick else ["vbem", "vbem float64"]
-    jobs = [(timings.fixed, work, name) for work in works for name in [*ours, *peers_of(work)]]
+    names = ["vbem"] if study.quick else ["vbem", "vbem float64"]
+    jobs = [(timings.fixed, work, name) for work in works for name in [*names, *peers_of(work)]]
     table = gather(study, "fixed", jobs)
     for _, rows in table.groupby("work"):
         if rows.error.max() - rows.error.min() > 0.01:
             raise SystemExit(f"The fits disagree, so their times cannot be compared:\n{rows}")
-    peer = table[table.contender.isin(["scikit-learn", "hmmlearn"])].set_index("work")
-    return table.assign(speedup=table.work.map(peer.iteration_ms) / table.iteration_ms)
+    # Each peer stands against vbem at the same precision.
+    ours = table[table.contender.str.startswith("vbem")].set_index(["work", "bits"]).iteration_ms
+    return table.assign(vbem_speedup=table.iteration_ms / table.set_index(["work", "bits"]).index.map(ours))
 
 
 def bars(table: pd.DataFrame, label: str, value: str, axis: str) -> Figure:
@@ -62,39 +64,91 @@ def bars(table: pd.DataFrame, label: str, value: str, axis: str) -> Figure:
     return figure
 
 
-def main() -> None:
-    study = Study.from_command_line(__doc__)
-    scale = 50 if study.quick else 1
-    full, diagonal = (
-        Work("gmm", kind, 200_000 // scale, 4 if study.quick else 32) for kind in ("full", "diag")
-    )
-    chain = Work("hmm", "diag", 100_000 // scale, 4 if study.quick else 20)
+def works_of(study: Study) -> list[Work]:
+    if study.quick:
+        return [Work("gmm", "full", 4000, 4), Work("hmm", "diag", 2000, 4)]
+    return [
+        Work("gmm", "full", 200_000, 32),
+        Work("gmm", "diag", 200_000, 32),
+        Work("hmm", "diag", 100_000, 20),
+    ]
 
-    fixed = fixed_sizes(study, [full, chain] if study.quick else [full, diagonal, chain])
-    study.table("fixed_size", fixed)
-    study.figure("iteration", bars(fixed, "contender", "iteration_ms", "milliseconds an iteration"))
-    study.figure("memory", bars(fixed, "contender", "peak_mib", "peak memory of the process, MiB"))
 
-    works = [full] if study.quick else [full, diagonal, chain]
-    sweeps = gather(
-        study, "auto", [(timings.auto, w, name) for w in works for name in ("vbem", peers_of(w)[0])]
-    )
+def fixed(study: Study) -> None:
+    table = fixed_sizes(study, works_of(study))
+    study.table("fixed_size", table)
+    study.figure("iteration", bars(table, "contender", "iteration_ms", "milliseconds an iteration"))
+    study.figure("memory", bars(table, "contender", "peak_mib", "peak memory of the process, MiB"))
+
+
+def auto(study: Study) -> None:
+    works = works_of(study)[: 1 if study.quick else None]
+    names = [(w, name) for w in works for name in ("vbem", "vbem float64", peers_of(w)[0])[study.quick :]]
+    sweeps = gather(study, "auto", [(timings.auto, *each) for each in names])
     study.table("choosing_the_size", sweeps)
     study.figure("sweep", bars(sweeps, "contender", "seconds", "seconds to choose the size, cold"))
-    if study.quick:
-        return
 
-    # At the sizes above, SVI had not finished after two minutes.
-    small = Work("gmm", "diag", 8_000, 8)
-    study.table("svi", gather(study, "svi", [(timings.fixed, small, name) for name in ("vbem", "vbem svi")]))
-    grown = [Work("gmm", "diag", n, 8) for n in (10**6, 10**7)]
-    grown += [Work("hmm", "diag", n, 8) for n in (10**5, 10**6)]
-    grown += [Work("hmm", "diag", 10**5, 8, duration) for duration in (2, 200)]
-    study.table("growth", gather(study, "growth", [(timings.growth, work) for work in grown]))
+
+def small(study: Study) -> None:
+    names = ["vbem HMM", "hmmlearn"] if study.quick else ["vbem HMM", "vbem IHMM", "hmmlearn"]
+    count = 3 if study.quick else 200
+    study.table("many_series", gather(study, "series", [(waits.many_series, name, count) for name in names]))
+    if not study.quick:
+        study.table("many_widths", gather(study, "widths", [(waits.many_widths, 60)]))
+
+
+def processes(study: Study) -> None:
+    tables = {"segment": waits.ROOT / "examples" / "series.csv"}
+    tables |= {"cluster": study.data / "series" / "faithful.csv"} if study.data else {}
+    steps = [
+        study.step(f"process-{job[0]}", partial(apart, waits.whole_process, *job, 5))
+        for job in tables.items()
+    ]
+    study.table("whole_processes", pd.concat(steps))
+
+
+def svi(study: Study) -> None:
+    work = Work("gmm", "diag", 200_000, 32)
+    table = gather(study, "svi", [(timings.converged, work, name) for name in ("vbem float64", "vbem svi")])
+    study.table("svi", table.assign(nats_a_row_behind=(table.elbo[0] - table.elbo) / work.n_rows))
+
+
+def durations(study: Study) -> None:
+    works = [Work("hmm", "diag", 10**5, size, duration) for size in (8, 20) for duration in (1, 2, 20, 200)]
+    jobs = [(timings.growth, work, name) for work in works for name in ("vbem", "vbem float64")]
+    study.table("durations", gather(study, "durations", jobs))
+
+
+def growth(study: Study) -> None:
+    works = [Work("gmm", "diag", n, 8) for n in (10**6, 10**7)] + [Work("hmm", "diag", 10**6, 8)]
+    study.table("growth", gather(study, "growth", [(timings.growth, work, "vbem") for work in works]))
+
+
+def commands(study: Study) -> None:
     if study.data:
         jobs = [(timings.command, study.data, name) for name in timings.COMMANDS]
         steps = [study.step(f"command-{job[2]}", partial(apart, *job)) for job in jobs]
         study.table("commands", pd.concat(steps))
+
+
+def accelerator(study: Study) -> None:
+    """The libraries that run on JAX's default device, for a machine on which that is a GPU."""
+    full, _, chain = works_of(replace(study, quick=False))
+    ours, peers = ["vbem", "vbem float64"], peers_of(chain)[1:]
+    jobs = [(full, name) for name in ours] + [(chain, name) for name in ours + peers]
+    study.table("accelerator", gather(study, "accelerator", [(timings.fixed, *job) for job in jobs]))
+
+
+PARTS = {
+    part.__name__: part
+    for part in (fixed, auto, small, processes, svi, durations, growth, commands, accelerator)
+}
+
+
+def main() -> None:
+    study = Study.from_command_line(__doc__, PARTS)
+    for name in study.only or list(PARTS)[: 3 if study.quick else -1]:
+        PARTS[name](study)
 
 
 if __name__ == "__main__":

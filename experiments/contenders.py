@@ -104,7 +104,10 @@ def _dynamax(work: Work, rows: np.ndarray, start: np.ndarray, iterations: int) -
 
 def fit(work: Work, name: str, rows: np.ndarray, start: np.ndarray, iterations: int | None) -> Labeller:
     """Run exactly so many iterations, or to convergence. Labelling is left to the caller's untimed call."""
-    if name == "dynamax":
+    if name.startswith("dynamax"):
+        import jax
+
+        jax.config.update("jax_enable_x64", "float64" in name)
         # It has no stopping rule, so it gets about as many iterations as the others need.
         return _dynamax(work, rows, start, iterations or 6)
     tol = 0 if iterations else TOLERANCE

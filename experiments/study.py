@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -18,13 +18,16 @@ class Study:
     data: Path | None
     out: Path
     quick: bool
+    only: Sequence[str] = ()
 
     @classmethod
-    def from_command_line(cls, description: str | None) -> Self:
+    def from_command_line(cls, description: str | None, parts: Collection[str] = ()) -> Self:
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("--data", type=Path, help="the root of the development data")
         parser.add_argument("--out", type=Path, required=True, help="where tables and figures go")
         parser.add_argument("--quick", action="store_true", help="a small run, in under two minutes")
+        if parts:
+            parser.add_argument("--only", nargs="+", choices=list(parts), default=(), help="the parts to run")
         study = cls(**vars(parser.parse_args()))
         if study.data is None:
             print("No --data was given, so this run uses synthetic data.")

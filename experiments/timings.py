@@ -16,7 +16,7 @@ from experiments import contenders
 from experiments.contenders import Work
 from experiments.labels import hamming
 
-COMMANDS = ["help", "cluster", "diarize", "diarize-five-hours", "diarize-classic"]
+COMMANDS = ["help", "diarize", "diarize-five-hours", "diarize-classic"]
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -62,19 +62,25 @@ def fixed(work: Work, name: str) -> dict[str, Any]:
         cold, labeller = timed(lambda: run(None))
         result |= {"cold_s": cold, "peak_mib": peak_mib(), "error": hamming(labels, labeller())}
         result["converged_s"] = timed(lambda: run(None))[0] if is_jax else cold
-    if "svi" in name:
-        return result
     seconds = per_iteration(run, 40 if name.startswith("vbem") else 10 if is_jax else 4, 3)
     single = name == "dynamax" or "float32" in name or (name == "vbem" and work.n_rows >= 50_000)
     share = work.flops / seconds / product_rate("float32" if single else "float64")
-    return result | {"iteration_ms": 1000 * seconds, "product_share": share}
+    return result | {"iteration_ms": 1000 * seconds, "bits": 32 if single else 64, "product_share": share}
+
+
+def converged(work: Work, name: str) -> dict[str, Any]:
+    """One of vbem's methods, cold, from the same labels."""
+    rows, labels = work.generate()
+    model = contenders.ours(work, name, work.size, moves=False)
+    seconds, _ = timed(lambda: model.fit(rows, initial_labels=_start(work, labels)))
+    return {"contender": name, "seconds": seconds, "outcome": str(model.outcome_), "elbo": model.elbo_}
 
 
 def auto(work: Work, name: str) -> dict[str, Any]:
     """vbem runs with its defaults. A peer's sweep up to the true size is estimated from every fourth."""
     rows, labels = work.generate()
     result: dict[str, Any] = {"work": str(work), "contender": name}
-    if name == "vbem":
+    if name.startswith("vbem"):
         seconds, model = timed(lambda: contenders.ours(work, name, "auto").fit(rows))
         found = {"found": len(np.unique(model.labels_)), "error": hamming(labels, model.labels_)}
         return result | {"seconds": seconds, "measured_s": seconds, "peak_mib": peak_mib()} | found
@@ -83,16 +89,17 @@ def auto(work: Work, name: str) -> dict[str, Any]:
     return result | {"seconds": 4 * seconds, "measured_s": seconds, "peak_mib": peak_mib()}
 
 
-def growth(work: Work) -> dict[str, Any]:
+def growth(work: Work, name: str) -> dict[str, Any]:
     rows, labels = work.generate()
 
     def run(iterations: int) -> None:
-        contenders.fit(work, "vbem", rows, labels, iterations)
+        contenders.fit(work, name, rows, labels, iterations)
 
     timed(lambda: run(1))
     seconds = per_iteration(run, 5 if work.n_rows > 10**6 else 20, 3)
     return {
         "work": str(work),
+        "contender": name,
         "iteration_ms": 1000 * seconds,
         "fit_of_ten_s": min(timed(lambda: run(10))[0] for _ in range(2)),
         "data_mib": rows.nbytes / 2**20,
@@ -114,7 +121,6 @@ def command(data: Path, name: str) -> dict[str, Any]:
                     file.write(samples)
         arguments = {
             "help": ["--help"],
-            "cluster": ["cluster", data / "series" / "faithful.csv", "-o", Path(folder, "out.csv")],
             "diarize-classic": ["diarize", show, "-o", folder, "--recipe", "classic"],
         }.get(name, ["diarize", show, "-o", folder])
 

@@ -98,7 +98,7 @@ def _code(function: Callable, work: Work, tree: Any, leaves: list[Any], statics:
     return _Code(run, arguments, *traced)
 
 
-def compiled(*_: str, on: Work = "program") -> Callable[[Callable[P, R]], Callable[P, R]]:
+def compiled(*, on: Work = "program") -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Jit a function under `exact`. Keyword arguments are static, and results come back as NumPy arrays."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:

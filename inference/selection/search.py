@@ -59,7 +59,7 @@ class Search(Rule):
 
     def run(self, labels: Int[Array, " n"] | None = None) -> "Search":
         """Search from the plan's starts, or from these labels for the sample."""
-        for attempt in range(self.plan.n_init if labels is None else 1):
+        for attempt in range(self._n_starts if labels is None else 1):
             start = first_labels(self.data, self.first_size, attempt, self.rng) if labels is None else labels
             if self.plan.sweep:
                 self._sweep(self._settle(*self._start(start)))
@@ -73,6 +73,12 @@ class Search(Rule):
             if not self.is_full:
                 self._finish()
         return self
+
+    @property
+    def _n_starts(self) -> int:
+        """With two states no merge frees a slot to split a third, so a chain gets both kinds of start."""
+        is_stuck = self.limit == 2 and not self.plan.sweep and not self.data.model.structure.is_local
+        return max(self.plan.n_init, 1 + (is_stuck and self.plan.moves and self.plan.settings.tol > 0))
 
     @property
     def first_size(self) -> int:

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 import xarray as xr
 from jaxtyping import Float
 from numpyro import handlers
@@ -16,6 +15,7 @@ from numpyro.distributions import Unit
 from ...inference.compiled import compiled
 from ...inference.data.rows import Rows
 from ...inference.generic import nuts, observed
+from ...inference.machine import memory
 from ...inference.posterior import alignment, predictive
 from ...inference.posterior.fit import Fit
 from ...models.distributions.hidden import Hidden
@@ -103,7 +103,7 @@ def export(result: Result, rows: Rows, n_draws: int, seed: int, has_prior: bool)
         * len(columns)
         * (model.capacity * model.emission.n_components + 3)
     )
-    if needed > psutil.virtual_memory().total / 2:
+    if needed > memory() / 2:
         raise MemoryError(
             f"These draws need about {needed / 2**30:,.0f} GiB. Pass fewer rows, or lower n_draws."
         )
@@ -152,7 +152,7 @@ def _replicate(site: dict, key: Array) -> Array:
     return distribution.expand(batch).sample(key)
 
 
-@compiled("program")
+@compiled()
 def _simulate(
     draws: dict[str, Array], *, program: Program
 ) -> tuple[dict[str, dict[str, Array]], dict[str, Array]]:

@@ -51,3 +51,18 @@ class RootNormal(dist.Distribution):
     def log_prob(self, value: Float[Array, "... d"], intermediates: object = None) -> Float[Array, "..."]:
         distance, log_volume = whitened(self.root, value - self.loc, lower=False)
         return -(distance + self.event_shape[0] * LOG_2PI) / 2 - log_volume
+
+
+class DiagonalNormal(dist.Independent):
+    """Independent normals, whose density of many rows under many components is two matrix products."""
+
+    def log_prob(self, value: Float[Array, "... d"], intermediates: object = None) -> Float[Array, "..."]:
+        loc, scale = jnp.broadcast_arrays(self.base_dist.loc, self.base_dist.scale)
+        if loc.dtype != jnp.float64 or not loc.ndim < jnp.ndim(value) or jnp.shape(value)[-2] > 1:
+            return super().log_prob(value)
+        # The expanded square loses digits, which only float64 can spare, and only about a near origin.
+        precision, batch = scale**-2, tuple(range(loc.ndim - 1))
+        origin = jax.lax.stop_gradient((loc * precision).sum(batch) / precision.sum(batch))
+        loc, value = loc - origin, value - origin
+        terms = jnp.concatenate([value, value**2], -1), jnp.concatenate([loc * precision, -precision / 2], -1)
+        return jnp.einsum("...i,...i", *terms) - (jnp.log(scale) + (precision * loc**2 + LOG_2PI) / 2).sum(-1)

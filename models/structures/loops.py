@@ -42,7 +42,7 @@ def _as_kernel(function: Callable[..., T], *args: Any) -> T:
 
     results = jax.jit(kernel)(list(traced.consts), jax.tree.leaves(args))
     results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
-    return jax.tree.structure(shapes).unflatten(jax.lax.optimization_barrier(results)[0])
+    return jax.tree.unflatten(jax.tree.structure(shapes), jax.lax.optimization_barrier(results)[0])
 
 
 def over_rows(step: Callable[[Array, T], T], start: Array, stop: Array, carry: T, size: int) -> T:

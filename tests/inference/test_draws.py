@@ -2,15 +2,18 @@
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from scipy import stats
 
+from vbem.inference.compiled import exact
 from vbem.inference.generic import bounds, nuts
 from vbem.inference.posterior import alignment
 from vbem.inference.posterior.predictive import draw_sites
 from vbem.inference.selection.ascent import climb
 from vbem.inference.selection.rule import TIE, chosen
 from vbem.interface.reporting.arviz import pareto_shape
+from vbem.models.distributions.normal import DiagonalNormal
 from vbem.models.emissions.gaussian.autoregressive import Autoregressive
 from vbem.models.emissions.gaussian.diagonal import DiagonalGaussian
 from vbem.models.emissions.gaussian.full import FullGaussian
@@ -136,3 +139,15 @@ def test_chains_that_disagree_or_diverge_are_reported():
         assert nuts.verdict(calm, [values + np.arange(4)[:, None, None]]) == "the chains disagree"
     with pytest.warns(UserWarning, match="4 of 800 .*target_accept"):
         nuts.verdict({"diverging": np.tile(np.arange(200) == 0, (4, 1))}, [values])
+
+
+def test_the_diagonal_normal_as_matrix_products_matches_scipy_far_from_zero():
+    rng = np.random.default_rng(0)
+    loc, scale, rows = (
+        1e9 + rng.normal(size=(3, 2, 4)),
+        rng.gamma(1, size=(3, 2, 4)),
+        1e9 + rng.normal(size=(5, 1, 1, 4)),
+    )
+    with exact():
+        found = DiagonalNormal(dist.Normal(loc, scale), 1).log_prob(rows)
+    np.testing.assert_allclose(found, stats.norm.logpdf(rows, loc, scale).sum(-1), 1e-10)

@@ -94,3 +94,10 @@ def test_the_summary_covers_the_truth(model):
     assert table.lower["dwell"] < 10 < table.upper["dwell"]
     assert table.lower["sd[x1]"] < 1 < table.upper["sd[x1]"] < 1.4
     assert table.estimate["occupancy"] == np.mean(model.labels_ == 0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_two_states_that_differ_only_in_spread_are_found(seed):
+    is_wild = np.repeat([0, 1, 0, 1], [100, 30, 80, 30])
+    rows = np.random.default_rng(seed).normal(size=(240, 2)) * np.where(is_wild, 0.1, 0.01)[:, None]
+    assert (vbem.HMM(2).fit(rows).labels_ == is_wild).mean() > 0.97

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from ... import free
 from ...distributions.gamma import Gamma
-from ...distributions.normal import LOG_2PI
+from ...distributions.normal import LOG_2PI, DiagonalNormal
 from ...distributions.placed import Find, Reading, Spread
 from ...layout import Layout
 from ...tree import TINY, Array, pytree, stored
@@ -121,7 +121,7 @@ class DiagonalGaussian(Gaussian):
         deviations = self.precision.sample_deviations()
         spread = deviations / jnp.sqrt(self.mean_precision)
         means = numpyro.sample("means", dist.Normal(self.mean, spread, validate_args=False).to_event(1))
-        return dist.Independent(dist.Normal(means, deviations, validate_args=False), 1, validate_args=False)
+        return DiagonalNormal(dist.Normal(means, deviations, validate_args=False), 1, validate_args=False)
 
     def freed(self, name: str) -> Self:
         mean = self.mean + jnp.sqrt(self.covariance()) * free.shift(f"{name}.mean", self.mean)

@@ -1,0 +1,92 @@
+"""The benchmark's small data, where the wait is for imports and compilation. Each expects a fresh process."""
+
+import compileall
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+from sklearn.metrics import adjusted_rand_score
+
+from experiments import peer_script
+from experiments.timings import timed
+
+ROOT = Path(__file__).parents[1]
+
+
+def small_series(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Synthetic: 100 to 1,000 rows of two columns, with 2 to 5 states, and their labels."""
+    for rng in map(np.random.default_rng, range(count)):
+        n, size = rng.integers(100, 1000), rng.integers(2, 6)
+        labels = np.cumsum((rng.random(n) < 0.05) * rng.integers(size, size=n)) % size
+        yield rng.normal(size=(n, 2)) + 3 * rng.normal(size=(size, 2))[labels], labels
+
+
+def whole_process(command: str, table: Path, repeats: int) -> dict[str, Any]:
+    """Medians of runs that take turns: the peer, vbem with an empty cache, and vbem after another table."""
+    for folder in ("api", "models", "inference", "interface", "speech"):
+        # As pip does when it installs.
+        compileall.compile_dir(ROOT / folder, quiet=1)
+
+    def seconds(*arguments: object, cache: str = "") -> float:
+        line, env = [sys.executable, *map(str, arguments)], os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+        return timed(lambda: subprocess.run(line, check=True, capture_output=True, env=env))[0]
+
+    runs = []
+    for rows, _ in small_series(repeats):
+        with tempfile.TemporaryDirectory() as folder:
+            out, earlier, ours = Path(folder, "out.csv"), Path(folder, "earlier.csv"), ("-m", "vbem", command)
+            pd.DataFrame(rows, columns=["a", "b"]).to_csv(earlier, index=False)
+            peer = seconds(peer_script.__file__, command, table, out)
+            first = seconds(*ours, table, "-o", out, cache=f"{folder}/empty")
+            seconds(*ours, earlier, "-o", out, cache=f"{folder}/used")
+            runs.append((peer, first, seconds(*ours, table, "-o", out, cache=f"{folder}/used")))
+    peer, first, later = map(median, zip(*runs, strict=True))
+    times = {"command": command, "peer_s": peer, "first_s": first, "later_s": later}
+    return times | {"first_ratio": first / peer, "later_ratio": later / peer}
+
+
+def many_series(name: str, count: int) -> dict[str, Any]:
+    """One process that chooses the size of each series. Its time includes imports and compilation."""
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+
+    def labels_of(rows: np.ndarray) -> np.ndarray:
+        if name == "hmmlearn":
+            return peer_script.best_chain(rows).predict(rows)
+        import vbem
+
+        return getattr(vbem, name.removeprefix("vbem "))().fit(rows).labels_
+
+    results = []
+    for rows, labels in small_series(count):
+        seconds, found = timed(lambda rows=rows: labels_of(rows))
+        is_right, memory = len(set(found)) == len(set(labels)), psutil.Process().memory_info().rss / 2**20
+        results.append((seconds, is_right, adjusted_rand_score(labels, found), memory))
+    seconds, right, agreement, memory = np.transpose(results)
+    result = {
+        "contender": name,
+        "seconds": seconds.sum(),
+        "right_count": right.mean(),
+        "ari": agreement.mean(),
+    }
+    return result | {"mib_at_a_quarter": memory[count // 4], "mib_at_the_end": memory[-1]}
+
+
+def many_widths(count: int) -> dict[str, Any]:
+    """What a long-lived process holds after tables of 1 to `count` columns, and halfway there."""
+    import vbem
+
+    held, process = [], psutil.Process()
+    for width in range(1, count + 1):
+        timed(lambda width=width: vbem.GMM(2).fit(np.random.default_rng(0).normal(size=(300, width))))
+        held.append((process.memory_info().rss / 2**20, len(process.memory_maps(grouped=False))))
+    names = ["mib_halfway", "maps_halfway", "mib_at_the_end", "maps_at_the_end"]
+    return {"widths": count} | dict(zip(names, [*held[count // 2], *held[-1]], strict=True))
