@@ -15,7 +15,6 @@ from functools import cache
 from pathlib import Path
 
 import jax
-import jaxlib
 import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
@@ -43,7 +42,7 @@ def _platform() -> str:
     info, device = Path("/proc/cpuinfo"), jax.devices()[0]
     lines = info.read_text().splitlines() if info.exists() else []
     processor = next((line for line in lines if line.startswith(("flags", "Features"))), platform.node())
-    versions = [platform.python_version(), jax.__version__, jaxlib.__version__, np.__version__]
+    versions = [platform.python_version(), jax.__version__, jax.lib.__version__, np.__version__]
     target = [device.device_kind, device.client.platform_version, jax.device_count()]
     return repr([versions, target, processor, cores(), os.environ.get("XLA_FLAGS")])
 
