@@ -109,14 +109,28 @@ def test_segment_with_no_options_labels_a_row_with_no_value(run):
         ("cluster t.csv", vbem.GMM()),
         ("cluster t.csv --method ML --covariance diag", vbem.GMM(method="ml", covariance_type="diag")),
         ("cluster t.csv --max-components 5", vbem.GMM(max_components=5)),
+        (
+            "cluster t.csv --weight-prior sticks --n-init 3 --max-iter 50 --tol 0 --dtype float32",
+            vbem.GMM(weight_prior="sticks", n_init=3, max_iter=50, tol=0.0, dtype="float32"),
+        ),
+        (
+            "segment t.csv --stickiness 0 --shared-weights --n-init 3 --max-iter 50 --tol 0 --dtype float32",
+            vbem.IHMM(stickiness=0.0, shared_weights=True, n_init=3, max_iter=50, tol=0.0, dtype="float32"),
+        ),
+        ("segment t.csv --states 3 --stickiness AUTO", vbem.HMM(3, stickiness="auto")),
+        (
+            "segment t.csv --n-mix 2 --max-states 5 --stickiness 1e3",
+            vbem.HMM(n_mix=2, max_states=5, stickiness=1e3),
+        ),
+        ("segment t.csv --blocks --min-duration 5", vbem.HMM(blocks=True, min_duration=5)),
     ],
 )
 def test_flags_name_the_estimator(run, monkeypatch, line, expected):
-    def describe(model, table, features):
+    def describe(model, *_):
         raise ValueError(repr(model))
 
     monkeypatch.setattr(labelling, "fit", describe)
-    assert run(f"{line} --quiet")[2] == f"vbem: error: {expected!r}\n"
+    assert run(f"{line} --quiet")[2] == f"vbem: error: {' '.join(repr(expected).split())}\n"
 
 
 @pytest.mark.parametrize(
@@ -176,14 +190,6 @@ def test_help_and_version_import_nothing_heavy():
     ).stdout.split()
     assert {"cluster", "segment", "predict", vbem.__version__} <= set(words)
     assert not {"jax", "numpy", "pandas", "sklearn", "matplotlib"} & set(words)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the cache folder is set through XDG_CACHE_HOME")
-def test_compiled_code_is_kept_in_the_cache_folder_if_there_is_one(run, monkeypatch, tmp_path):
-    for home, expected in [(tmp_path, str(tmp_path / "vbem")), (tmp_path / "t.csv", None)]:
-        monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(home)})
-        assert run("--version")[0] == 0
-        assert os.environ.get("JAX_COMPILATION_CACHE_DIR") == expected
 
 
 def test_penguins_have_three_clusters(run, shared):

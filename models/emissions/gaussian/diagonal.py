@@ -11,11 +11,11 @@ from jaxtyping import Bool, Float, Int
 
 from ... import free
 from ...distributions.gamma import Gamma
-from ...distributions.normal import LOG_2PI
+from ...distributions.normal import LOG_2PI, DiagonalNormal
 from ...distributions.placed import Find, Reading, Spread
 from ...layout import Layout
 from ...tree import TINY, Array, pytree, stored
-from ..base import Collect, Kernel, Sites, linear_kernel
+from ..base import Collect, Density, Kernel, Sites, linear_kernel
 from ..columns import Scaling
 from .base import Gaussian
 from .full import FullGaussian
@@ -121,7 +121,7 @@ class DiagonalGaussian(Gaussian):
         deviations = self.precision.sample_deviations()
         spread = deviations / jnp.sqrt(self.mean_precision)
         means = numpyro.sample("means", dist.Normal(self.mean, spread, validate_args=False).to_event(1))
-        return dist.Independent(dist.Normal(means, deviations, validate_args=False), 1, validate_args=False)
+        return DiagonalNormal(dist.Normal(means, deviations, validate_args=False), 1, validate_args=False)
 
     def freed(self, name: str) -> Self:
         mean = self.mean + jnp.sqrt(self.covariance()) * free.shift(f"{name}.mean", self.mean)
@@ -133,9 +133,9 @@ class DiagonalGaussian(Gaussian):
         mean_precision = 1 / ((offset * pulled).mean(0)[..., 0] + TINY)
         return self._changed(mean=center[..., 0], mean_precision=mean_precision, precision=precision)
 
-    def log_predictive(self, design: Float[Array, "n d"], point: bool) -> Float[Array, "*batch n"]:
-        inflation = 1 + 1 / self.mean_precision[..., None, :]
-        return self.precision.log_predictive(design - self.mean[..., None, :], inflation, point)
+    def predictive(self, point: bool) -> Density:
+        density, inflation = self.precision.predictive(point), 1 + 1 / self.mean_precision[..., None, :]
+        return lambda design: density(design - self.mean[..., None, :], inflation)
 
     def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
         precision = self.precision.rescaled(unit)
