@@ -19,7 +19,7 @@ from vbem.interface.cli import app as command_line
 DOCS = Path(__file__).parents[1]
 GENERATED = DOCS / "generated"
 
-RETURNED = ["vbem.interface.diarize.Result"]
+RETURNED = ["vbem.interface.diarize.Result", "vbem.interface.estimators.monitor.Monitor"]
 """Classes that users are handed, but do not import."""
 
 WITHOUT_MEMBERS = (numpyro.distributions.Distribution, Warning, tuple, vbem.Layout)

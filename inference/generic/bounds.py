@@ -17,7 +17,7 @@ DRAWS = 1000
 
 
 class Estimate(NamedTuple):
-    """A Monte Carlo estimate, in nats."""
+    """A Monte Carlo estimate of a bound: its `value` and `standard_error`, in nats."""
 
     value: float
     standard_error: float

@@ -15,20 +15,30 @@ def _check_counts(**counts: tuple[object, int]) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class SVI:
-    """Stochastic gradient ascent on the bound with the labels summed out.
+    """Settings of stochastic variational inference, to pass as `method`.
 
     Parameters
     ----------
     guide : "auto", "conjugate", "mean-field" or "full-rank"
-        The family of the closed-form posterior, or NumPyro's Gaussian autoguides. "auto" is the first
-        for vbem's models and the last for a program of your own.
+        The form of the posterior: that of the closed form, or NumPyro's `AutoDiagonalNormal` or
+        `AutoMultivariateNormal`. "auto" is the first for vbem's models and the last for your own.
     learning_rate : float
-        Adam's first step size, which falls whenever the bound stalls. The default crosses a component's
-        width in one iteration.
+        Adam's first step size.
     batch_size : int, optional
-        Rows in each step, where rows or blocks are independent. By default all, up to 8,192.
+        Rows in each step, where rows or blocks are independent. By default all, up to 8,192. Batches leave
+        noise in the parameters, so prefer VBEM for choosing a size on large data.
     warm_start : bool
-        Let VBEM choose the size, and start from its posterior.
+        Let VBEM choose the size, and start from its posterior. Otherwise SVI starts from a clustering.
+
+    Notes
+    -----
+    An iteration is 50 gradient steps, whose parameters are averaged. One that gains less than `tol` a row,
+    0.02 nats or its own noise divides the rate by three, and the third such ends the run. If the bound falls,
+    the run goes back one iteration at a third of the rate. The sixth fall raises a `ValueError`.
+
+    Sizes are tried from one upwards, until two in a row gain less than three nats. VBEM still chooses among
+    covariances and families, so that all methods fit one model. Other settings left to "auto" are estimated
+    from the first labels, and once more from SVI's.
     """
 
     guide: str = "auto"
@@ -47,7 +57,7 @@ class SVI:
 
 @dataclass(frozen=True, kw_only=True)
 class NUTS:
-    """The No-U-Turn sampler, as the reference posterior for small problems.
+    """Settings of the No-U-Turn sampler, to pass as `method`. It is the reference for small problems.
 
     Parameters
     ----------
@@ -57,6 +67,14 @@ class NUTS:
         Of each chain. The defaults give posterior spreads to a few percent.
     target_accept : float
         The acceptance rate to which the step size adapts. Raise it if transitions diverge.
+
+    Notes
+    -----
+    VBEM chooses the size, and each chain starts from a draw of its posterior. Draws are relabelled to match
+    that posterior. A split R-hat above 1.05, or a divergent transition, gives a warning.
+
+    `summary`, `sample`, `forecast` and `to_arviz` use the draws, as they do after SVI with a Gaussian guide.
+    `posterior_`, `predict` and `score_samples` use the closed-form distribution with the draws' moments.
     """
 
     n_chains: int = 4

@@ -1,7 +1,7 @@
 """Groups of a mixture's components: two belong together unless a dip in density between them is sure.
 
 Gaussians that tile a ring leave ripples in their own density, of which their posterior is sure. So the
-mixture only says where to look, and the rows say how dense it is there. docs/clusters.md has the method.
+mixture only says where to look, and the rows say how dense it is there. `Clusters` states the rules.
 """
 
 import numpy as np

@@ -2,6 +2,10 @@
 
 The evidence of a fit is its bound, or BIC, plus the log of the number of equal modes that q stands for.
 The fit with the most evidence wins, unless it is vetoed for twins, a thin state or outliers, or as a tie.
+
+A state is one of outliers if it has under 5% of the rows and lies all around the others, twice as wide; if
+three have under 0.5% each; or if two components of a mixture have about the same place and scale. Fits with
+twins do count when lags are chosen, or lags would win by standing in for them.
 """
 
 from dataclasses import dataclass, field

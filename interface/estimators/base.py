@@ -49,7 +49,11 @@ REMEDIES = {
 
 
 class MisfitWarning(UserWarning):
-    """The data show something that the model's own draws would not."""
+    """The data show something that the fitted Gaussians would not produce, so the count may be too high.
+
+    The check sees at most 2,000 rows and 100 columns. It looks for a column with at most ten values or a
+    tenth of its rows on one, for a cycle that repeats eight times or more, and for skew or heavy tails.
+    """
 
 
 class Posterior(NamedTuple):
@@ -300,7 +304,12 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         return result
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
-        """Each state in use: its occupancy, dwell time and parameters, with credible intervals at `level`."""
+        """A table of each state's parameters, with the `estimate` and a credible interval at `level`.
+
+        `occupancy` is the state's share of the rows, and `dwell` its mean stay in rows. With times, there is
+        also `dwell_seconds` or `dwell_time`. The rest depend on the family, such as `mean[x]` and `sd[x]`.
+        For a positive column with zeros, they describe the positive values.
+        """
         if not 0 < level < 1:
             raise ValueError("level must lie between 0 and 1.")
         result = self._result
@@ -309,7 +318,10 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         )
 
     def at_size(self, size: int, X: Any, lengths: ArrayLike | None = None) -> Self:
-        """A copy that holds the sweep's fit with `size` in use. X is the training data."""
+        """A copy that holds the best fit with `size` states in use. X is the training data.
+
+        Sizes more than 50 nats behind the best got only a few iterations, so their fits are rough.
+        """
         rows = self._read(X, lengths)
         if size not in self._fits:
             raise ValueError(f"No fit with {size} in use is held. There are: {sorted(self._fits)}.")
@@ -333,7 +345,12 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         )
 
     def to_arviz(self, X: Any = None, lengths: ArrayLike | None = None, n_draws: int = 1000) -> Any:
-        """Draws of the posterior, the prior and the predictive for ArviZ, on X or the training data."""
+        """Draws for ArviZ, on X or the training data: `InferenceData`, or from ArviZ 1.0 a `DataTree`.
+
+        `posterior` and `prior` hold `weights` or `startprob`, `transmat`, `mixing`, `means`, `covariances`
+        and `regression`, where they apply. `observed_data`, `posterior_predictive` and `log_likelihood` hold
+        `x`. NUTS exports all its draws, and `sample_stats`. For MAP and ML each draw is the point estimate.
+        """
         from ..reporting import arviz
 
         return arviz.export(
@@ -392,7 +409,11 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
 
     @property
     def posterior_(self) -> Posterior:
-        """The distributions of the parameters, in the data's units. docs/api.md lists their fields."""
+        """The distributions of the parameters, in the data's units.
+
+        `weights`, `transitions` and `mixing` are sticks from Beta(`concentration`, `remainder`), in the order
+        `position`. A Gaussian `emission` has `mean`, `mean_precision`, `precision.dof` and `precision.scale`.
+        """
         check_is_fitted(self)
         q = self._fitted.posterior
         mixing, family = self._fitted.in_data_units.split()
@@ -406,5 +427,8 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
 
     @property
     def covariances_(self) -> Array:
-        """Inverses of the expected precisions: (K, d, d), or (K, d) for "diag" and "spherical"."""
+        """Inverses of the expected precisions: (K, d, d), or (K, d) for "diag" and "spherical".
+
+        For Student-t columns these are the scales.
+        """
         return self.posterior_.emission.covariance()

@@ -1,4 +1,4 @@
-"""The three estimators. docs/api.md describes the parameters and attributes that they share."""
+"""The three estimators. `GMM`'s docstring describes the parameters and attributes that they share."""
 
 from typing import Any, Self
 
@@ -37,20 +37,94 @@ def _keep_arguments(arguments: dict[str, Any]) -> None:
 
 
 class GMM(Estimator):
-    """A Gaussian mixture that finds its own number of components.
+    """A mixture that finds its own number of components, for rows in no particular order.
 
     Parameters
     ----------
     n_components : int or "auto"
-        "auto" sweeps from too many components down to one and takes the size with the most evidence.
-        A number is an upper limit: components that the data do not need fall back to the prior.
+        "auto" tries many sizes and takes the one with the most evidence. A number is an upper limit:
+        components that the data do not need stay empty.
     weight_prior : "dirichlet" or "sticks"
-        A symmetric Dirichlet, or a truncated Dirichlet process.
+        The prior of the components' weights: a symmetric Dirichlet, or a truncated Dirichlet process.
     concentration : float or "auto", optional
-        The Dirichlet's concentration of each weight, or the process's α. The default is 1, or 4 / K
-        for a Dirichlet of fixed size K above four, so that spare components empty.
+        That prior's concentration. Lower values favour fewer components. The default is 1, or 4 / K for a
+        Dirichlet of fixed size K above four, so that spare components empty. "auto" estimates it.
     max_components : int, optional
-        Where "auto" starts: by default at 20, and again at twice as many, up to 160, while those fill up.
+        The largest size that "auto" tries. By default 20, doubled up to 160 while those fill.
+    method : "vbem", "svi", "nuts", "map", "ml", SVI or NUTS
+        How to fit. "vbem" is the closed form, and the fastest. "map" and "ml" give point estimates, and
+        choose the size by BIC.
+    emission : str, or dict from column to str
+        The columns' distribution: "gaussian", "student", "poisson", "negative-binomial", "categorical",
+        "gamma", "lognormal", "von-mises", or "auto" to choose. Columns that a dict omits are Gaussian.
+    covariates : list of columns, optional
+        Columns that are not modelled, but on which each component regresses the Gaussian ones.
+    covariance_type : "auto", "full", "diag", "tied" or "spherical"
+        As in scikit-learn. With "auto" the evidence chooses, and also tunes the prior of the covariances.
+        ML, MAP and models with lags or other families then take "full", or "diag" for two rows a column or
+        fewer. With a `prior`, "auto" means "full".
+    prior : GaussianPrior, optional
+        The prior of each Gaussian. The default is weak, and read from the data.
+    optimize_prior : bool
+        Estimate the prior's strength and scale from the data.
+    bic_penalty : float
+        Multiplies BIC's penalty, for "ml" and "map".
+    moves : bool
+        Try merging, deleting, splitting and reordering components, to escape poor local optima.
+    n_init : int
+        How many starts to try.
+    max_iter : int
+        The most iterations of one fit.
+    tol : float
+        Stop when an iteration gains fewer nats a row. With a fixed size, 0 runs exactly `max_iter`.
+    dtype : "auto", "float64" or "float32"
+        The precision of the heavy products. "auto" uses float32 from 50,000 rows, where that is safe.
+    random_state : int, RandomState or None
+        The same seed gives the same result.
+    verbose : bool
+        Show a progress bar on a terminal.
+
+    Attributes
+    ----------
+    labels_ : array of shape (n,)
+        Each training row's component. They are numbered from the largest.
+    pruned_ : array of shape (K,)
+        Which components label no row. Arrays keep those last, so that probabilities sum to one.
+    elbo_, elbo_trace_ : float, array
+        The bound on the log evidence, with every constant and in the data's units; and by iteration.
+    bic_, log_likelihood_, objective_trace_ : float, float, array
+        Their counterparts for "ml" and "map". `bic_` is log L − (λ / 2) p log N, so higher is better.
+    n_iter_ : int
+        The iterations of the final fit.
+    outcome_ : str
+        "converged", "out of iterations", "the bound fell", or for NUTS "the chains disagree".
+    selection_ : DataFrame
+        A row for each size that was tried, with the columns below.
+    misfit_ : str
+        The text of any `MisfitWarning`.
+    emission_ : dict
+        Each column's family.
+    categories_ : dict
+        The levels of each column of text. `sample` and `means_` use positions in these lists.
+    left_out_ : dict
+        The columns that `emission="auto"` did not model, with the reason.
+
+    Notes
+    -----
+    The columns of `selection_` are:
+
+    in_use, size
+        The components that label a row, and those that the model has.
+    elbo or bic, correction
+        The fit's score, and the log of the number of ways to relabel it. The evidence is their sum.
+    q
+        The probability of this size, if all were equally likely beforehand.
+    veto, forgone
+        Why this size cannot win, if it cannot; and by how many nats a vetoed fit of this size was better.
+    effort
+        "full" if the fit converged. "rough" if it was far behind and stopped early, or "brisk" on large data.
+    ar_order, order_lead, covariance, covariance_lead, family_lead
+        What else the evidence chose, and by how many nats it led the next best.
     """
 
     def __init__(
@@ -110,7 +184,7 @@ class GMM(Estimator):
         *,
         total_rows: float | None = None,
     ) -> Self:
-        """Take one natural-gradient step on a batch. The first batch gets a whole `fit`, which sets the size.
+        """Update the model with a batch of rows. The first batch gets a whole `fit`, which sets the size.
 
         Give `total_rows` if rows come by more than once; otherwise each batch counts as new data.
         """
@@ -128,29 +202,40 @@ class GMM(Estimator):
 
 
 class HMM(SeriesEstimator):
-    """An ergodic hidden Markov model with a minimum duration, whose states emit Gaussian mixtures.
+    """A hidden Markov model of a series, in which any state may follow any other.
+
+    It has the attributes of `GMM` too, such as `labels_`, `elbo_` and `selection_`.
 
     Parameters
     ----------
     n_states : int or "auto"
-        As `n_components` in `GMM`.
+        "auto" tries many sizes and takes the one with the most evidence. A number is an upper limit.
     min_duration : int
         The fewest rows that a state lasts. Only the end of a sequence may cut a stay short.
     durations : "geometric" or "negative-binomial"
-        The distribution of the rows by which a stay outlasts `min_duration`. The second has a shape for
-        each state, which the bound chooses, and so can have a typical length.
+        How long a state lasts beyond `min_duration`. With the first, short stays are the commonest. With the
+        second, each state can learn a typical length. That does not go with `blocks`, transition covariates,
+        SVI or NUTS, and `predict` then joins the rows' most probable states, within `min_duration`.
     n_mix : int
         Gaussians in each state.
     blocks : bool
         Valente and Wellekens' form: fixed blocks of `min_duration` rows, each with an independent state.
     concentration : float or "auto", optional
-        Of each weight in every Dirichlet prior: start, transitions and mixtures. The default is as in `GMM`.
+        Of the Dirichlet priors of the start, the transitions and the mixtures. The default is as in `GMM`.
     stickiness : float or "auto"
-        Pseudo-counts added to each self-transition.
+        Makes states last longer, as if each had already been seen to stay this many times.
     ar_order : int or "auto"
-        How many earlier rows each row is regressed on.
+        How many earlier rows each row is regressed on. "auto" adds them, up to 4, while the evidence rises
+        and there are ten rows for each regressor.
     max_states : int, optional
-        As `max_components` in `GMM`.
+        The largest size that "auto" tries. By default it starts at 8, or at 20 from 50,000 rows, and rises
+        to at most 160 while those fill.
+    transition_covariates : list of columns, optional
+        Columns that are not modelled, but whose values in a row govern the move to the next row.
+    method, emission, covariates, covariance_type, prior, optimize_prior, bic_penalty
+        As in `GMM`.
+    moves, n_init, max_iter, tol, dtype, random_state, verbose
+        As in `GMM`.
     """
 
     def __init__(
@@ -201,35 +286,39 @@ class HMM(SeriesEstimator):
 
 
 class IHMM(SeriesEstimator):
-    """A hidden Markov model with a stick-breaking prior, which uses as many states as the data need.
+    """An infinite hidden Markov model of a series, which uses as many states as the data need.
 
-    `IHMM(alpha=a, stickiness=0, ar_order=0, moves=False, factorized=True, covariance_type="diag")` is the
-    model of Sokursky's slides.
+    It has the attributes of `GMM` too, such as `labels_`, `elbo_` and `selection_`.
 
     Parameters
     ----------
     max_states : int
-        The truncation. A warning says when it is nearly full.
+        The most states. A warning says when 90% of them are in use.
     alpha : float or "auto"
-        The concentration α_t of each row of the transition matrix. "auto" estimates it on the bound.
+        The concentration of the transitions: higher values spread them over more states.
     alpha_start : float or "auto"
-        The concentration α_π of the first state.
-    stickiness : float or "auto"
-        Pseudo-counts added to each self-transition.
-    ar_order : int or "auto"
-        How many earlier rows each row is regressed on. "auto" takes the order with the best bound.
+        The same for a sequence's first state.
+    stickiness, ar_order, min_duration, durations
+        As in `HMM`. "auto" estimates a value from the data.
     distinct_states : bool
-        Pass over fits in which two states emit alike. Such twins only mimic stays that are not
-        geometric, and would give one source two labels.
+        Reject a fit if two of its states produce nearly the same values. Such a pair can predict a little
+        better, by imitating stays of a typical length, but gives one source two labels.
     factorized : bool
-        Let q(labels) factorise over time, which gives a looser bound than forward-backward.
-    min_duration : int
-        The fewest rows that a state lasts.
-    durations : "geometric" or "negative-binomial"
-        As in `HMM`.
+        Treat neighbouring labels as independent in the posterior, which is less accurate.
     shared_weights : bool
-        The HDP-HMM: the rows of the transition matrix scatter about weights that all share, so that a state
-        which is often entered from some states is expected from the others too.
+        The sticky HDP-HMM, in which a state that is often entered from some states is expected from the
+        others too. It needs "vbem".
+    transition_covariates : list of columns, optional
+        As in `HMM`. They replace the stick-breaking prior by a search over sizes.
+    method, emission, covariates, covariance_type, prior, optimize_prior, bic_penalty
+        As in `GMM`.
+    moves, n_init, max_iter, tol, dtype, random_state, verbose
+        As in `GMM`.
+
+    Notes
+    -----
+    `IHMM(alpha=a, stickiness=0, ar_order=0, moves=False, factorized=True, covariance_type="diag")` is the
+    model of Sokursky's slides.
     """
 
     def __init__(

@@ -45,7 +45,7 @@ class SeriesEstimator(Estimator):
     def partial_fit(
         self, X: Any, y: object = None, *, lengths: ArrayLike | None = None, total_rows: float | None = None
     ) -> Self:
-        """Take one natural-gradient step on a batch of sequences. The first batch gets a whole `fit`.
+        """Update the model with a batch of sequences. The first batch gets a whole `fit`.
 
         Give `total_rows` if rows come by more than once; otherwise each batch counts as new data.
         """
@@ -57,7 +57,11 @@ class SeriesEstimator(Estimator):
         return decode.memberships(fit.data(rows), fit.model, fit.labelling, causal=True)
 
     def segments(self, X: Any = None, lengths: ArrayLike | None = None) -> pd.DataFrame:
-        """The stays along the best path through X, or through the training data."""
+        """A table with a row for each stay in a state, in X or in the training data.
+
+        `start` and `stop` count a sequence's rows from 0, and `stop` is the row after the last. An index of
+        dates or durations, or one named "time", adds `start_time`, `end_time` and `duration`.
+        """
         check_is_fitted(self)
         labels, times, counts = self.labels_, self._times, self._lengths
         if X is not None:

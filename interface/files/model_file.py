@@ -1,7 +1,85 @@
-"""Model files: a versioned .npz with no pickle. docs/formats.md lists the keys.
+"""Model files are a compressed, versioned .npz with no pickle, which `numpy.load` opens too.
 
 Every later release must open these files. A record's kind and the names of its fields are its keys, so
-to rename one, raise `VERSION` and add a step to `migrations.py`.
+to rename one, raise `VERSION` and add a step to `migrations.py`. The keys are:
+
+format, version, written_by
+    `"vbem model"`, 2, and the release that wrote it
+estimator
+    `"GMM"`, `"HMM"`, `"IHMM"` or `"Regimes"`
+parameters
+    the constructor's arguments as JSON; an object has a `kind` of `"gaussian prior"`, `"svi"`, `"nuts"` or
+    `"columns"`
+notes
+    `misfit_`, `emission_`, `categories_` and `left_out_`, as JSON
+own/…
+    for `Regimes`: its codebooks `books`, `block_length`, and the change points' `intervals`
+clusters/…
+    for `Clusters`, beside its `GMM`: `parameters`, `hierarchy`, `groups` and `labels`
+columns
+    the column names; empty if there were none
+result/labels, pruned, n_iter, outcome
+    the attributes of those names
+result/elbo, or result/bic and log_likelihood; result/trace
+    the final score, and the objective at each iteration
+result/lengths, result/rows
+    the training sequences' lengths, and the weight of all rows seen
+selection/…
+    the columns of `selection_`
+draws/…
+    draws of each NumPyro site, shaped (chain, draw, …), for NUTS and Gaussian guides
+fit/…
+    the group below
+
+A group is the keys under one prefix. Its key `kind` says which members it has. Members in italics are
+groups, and those in brackets are absent where they do not apply. Parameters describe the scaled rows, (x −
+`center`) / `unit`.
+
+fit
+    *model*, *posterior*, *scaling*, [*statistics*], and `point`: whether the posterior stands for its mode
+scaling
+    `center`, `unit`
+model
+    the priors *emission* and *weights*; *structure*, `size`, `position`
+blocks, chain, factorized chain
+    `duration`
+dirichlet weights, stick weights, driven weights
+    `concentration`, `transition_concentration`, `stickiness`; the last also has `precisions`
+negative-binomial chain; shared stick weights
+    `duration`, `shapes`; those of `stick weights`, and `shared_concentration`
+shared sticks; patterns
+    those of `sticks`, *top*, `alpha`, `extra`; `concentration`, `dispersion`, `share`
+posterior
+    *weights* of components or first states, [*transitions*], *emission*
+statistics
+    expected sufficient statistics: `weights`, [`transitions`], `rows`, `emission`
+logit
+    transitions with covariates: `means`, `precision`, `exists`
+mixture
+    *mixing* within a state, and its *components*
+product, with zeros
+    *parts* 0, 1, …; their columns `places`, how many each has in `sizes`, and `spans`
+sticks
+    state k breaks the stick at `position[k]` of `size`, with a share from Beta(`concentration[k]`,
+    `remainder[k]`)
+gaussian; diagonal, tied or spherical gaussian; diagonal gaussian, shown in full
+    `mean` ρ, `mean_precision` ξ, *precision*, and `noise`: the covariance of a row's rounding
+autoregressive, regression
+    `regression` on [1, lags or covariates], `regression_precision`, *precision*, `noise`, `held`; the
+    second also has *given*
+covariates
+    their `center` and `unit`, and an empty `count`
+poisson; categorical
+    `shape`, `rate`; *shares*, `levels`
+student; lognormal
+    *core*, *tails*; *logs*
+gamma, negative binomial, von mises, tails
+    `natural`: the prior's and the rows' features, summed
+wishart, gammas
+    `dof` ν and `scale` Φ: one matrix, or one value for each column
+
+Version 1 had the structure, the weights and `n_mix` as fields of `model`, and is converted as it opens.
+`tests/interface/model_files/` holds files of each version with their predictions, which the tests check.
 """
 
 import dataclasses

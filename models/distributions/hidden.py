@@ -131,9 +131,22 @@ class Hidden(dist.Distribution):
 
 
 class HiddenBlocks(Hidden):
-    """Each block of `duration` rows draws one label, whatever came before. With one row, a mixture.
+    """A NumPyro distribution of all the rows of a mixture, with the labels summed out.
 
-    A sequence's last block may be shorter.
+    NaN cells are integrated out.
+
+    Parameters
+    ----------
+    log_weights : array of shape (K,)
+        The log probability of each component.
+    components : Distribution with batch shape (K,)
+        That of one row, under each component.
+    layout : Layout
+        The lengths of the sequences, such as `Layout((len(x),))`.
+    duration : int
+        Each block of this many rows shares one label. A sequence's last block may be shorter.
+    log_mixing : array of shape (K, M), optional
+        Makes each component a mixture of M. `components` then has that batch shape.
     """
 
     structure_type = Blocks
@@ -177,11 +190,21 @@ def _log_normalizer_slope(arguments: tuple, tangents: tuple) -> tuple[Array, Arr
 
 
 class HiddenChain(Hidden):
-    """Labels follow a Markov chain in which each stay lasts at least `duration` rows.
+    """A NumPyro distribution of all the rows of a hidden Markov model, with the labels summed out.
 
-    `log_transitions` is one matrix, or one for each row: that of row t governs the move to row t + 1.
-    With `shapes`, a stay in state k ends only when its row of the matrix has drawn other states `shapes[k]`
-    times, which makes its length negative binomial.
+    Parameters
+    ----------
+    log_start : array of shape (K,)
+        The log probability of each state at the start of a sequence.
+    log_transitions : array of shape (K, K) or (T, K, K)
+        From the state of the row to that of the column. Of T matrices, that of row t governs the next move.
+    components, layout, log_mixing
+        As in `HiddenBlocks`.
+    duration : int
+        The fewest rows of a stay.
+    shapes : array of shape (K,), optional
+        A stay in state k ends only when it has drawn other states `shapes[k]` times, which makes its length
+        negative binomial.
     """
 
     pytree_data_fields = ("shapes",)  # type: ignore[assignment]

@@ -49,7 +49,10 @@ def positive_exp(logs: Float[Array, "..."]) -> Float[Array, "..."]:
 
 
 def break_sticks(logits: Float[Array, "*batch K-1"]) -> Float[Array, "*batch K"]:
-    """p_j = v_j ∏_{i<j} (1 − v_i), for the logits of v. The last category takes all that is left."""
+    """Probabilities from the logits of the shares v that each category takes of what is left.
+
+    That is p_j = v_j (1 − v_1) … (1 − v_(j−1)). The last category takes the rest.
+    """
     nothing = jnp.zeros((*logits.shape[:-1], 1))
     left = jnp.append(nothing, jnp.cumsum(jax.nn.log_sigmoid(-logits), axis=-1), axis=-1)
     return positive_exp(jnp.append(jax.nn.log_sigmoid(logits), nothing, axis=-1) + left)

@@ -1,6 +1,12 @@
 """The default prior of the Gaussians, read from the data.
 
 Everything here follows a column when it is shifted or rescaled, so no result depends on units.
+
+A column's local variance comes from the median gap between its twentieths. A full covariance's ν0 is d + 2,
+plus 3d − N if that is positive. Where a component could gain without limit by narrowing, noise is averaged
+into the log density. For a rounded column its variance is step² / 12, or step² / 4 if the step exceeds the
+column's deviation. For a pile on one value it is half the mean squared distance to the nearest mode, or more.
+Values that a series carries forward count as missing, unless the column has few levels.
 """
 
 import numpy as np

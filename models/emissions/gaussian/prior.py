@@ -12,7 +12,9 @@ from .precision import Wishart
 
 @dataclass(frozen=True, eq=False)
 class GaussianPrior:
-    """The Normal-Wishart prior Λ ~ Wishart(dof, scale⁻¹), μ | Λ ~ N(mean, (mean_precision · Λ)⁻¹).
+    """A prior of your own for each Gaussian's mean and covariance, to pass as `prior`.
+
+    It is the Normal-Wishart Λ ~ Wishart(dof, scale⁻¹), μ | Λ ~ N(mean, (mean_precision · Λ)⁻¹).
 
     Everything is in the data's units. With diagonal covariances each variance takes its marginal,
     InvGamma((dof − d + 1) / 2, scale_ii / 2). A leading axis of length `n_mix` on `mean` gives each
