@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
 
 import jax
 import jax.numpy as jnp
@@ -38,7 +39,8 @@ MOST_HELD = 64
 """Compiled functions in memory: those of about eight kinds of table. The others wait on disk."""
 
 _held: OrderedDict[Hashable, "_Code"] = OrderedDict()
-_compiling = threading.RLock()
+_holding = threading.Lock()
+_making: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 
 @contextmanager
@@ -84,7 +86,7 @@ def _code(function: Callable, work: Work, tree: Any, leaves: list[Any], statics:
     # Code that came from JAX's own cache would be broken if kept again. A new name is never found there.
     flat.__name__ = f"{function.__name__}_{secrets.token_hex(8)}"
     lower = functools.cache(lambda: jax.jit(flat, keep_unused=not is_fixed).lower(*arguments.pack(leaves)))
-    options, is_fixed = _options(work, leaves), work != "program" and function.__closure__ is None
+    options, is_fixed = _options(work, leaves), work != "program" and "<" not in function.__qualname__
     if is_fixed:
         shapes = [(leaf.shape, leaf.dtype) for leaf in leaves]
         place = f"{code_cache.source()} {function.__module__} {function.__qualname__}"
@@ -98,6 +100,27 @@ def _code(function: Callable, work: Work, tree: Any, leaves: list[Any], statics:
     return _Code(run, arguments, *traced)
 
 
+def _held_code(key: Hashable, work: Work, make: Callable[[], _Code]) -> _Code:
+    """Threads make each function once. They take turns with programs, as NumPyro's handlers are global."""
+    with _holding:
+        if code := _held.get(key):
+            _held.move_to_end(key)
+            return code
+        turn = _making.setdefault(work if work == "program" else key, threading.RLock())
+    with turn:
+        code = _held.get(key) or make()
+        with _holding:
+            _held[key] = code
+            if len(_held) > MOST_HELD:
+                _held.popitem(last=False)
+    return code
+
+
+def is_cold() -> bool:
+    """Whether this process has yet to compile or load anything."""
+    return not _held
+
+
 def compiled(*, on: Work = "program") -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Jit a function under `exact`. Keyword arguments are static, and results come back as NumPy arrays."""
 
@@ -109,13 +132,7 @@ def compiled(*, on: Work = "program") -> Callable[[Callable[P, R]], Callable[P, 
             leaves = [np.asarray(leaf) if isinstance(leaf, int | float) else leaf for leaf in leaves]
             key = (function, tree, *kwargs.items(), *[(leaf.shape, leaf.dtype) for leaf in leaves])
             with exact():
-                with _compiling:
-                    if key not in _held:
-                        _held[key] = _code(function, on, tree, leaves, kwargs)
-                    _held.move_to_end(key)
-                    code = _held[key]
-                    if len(_held) > MOST_HELD:
-                        _held.popitem(last=False)
+                code = _held_code(key, on, lambda: _code(function, on, tree, leaves, kwargs))
                 packed = [np.asarray(each) for each in code.run(*code.arguments.pack(leaves))]
             return code.tree.unflatten(code.results.unpack(packed))
 

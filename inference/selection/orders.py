@@ -1,12 +1,16 @@
 """Choices among models of the same rows, by their evidence: the order of the lags, and the family."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from jaxtyping import Int
 
 from ...models.tree import Array
+from ..compiled import is_cold
+from ..machine import cores
 from ..posterior.decode import best_path
 from ..posterior.fit import Fit
 from ..vbem.starts import first_labels
@@ -33,8 +37,12 @@ def best_order(searches: Iterator[Search], highest: int) -> Search:
     if highest == 0:
         return best.run()
     best.plan = replace(plan, moves=False)
-    best.run()
-    for trial in searches:
+    first = next(searches)
+    with ThreadPoolExecutor(1) as spare_core:
+        if is_cold() and cores() > 1 and not first.is_heavy and first.data.model.emission.n_components == 1:
+            spare_core.submit(first.rehearse)
+        best.run()
+    for trial in chain([first], searches):
         trial.plan = best.plan
         wins_at_once = trial.run(labels_of(best, best.peak[1])).peak[0] > best.peak[0]
         trial.run(first_labels(trial.data, trial.first_size, 1, trial.rng))

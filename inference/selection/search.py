@@ -74,6 +74,12 @@ class Search(Rule):
                 self._finish()
         return self
 
+    def rehearse(self) -> None:
+        """Compile what a run will need, by a step of a spare search. This one is left as it is."""
+        plan = replace(self.plan, settings=replace(self.plan.settings, max_iter=1), tune=())
+        spare = Search(self.data, plan, np.random.default_rng(0))
+        spare._settle(*spare._start(first_labels(self.data, self.first_size, 1, spare.rng)))
+
     @property
     def _n_starts(self) -> int:
         """With two states no merge frees a slot to split a third, so a chain gets both kinds of start."""

@@ -21,7 +21,8 @@ def test_sizes_restarts_and_other_lengths_share_one_trace(kind, monkeypatch, cod
     assert len(kind(n_init=2).fit(X).selection_) > 4
     first = len(traces)
     kind(random_state=1).fit(X[:177])
-    assert 1 <= first == len(traces) <= 3
+    # The E-step, the decoding, and the statistics of given labels at two sizes.
+    assert 1 <= first == len(traces) <= 4
 
 
 @pytest.mark.parametrize(

@@ -50,8 +50,8 @@ def test_the_example_has_three_speakers_at_any_level(conversation, gain):
 
 
 def test_a_recording_of_a_like_length_needs_no_new_trace(conversation, monkeypatch, code_folder):
-    traces, plain = [], estep._Chunks.sum
-    monkeypatch.setattr(estep._Chunks, "sum", lambda *args: traces.append(1) or plain(*args))
+    traces, plain = [], estep._Chunks.__init__
+    monkeypatch.setattr(estep._Chunks, "__init__", lambda *args: traces.append(1) or plain(*args))
     diarize(conversation, Request())
     first = len(traces)
     diarize(between(conversation, 0, 60), Request())
