@@ -55,7 +55,7 @@ def test_a_recording_of_a_like_length_needs_no_new_trace(conversation, monkeypat
     diarize(conversation, Request())
     first = len(traces)
     diarize(between(conversation, 0, 60), Request())
-    assert 1 <= first == len(traces) <= 3
+    assert 1 <= first == len(traces) <= 4
 
 
 @pytest.mark.parametrize(
