@@ -3,9 +3,9 @@
 The evidence of a fit is its bound, or BIC, plus the log of the number of equal modes that q stands for.
 The fit with the most evidence wins, unless it is vetoed for twins, a thin state or outliers, or as a tie.
 
-A state is one of outliers if it has under 5% of the rows and lies all around the others, twice as wide; if
-three have under 0.5% each; or if two components of a mixture have about the same place and scale. Fits with
-twins do count when lags are chosen, or lags would win by standing in for them.
+A state is one of outliers if it has under 5% of the rows and it or its rows lie all around the others, twice
+as wide; if three have under 0.5% each; or if two components of a mixture have about the same place and scale.
+Fits with twins do count when lags are chosen, or lags would win by standing in for them.
 """
 
 from dataclasses import dataclass, field
@@ -24,15 +24,13 @@ from ..data.shards import Data
 from ..posterior.fit import Fit
 from ..vbem.loop import Settings, maximize
 from ..vbem.starts import are_alike
+from .outliers import has_outliers
 
 TWIN_DIVERGENCE = 0.05
 """Two states whose emissions differ by fewer nats a row are twins: means a third of a deviation apart."""
 
 TIE = 3.0
 """Nats, or odds of twenty. SVI can end two nats short of its optimum, so less does not buy a state."""
-
-OUTLIERS = 0.05
-"""A state with a smaller share of the rows is no source, if it lies all around the others."""
 
 HOLDS = 0.5
 """A state or component with fewer rows than this is at its prior, and so equal to any other such."""
@@ -198,33 +196,11 @@ class Rule:
         return self.fits[self.best_size]
 
     def _has_outliers(self, fit: Fit) -> bool:
-        """Whether a small state lies all around the others, several are tiny, or two differ only in tails."""
-        if not self.plan.robust or fit.model.emission.n_components > 1:
-            return False
-        spread, rows = fit.emission.covariance(), fit.statistics.rows
-        variance = (spread if spread.ndim == 2 else np.diagonal(spread, 0, 1, 2))[:, self.plan.robust]
-        means, is_small = (
-            fit.emission.mean[:, self.plan.robust],
-            rows < min(OUTLIERS * rows.sum(), rows.max()),
-        )
-        offset = (means - np.average(means, 0, rows * ~is_small)) ** 2
-        is_wide = (variance > 4 * np.average(variance + offset, 0, rows * ~is_small)) & (
-            offset < 4 * variance
-        )
-        is_near = (means[:, None] - means) ** 2 < variance[:, None] + variance
-        is_double = (is_near & (variance[:, None] < 4 * variance) & (variance < 4 * variance[:, None])).all(
-            -1
-        )
-        holds = rows >= HOLDS
-        doubled = (
-            np.triu(is_double & holds & holds[:, None], 1).any() and means.shape == fit.emission.mean.shape
-        )
-        if (holds & (rows < OUTLIERS / 10 * rows.sum())).sum() > 2:
-            return True
-        return bool((is_wide.any(1) & is_small & holds).any() or (doubled and fit.model.structure.is_local))
+        applies = self.plan.sweep and self.plan.robust and fit.model.emission.n_components == 1
+        return bool(applies) and has_outliers(self.data, fit, self.plan.robust, fit.statistics.rows >= HOLDS)
 
     def record(self, fit: Fit, size: int, veto: str = "") -> None:
-        veto = veto or "outliers" * (self.plan.sweep and self._has_outliers(fit))
+        veto = veto or "outliers" * self._has_outliers(fit)
         held = self.vetoed.get(size, ("", None))[1] if veto else self.fits.get(size)
         if held is None or self.score(fit, size) > self.score(held, size):
             if veto:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import vbem
+from experiments import columns as study
 from helpers import hamming
 from vbem.interface import cli
 
@@ -141,6 +142,14 @@ def test_gross_outliers_are_no_cluster_under_heavy_tails():
     rows[:20] = rng.uniform(-100, 100, (20, 2))
     model = vbem.GMM(emission="student", max_components=6).fit(rows)
     assert model.n_components_ == 3 and "outliers" in set(model.selection_["veto"])
+
+
+@pytest.mark.parametrize(("seed", "extra"), [(11, 0), (14, 0), (14, 70)])
+def test_a_small_state_with_the_outliers_in_its_tails_counts_only_with_a_core_of_its_own(seed, extra):
+    rng = np.random.default_rng(seed)
+    rows = study.BLOBS["outliers"](rng, np.arange(2000) % 3)
+    rows[:extra] = rng.normal(size=(extra, 2)) + 12
+    assert vbem.GMM(emission="student").fit(rows).n_components_ == 3 + bool(extra)
 
 
 def test_auto_leaves_out_identifiers_and_free_text():
