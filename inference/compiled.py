@@ -89,7 +89,7 @@ def _code(function: Callable, work: Work, tree: Any, leaves: list[Any], statics:
     options, is_fixed = _options(work, leaves), work != "program" and "<" not in function.__qualname__
     if is_fixed:
         shapes = [(leaf.shape, leaf.dtype) for leaf in leaves]
-        place = f"{code_cache.source()} {function.__module__} {function.__qualname__}"
+        place = f"{code_cache.SOURCE} {function.__module__} {function.__qualname__}"
         name = code_cache.name_of(f"{place} {tree} {shapes} {statics} {options}")
     else:
         name = code_cache.name_of(f"{lower().as_text().replace(flat.__name__, '')} {options}")

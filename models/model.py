@@ -90,9 +90,7 @@ class Factors:
     def drive(self, point: bool) -> Logit | None:
         """The transitions, if they depend on covariates. A point has no variance."""
         return (
-            self.transitions.tempered(1e100 if point else 1.0)
-            if isinstance(self.transitions, Logit)
-            else None
+            self.transitions.scaled(1e100 if point else 1.0) if isinstance(self.transitions, Logit) else None
         )
 
     def potentials(self, point: bool = False) -> Potentials:
@@ -103,10 +101,10 @@ class Factors:
             self.drive(point),
         )
 
-    def penalty(self, prior: "Factors", point: bool = False) -> Float[Array, ""]:
+    def kl_divergence(self, prior: "Factors", point: bool = False) -> Float[Array, ""]:
         """Σ KL(q ‖ prior), or its counterpart for a point estimate."""
         pairs = zip(vars(self).values(), vars(prior).values(), strict=True)
-        return sum(q.penalty(p, point).sum() for q, p in pairs if q is not None)
+        return sum(q.kl_divergence(p, point).sum() for q, p in pairs if q is not None)
 
     @property
     def _weights_by_site(self) -> dict[str, Weights]:
@@ -120,14 +118,16 @@ class Factors:
             numpyro.deterministic(name, weights.sample(name))
         self.emission.shared().sample(Layout((1,)))
 
-    def freed(self) -> "Factors":
+    def guide(self) -> "Factors":
         """A member of the same family, whose distance from this one lies in NumPyro parameters."""
-        return Factors(**{name: part and part.freed(name) for name, part in vars(self).items()})
+        return Factors(**{name: part and part.guide(name) for name, part in vars(self).items()})
 
-    def matched(self, sites: dict[str, Float[Array, "S ..."]]) -> "Factors":
+    def moment_matched(self, sites: dict[str, Float[Array, "S ..."]]) -> "Factors":
         """*Host.* The member of this family, which has no padding, that has the moments of these draws."""
-        found = [weights.matched(sites[f"{name}_sticks"]) for name, weights in self._weights_by_site.items()]
-        return Factors(found[0], self.transitions and found[-1], self.emission.matched(sites))
+        found = [
+            weights.moment_matched(sites[f"{name}_sticks"]) for name, weights in self._weights_by_site.items()
+        ]
+        return Factors(found[0], self.transitions and found[-1], self.emission.moment_matched(sites))
 
 
 @stored("model")

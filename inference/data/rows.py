@@ -27,13 +27,16 @@ SMALL_ROWS = 4096
 class Rows:
     """Sequences laid end to end. NaN marks a missing cell, and −1 a label that is not known.
 
-    `values` only needs to be sliceable, so it may be memory-mapped or a Dask array.
+    `values` only needs to be sliceable, so it may be memory-mapped or a Dask array. A `subject`, numbered
+    from 0, may have several sequences in a row. `time` is in seconds, or in its column's own unit.
     """
 
     values: Float[Array, "n d"]
     lengths: Int[Array, " S"]
     weight: Float[Array, " n"] | None = None
     known: Int[Array, " n"] | None = None
+    subject: Int[Array, " n"] | None = None
+    time: Float[Array, " n"] | None = None
 
     @classmethod
     def single(cls, values: Float[Array, "n d"]) -> Self:
@@ -82,11 +85,11 @@ class Rows:
         sequence = np.searchsorted(self.bounds, index, side="right")
         opens = np.flatnonzero(np.append(True, (np.diff(index) != 1) | (np.diff(sequence) != 0)))
         picked = self._pick(index, np.diff(np.append(opens, len(index))))
-        return type(self)(np.asarray(picked.values), picked.lengths, picked.weight, picked.known)
+        return replace(picked, values=np.asarray(picked.values))
 
     def _pick(self, index: slice | Array, lengths: Int[Array, " S"]) -> Self:
-        weight, known = (None if column is None else column[index] for column in (self.weight, self.known))
-        return type(self)(self.values[index], lengths, weight, known)
+        columns = (self.weight, self.known, self.subject, self.time)
+        return type(self)(self.values[index], lengths, *(c if c is None else c[index] for c in columns))
 
     def without_repeats(self, columns: Bool[Array, " d"]) -> Self:
         """Without the rows that repeat the one before in any of these columns. The sequences stay whole."""
@@ -101,7 +104,7 @@ class Rows:
     def thinned(self, limit: int, run: int = 1) -> Self:
         """At most about `limit` rows in memory, as runs of `run` rows from all over the data."""
         if len(self) <= limit:
-            return type(self)(np.asarray(self.values), self.lengths, self.weight, self.known)
+            return replace(self, values=np.asarray(self.values))
         # Random places, since even ones could fall in step with a period of the data.
         starts = np.random.default_rng(0).choice(len(self) // run, max(limit // run, 1), replace=False)
         return self.take((np.sort(starts)[:, None] * run + np.arange(run)).ravel())

@@ -13,7 +13,7 @@ import numpy as np
 from ...models.emissions.columns import Scaling
 from ...models.model import Model
 from ...models.tree import Array
-from ...models.weights.logit import Driven
+from ...models.weights.logit import InputDependent
 from ..compiled import exact
 from ..machine import cores
 from .rows import FEWEST_ROWS, SMALL_ROWS, Rows, Shard, pack
@@ -31,7 +31,7 @@ RESIDENT_BYTES = 2**28
 SAMPLE_ROWS = 2**18
 """Starts and proposals look at the rows themselves, but at no more than these."""
 
-GLIMPSE_ROWS = 2**14
+SUBSAMPLE_ROWS = 2**14
 
 NARROW = 32
 """Up to this many columns, a small table's padding takes no time to fill."""
@@ -67,7 +67,7 @@ class Data:
         self.n_rows = rows.total_weight
         target = len(rows) if model.structure.keeps_labels else self.shard_rows
         self.cuts = rows.cuts(target, model.structure.block if model.is_independent else None)
-        skips = model.structure.skips_padding and not isinstance(model.weights, Driven)
+        skips = model.structure.skips_padding and not isinstance(model.weights, InputDependent)
         fewest = SMALL_ROWS if skips and rows.values.shape[1] <= NARROW else FEWEST_ROWS
         self.least = fewest if len(self.cuts) == 1 else target
         self._plain: set[tuple[int, int]] = set()
@@ -130,12 +130,12 @@ class Data:
         return Data(self.rows.thinned(SAMPLE_ROWS, self._run), self.model, self.scaling)
 
     @cached_property
-    def glimpse(self) -> "Data":
+    def subsample(self) -> "Data":
         """Few enough rows to label at every step of a sweep."""
         rows = self.sample.rows
-        if len(rows) <= 2 * GLIMPSE_ROWS:
+        if len(rows) <= 2 * SUBSAMPLE_ROWS:
             return self.sample
-        return Data(rows.thinned(GLIMPSE_ROWS, self._run), self.model, self.scaling)
+        return Data(rows.thinned(SUBSAMPLE_ROWS, self._run), self.model, self.scaling)
 
     @property
     def _run(self) -> int:

@@ -17,11 +17,11 @@ from ..compiled import compiled
 @compiled()
 def posterior_at(start: Factors, parameters: Sites) -> Factors:
     """The distribution that the conjugate guide stands for, at these values of its parameters."""
-    return handlers.substitute(start.freed, parameters)()
+    return handlers.substitute(start.guide, parameters)()
 
 
 def conjugate(program: Callable[[], Any], start: Factors) -> Callable[[], None]:
-    return lambda: start.freed().sample()
+    return lambda: start.guide().sample()
 
 
 def mean_field(program: Callable[[], Any], start: Sites) -> Callable[[], Any]:

@@ -134,7 +134,7 @@ def fit(
         draws, record = nuts.sample(program, (), starts, method, rng)
         return Drawn(draws, nuts.verdict(record, draws.values()), record=record)
     if method.guide == "conjugate":
-        problem = svi.Problem((), posterior, program, lambda program, q: lambda: match.guide(q.freed()))
+        problem = svi.Problem((), posterior, program, lambda program, q: lambda: match.guide(q.guide()))
         return _optimized(problem, [], method, max_iter, rng)
     start = {name: near.draws[name][0].mean(0) for name in latent} if near else start
     guide = guides.AUTOGUIDES.get(method.guide, guides.full_rank)

@@ -90,7 +90,9 @@ class _Trainer:
         if isinstance(self.source, observed.Batches):
             few = {name: v[0, :BOUND_DRAWS] for name, v in alignment.reordered(draws, model.position).items()}
             log_weights = few["log_ratio"] + observed.log_likelihoods(self.data, model, few)
-        posterior = start.matched(drawn.sites) if autoguide else guides.posterior_at(start, run.parameters)
+        posterior = (
+            start.moment_matched(drawn.sites) if autoguide else guides.posterior_at(start, run.parameters)
+        )
         fit = Fit.of(
             ordered, posterior, self.data.scaling, draws=draws if autoguide else None, outcome=run.outcome
         )
@@ -114,7 +116,11 @@ def _sampled(settings: NUTS, search: Search) -> Fit:
     in_use = rows[np.argsort(model.position)] >= min(1.0, rows.max())
     outcome = nuts.verdict(record, [alignment.features(draws, ordered)[:, :, in_use]])
     fit = Fit.of(
-        ordered, start.matched(alignment.pooled(draws)), data.scaling, draws=draws | record, outcome=outcome
+        ordered,
+        start.moment_matched(alignment.pooled(draws)),
+        data.scaling,
+        draws=draws | record,
+        outcome=outcome,
     )
     fit = fit.relabelled(model.position)
     return replace(

@@ -55,7 +55,7 @@ class Fit:
     _: KW_ONLY
     draws: Sites | None = None
     trace: tuple[float, ...] = ()
-    penalty: float = 0.0
+    kl_divergence: float = 0.0
     outcome: Outcome = Outcome.CONVERGED
     labels: Float[Array, "n K"] | None = None
 
@@ -124,5 +124,5 @@ class Fit:
             index = np.random.default_rng(seed).choice(held, n_draws, replace=n_draws > held)
             return {name: value[index] for name, value in flat.items()}
         parts = vars(self.posterior).values()
-        q = Factors(*(part and part.tempered(CERTAIN) for part in parts)) if self.point else self.posterior
+        q = Factors(*(part and part.scaled(CERTAIN) for part in parts)) if self.point else self.posterior
         return predictive.draw_sites(q, seed, n_draws=n_draws)

@@ -103,9 +103,12 @@ class Neighbourhood:
         model, rows = self.fit.model, self.fit.statistics.rows
         used = np.zeros(model.capacity, bool)
         # Merging mixtures needs all the labels anyway.
-        if model.emission.statistics_correspond and (glimpse := self.data.glimpse) is not self.data.sample:
-            path = best_path(glimpse, model, self.fit.potentials)
-            used = np.bincount(path, glimpse.rows.weight, model.capacity) > 0
+        if (
+            model.emission.statistics_correspond
+            and (subsample := self.data.subsample) is not self.data.sample
+        ):
+            path = best_path(subsample, model, self.fit.potentials)
+            used = np.bincount(path, subsample.rows.weight, model.capacity) > 0
         if not used.any() or (rows[~used] > 0.01).any():
             used = np.bincount(self.labels, self.data.sample.rows.weight, model.capacity) > 0
         if not self.data.is_sampled_whole:

@@ -144,7 +144,7 @@ class Rule:
 
     def score(self, fit: Fit, size: int) -> float:
         """The bound or, for point estimates, BIC."""
-        return fit.bound + fit.penalty - self.charge(size) if fit.point else fit.bound
+        return fit.bound + fit.kl_divergence - self.charge(size) if fit.point else fit.bound
 
     @cached_property
     def _prior(self) -> Potentials:

@@ -69,7 +69,9 @@ class _Climb:
             while self.attempt(alone):
                 pass
         fit, cost = self.search._converge(self.fit), self.cost(self.rungs)
-        return replace(fit, trace=tuple(each - cost for each in fit.trace), penalty=fit.penalty + cost)
+        return replace(
+            fit, trace=tuple(each - cost for each in fit.trace), kl_divergence=fit.kl_divergence + cost
+        )
 
 
 def learn_durations(search: Search) -> None:

@@ -40,7 +40,7 @@ class Maximum(NamedTuple):
 
     posterior: Factors
     potentials: Potentials
-    penalty: Float[Array, ""]
+    kl_divergence: Float[Array, ""]
     evidence: Float[Array, " K"]
 
 
@@ -50,14 +50,14 @@ def maximize(model: Model, statistics: Statistics, *, point: bool) -> Maximum:
     posterior = prior.update(statistics)
     potentials = posterior.potentials(point)
     evidence = (potentials.coefficients * statistics.emission).reshape(model.capacity, -1).sum(1)
-    evidence -= posterior.emission.penalty(prior.emission, point)
-    return Maximum(posterior, potentials, posterior.penalty(prior, point), evidence)
+    evidence -= posterior.emission.kl_divergence(prior.emission, point)
+    return Maximum(posterior, potentials, posterior.kl_divergence(prior, point), evidence)
 
 
 def joint_evidence(model: Model, statistics: Statistics, point: bool = False) -> float:
     """The log evidence of the data together with labels that have these statistics."""
     best = maximize(model, statistics, point=point)
-    return float(best.potentials.dot(statistics) - best.penalty)
+    return float(best.potentials.dot(statistics) - best.kl_divergence)
 
 
 def _rounding(potentials: Potentials, statistics: Statistics, dtype: str) -> Float[Array, "K M"]:
@@ -79,7 +79,7 @@ def iterate(
     dtype = "float32" if settings.float32 else "float64"
     outcome, slack = Outcome.OUT_OF_ITERATIONS, 0.0
     while len(trace) < settings.max_iter:
-        posterior, potentials, penalty, _ = maximize(model, statistics, point=settings.point)
+        posterior, potentials, kl_divergence, _ = maximize(model, statistics, point=settings.point)
         if dtype == "float32":
             allowed = FLOAT32_ERROR * (model.emission.occupancy(statistics.rows, statistics.emission) + 1)
             dtype = "float64" if (_rounding(potentials, statistics, dtype) > allowed).any() else dtype
@@ -88,7 +88,7 @@ def iterate(
             functools.reduce(operator.add, (part.statistics for part in parts)),
             parts[0].labels,
         )
-        trace.append(float(sum(part.log_normalizer for part in parts) - penalty + data.log_jacobian))
+        trace.append(float(sum(part.log_normalizer for part in parts) - kl_divergence + data.log_jacobian))
         if not math.isfinite(trace[-1]):
             raise ValueError(
                 "The prior is too far from the data's scale for float64. Rescale it, or use the default."
@@ -104,5 +104,5 @@ def iterate(
             break
     return Fit(
         model, posterior, potentials, data.scaling, settings.point, statistics,
-        trace=tuple(trace), penalty=float(penalty), outcome=outcome, labels=labels,
+        trace=tuple(trace), kl_divergence=float(kl_divergence), outcome=outcome, labels=labels,
     )  # fmt: skip

@@ -70,7 +70,7 @@ def cluster_groups(
 @compiled(on="parameters")
 def _evidence(prior: Emission, statistics: Float[Array, "K F"]) -> Float[Array, " K"]:
     posterior = prior.update(statistics)
-    return (posterior.coefficients(False) * statistics).sum(-1) - posterior.penalty(prior, False)
+    return (posterior.coefficients(False) * statistics).sum(-1) - posterior.kl_divergence(prior, False)
 
 
 def _pooled_stretches(rows: Rows, model: Model, size: int, rng: np.random.Generator) -> Int[Array, " n"]:

@@ -34,7 +34,7 @@ def _label_evidence(model: Model, statistics: Statistics) -> Float[Array, ""]:
     prior = model.prior()
     pairs = [(prior.weights, statistics.weights), (prior.transitions, statistics.transitions)]
     updated = [(p.update(counts), p, counts) for p, counts in pairs if p is not None]
-    return sum((q.expected_log() * counts).sum() - q.penalty(p).sum() for q, p, counts in updated)
+    return sum((q.expected_log() * counts).sum() - q.kl_divergence(p).sum() for q, p, counts in updated)
 
 
 def _climb(objective: Callable[[Array], float], start: Array, ranges: list[tuple[float, float]]) -> Array:
@@ -87,6 +87,8 @@ def tuned(model: Model, statistics: Statistics, names: tuple[str, ...]) -> Model
     if "emission" in names:
         assert isinstance(model.emission, RowEmission)
         model = best(
-            model.emission.strengthened, np.ones(family.n_knobs), (1 / EMISSION_RANGE, EMISSION_RANGE)
+            model.emission.strengthened,
+            np.ones(family.n_hyperparameters),
+            (1 / EMISSION_RANGE, EMISSION_RANGE),
         )
     return model

@@ -1,22 +1,23 @@
 """The three estimators. `GMM`'s docstring describes the parameters and attributes that they share."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from ...inference.selection.policy import Policy
 from ...models.emissions.gaussian.prior import GaussianPrior
+from ...models.specification import Specification
 from ...models.structures.blocks import Blocks
 from ...models.structures.chain import Chain, FactorizedChain
 from ...models.tree import Array
 from ...models.weights.priors import Dirichlet, Sticks
 from ...models.weights.shared import SharedSticks
-from . import inputs, parameters
-from .base import Estimator
-from .series import SeriesEstimator
-from .task import Task
+from . import parameters
+from .dynamics import ChainEstimator
+from .requests import policy_of
+from .tables import TableEstimator
 
 
 def _sizes(
@@ -36,7 +37,7 @@ def _keep_arguments(arguments: dict[str, Any]) -> None:
     vars(arguments["self"]).update({name: value for name, value in arguments.items() if name != "self"})
 
 
-class GMM(Estimator):
+class GMM(TableEstimator):
     """A mixture that finds its own number of components, for rows in no particular order.
 
     Parameters
@@ -151,44 +152,13 @@ class GMM(Estimator):
     ) -> None:
         _keep_arguments(locals())
 
-    def _task(self) -> Task:
+    def _policy(self) -> Policy:
         size, sweep, concentration = _sizes(self.n_components, self.max_components, self.concentration)
         if self.weight_prior == "sticks":
-            return Task(self, size, sweep, Blocks(), Sticks, {"concentration": self.concentration or 1.0})
-        return Task(self, size, sweep, Blocks(), Dirichlet, {"concentration": concentration})
-
-    def fit(
-        self,
-        X: Any,
-        y: object = None,
-        sample_weight: ArrayLike | None = None,
-        *,
-        known_labels: ArrayLike | None = None,
-        initial_labels: ArrayLike | None = None,
-    ) -> Self:
-        """Fit to the rows of an array, a DataFrame, a memory-mapped array or a Dask array.
-
-        NaN marks a missing cell. `y` is ignored. A `sample_weight` counts its row that many times.
-        `known_labels` fixes the component of each row where it is not −1; `initial_labels` only says
-        where to start.
-        """
-        return self._fit(
-            inputs.annotated(self._read(X, reset=True), sample_weight, known_labels), initial_labels
-        )
-
-    def partial_fit(
-        self,
-        X: Any,
-        y: object = None,
-        sample_weight: ArrayLike | None = None,
-        *,
-        total_rows: float | None = None,
-    ) -> Self:
-        """Update the model with a batch of rows. The first batch gets a whole `fit`, which sets the size.
-
-        Give `total_rows` if rows come by more than once; otherwise each batch counts as new data.
-        """
-        return self._partial_fit(X, None, sample_weight, total_rows)
+            specification = Specification(Blocks(), Sticks, {"concentration": self.concentration or 1.0})
+        else:
+            specification = Specification(Blocks(), Dirichlet, {"concentration": concentration})
+        return policy_of(self, specification, size, sweep)
 
     @property
     def n_components_(self) -> int:
@@ -201,7 +171,7 @@ class GMM(Estimator):
         return self._result.fit.posterior.weights.mean()
 
 
-class HMM(SeriesEstimator):
+class HMM(ChainEstimator):
     """A hidden Markov model of a series, in which any state may follow any other.
 
     It has the attributes of `GMM` too, such as `labels_`, `elbo_` and `selection_`.
@@ -230,6 +200,9 @@ class HMM(SeriesEstimator):
     max_states : int, optional
         The largest size that "auto" tries. By default it starts at 8, or at 20 from 50,000 rows, and rises
         to at most 160 while those fill.
+    sequence, time : column, optional
+        The columns that say which subject a row belongs to, and when it was observed. A table with a
+        (subject, time) MultiIndex needs neither.
     transition_covariates : list of columns, optional
         Columns that are not modelled, but whose values in a row govern the move to the next row.
     method, emission, covariates, covariance_type, prior, optimize_prior, bic_penalty
@@ -250,6 +223,8 @@ class HMM(SeriesEstimator):
         stickiness: float | str = 0.0,
         ar_order: int | str = 0,
         max_states: int | None = None,
+        sequence: Any = None,
+        time: Any = None,
         method: Any = "vbem",
         emission: str | dict[Any, str] = "gaussian",
         covariates: Any = None,
@@ -268,7 +243,7 @@ class HMM(SeriesEstimator):
     ) -> None:
         _keep_arguments(locals())
 
-    def _task(self) -> Task:
+    def _policy(self) -> Policy:
         size, sweep, concentration = _sizes(self.n_states, self.max_states, self.concentration)
         fields = {"concentration": concentration}
         if not self.blocks:
@@ -276,7 +251,7 @@ class HMM(SeriesEstimator):
         if self.n_mix > 1:
             fields["mixing_concentration"] = self.concentration or 1.0
         structure = (Blocks if self.blocks else Chain)(int(self.min_duration))
-        return Task(self, size, sweep, structure, Dirichlet, fields, int(self.n_mix), self.ar_order)
+        return policy_of(self, Specification(structure, Dirichlet, fields, int(self.n_mix)), size, sweep)
 
     @property
     def weights_(self) -> Float[Array, "K M"]:
@@ -285,7 +260,7 @@ class HMM(SeriesEstimator):
         return mixing.mean() if mixing else np.ones((len(self.pruned_), 1))
 
 
-class IHMM(SeriesEstimator):
+class IHMM(ChainEstimator):
     """An infinite hidden Markov model of a series, which uses as many states as the data need.
 
     It has the attributes of `GMM` too, such as `labels_`, `elbo_` and `selection_`.
@@ -298,7 +273,7 @@ class IHMM(SeriesEstimator):
         The concentration of the transitions: higher values spread them over more states.
     alpha_start : float or "auto"
         The same for a sequence's first state.
-    stickiness, ar_order, min_duration, durations
+    stickiness, ar_order, min_duration, durations, sequence, time
         As in `HMM`. "auto" estimates a value from the data.
     distinct_states : bool
         Reject a fit if two of its states produce nearly the same values. Such a pair can predict a little
@@ -334,6 +309,8 @@ class IHMM(SeriesEstimator):
         min_duration: int = 1,
         durations: str = "geometric",
         shared_weights: bool = False,
+        sequence: Any = None,
+        time: Any = None,
         method: Any = "vbem",
         emission: str | dict[Any, str] = "gaussian",
         covariates: Any = None,
@@ -352,7 +329,7 @@ class IHMM(SeriesEstimator):
     ) -> None:
         _keep_arguments(locals())
 
-    def _task(self) -> Task:
+    def _policy(self) -> Policy:
         if self.factorized and self.min_duration > 1:
             raise ValueError(
                 "A factorized q cannot keep a minimum duration. Set factorized=False or min_duration=1."
@@ -372,8 +349,8 @@ class IHMM(SeriesEstimator):
             if self.method != "vbem":
                 raise ValueError('shared_weights=True needs method="vbem".')
             weights, fields["shared_concentration"] = SharedSticks, "auto"
-        return Task(
-            self, self.max_states, sweep, structure, weights, fields, 1, self.ar_order, self.distinct_states
+        return policy_of(
+            self, Specification(structure, weights, fields), self.max_states, sweep, self.distinct_states
         )
 
     @property

@@ -112,6 +112,8 @@ SETTINGS: dict[str, Any] = {"gaussian prior": GaussianPrior, "svi": SVI, "nuts":
 """Parameters that are objects."""
 
 NOTES = ("misfit", "emission", "categories", "left_out")
+"""Attributes that are kept as JSON. An estimator lists any others in `_notes`."""
+
 FIT = ("model", "posterior", "scaling", "point", "statistics")
 RESULTS = {
     "labels": "labels_",
@@ -129,7 +131,7 @@ SCORES = {
 POSITIVE = ("/unit", "/concentration", "/remainder", "/mean_precision", "/dof", "/duration", "/size")
 """Any other value out of range shows as a logarithm that is not finite."""
 
-OPTIONAL = ("/transitions", "/drive", "fit/statistics")
+OPTIONAL = ("/transitions", "fit/statistics")
 """Keys that end so are absent where they do not apply."""
 
 
@@ -149,6 +151,12 @@ def _unwrapped(array: np.ndarray) -> Any:
     return array if array.ndim else array.item()
 
 
+def _is_left_out(arrays: Arrays, path: str, field: dataclasses.Field) -> bool:
+    """A field whose default is None has no key where it does not apply."""
+    key = f"{path}/{field.name}"
+    return field.default is None and not any(each == key or each.startswith(f"{key}/") for each in arrays)
+
+
 def _rebuilt(arrays: Arrays, path: str) -> Any:
     if f"{path}/0/kind" in arrays:
         numbers = takewhile(lambda number: f"{path}/{number}/kind" in arrays, count())
@@ -160,10 +168,11 @@ def _rebuilt(arrays: Arrays, path: str) -> Any:
             raise ValueError(f"{path} is not finite")
         return arrays[path]
     cls = KINDS[arrays[f"{path}/kind"].item()]
-    values = {field.name: _rebuilt(arrays, f"{path}/{field.name}") for field in dataclasses.fields(cls)}
+    fields = [field for field in dataclasses.fields(cls) if not _is_left_out(arrays, path, field)]
+    values = {field.name: _rebuilt(arrays, f"{path}/{field.name}") for field in fields}
     values |= {
         f.name: tuple(values[f.name].tolist())
-        for f in dataclasses.fields(cls)
+        for f in fields
         if f.metadata.get("static") and values[f.name].ndim
     }
     if issubclass(cls, Model | Structure):
@@ -212,7 +221,9 @@ def save(estimator: Any, path: str | PathLike[str], more: dict[str, Any] | None 
         "estimator": cls.__name__,
         "parameters": json.dumps({key: _listed(value) for key, value in parameters.items()}, default=to_json),
         "columns": np.array(getattr(estimator, "feature_names_in_", []), str),
-        "notes": json.dumps({name: getattr(estimator, f"{name}_") for name in NOTES}),
+        "notes": json.dumps(
+            {name: getattr(estimator, f"{name}_") for name in NOTES + getattr(cls, "_notes", ())}
+        ),
         "result/outcome": str(estimator.outcome_),
         **{f"result/{key}": getattr(estimator, attribute) for key, attribute in results.items()},
         **{f"selection/{key}": np.array(column.tolist()) for key, column in estimator.selection_.items()},
@@ -266,7 +277,7 @@ def _restored(arrays: Arrays, classes: dict[str, Any], finish: Callable[[Any, Ar
         estimator.feature_names_in_ = arrays["columns"].astype(object).reshape(estimator.n_features_in_)
     notes = json.loads(arrays["notes"].item())
     notes["emission"] = notes["emission"] or dict.fromkeys(estimator._columns, "gaussian")
-    vars(estimator).update({f"{name}_": notes[name] for name in NOTES})
+    vars(estimator).update({f"{name}_": note for name, note in notes.items()})
     return finish(estimator, arrays)
 
 

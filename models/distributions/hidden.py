@@ -169,9 +169,6 @@ class HiddenBlocks(Hidden):
             log_density = jax.ops.segment_sum(log_density, self.block, int(self.block[-1]) + 1, True)
         return logsumexp(self.log_weights + log_density, axis=1)
 
-    def block_log_probs(self, rows: Float[Array, "T d"]) -> Float[Array, " B"]:
-        return self.block_totals(self.log_density(rows))
-
     def log_total(self, log_density: Float[Array, "T K"]) -> Float[Array, ""]:
         return self.block_totals(log_density).sum()
 

@@ -85,7 +85,7 @@ class Emission(ABC):
         """The E-step for a chunk. `patterns` lists which cells may be missing together, if any are."""
 
     @abstractmethod
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         """KL(self ‖ prior); with `point`, how far the log prior at the mode lies below its peak."""
 
     @abstractmethod
@@ -117,13 +117,13 @@ class Emission(ABC):
         """*Host.* A step towards the prior under which this posterior's rows have the most evidence."""
         return self
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         """A member of this family whose distance from this one lies in NumPyro parameters: the guide."""
         raise ValueError(
             f'{type(self).__name__} has no conjugate guide. Use guide="mean-field" or "full-rank".'
         )
 
-    def matched(self, sites: Sites) -> Self:
+    def moment_matched(self, sites: Sites) -> Self:
         """*Host.* The member of this family that has the moments of these draws."""
         raise NotImplementedError
 
@@ -164,7 +164,7 @@ class RowEmission(Emission):
     """
 
     mean: Float[Array, "*batch d"]
-    n_knobs: ClassVar[int]
+    n_hyperparameters: ClassVar[int]
     """How many factors `strengthened` takes."""
     takes_lags: ClassVar[bool] = False
 
@@ -242,7 +242,7 @@ class RowEmission(Emission):
         """*Host.* This prior with its hyperparameters multiplied by these factors."""
 
     @abstractmethod
-    def tempered(self, share: float) -> Self:
+    def scaled(self, share: float) -> Self:
         """*Host.* The same mode with this share of the weight. Under a tiny share, MAP is ML."""
 
 

@@ -50,7 +50,7 @@ class Categorical(RowEmission):
 
     shares: Weights
     levels: Float[Array, "d L"]
-    n_knobs = 1
+    n_hyperparameters = 1
 
     @classmethod
     def of(cls, levels: Float[Array, "d L"]) -> Self:
@@ -106,19 +106,19 @@ class Categorical(RowEmission):
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
         return linear_kernel(coefficients, lambda features: features)
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        return self.shares.penalty(prior.shares, point).sum(-1)
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        return self.shares.kl_divergence(prior.shares, point).sum(-1)
 
     def sites(self, layout: Layout) -> dist.Distribution:
         return _Levels(
             numpyro.deterministic("shares", self.shares.sample("shares", event_dim=2)), self.levels
         )
 
-    def freed(self, name: str) -> Self:
-        return replace(self, shares=self.shares.freed(name))
+    def guide(self, name: str) -> Self:
+        return replace(self, shares=self.shares.guide(name))
 
-    def matched(self, sites: Sites) -> Self:
-        return replace(self, shares=self.shares.matched(sites["shares_sticks"]))
+    def moment_matched(self, sites: Sites) -> Self:
+        return replace(self, shares=self.shares.moment_matched(sites["shares_sticks"]))
 
     def predictive(self, point: bool) -> Density:
         logs = np.log(self.shares.mean())
@@ -159,7 +159,7 @@ class Categorical(RowEmission):
         return sites["shares"].reshape(*sites["shares"].shape[:-2], -1)
 
     def strengthened(self, *factors: float) -> Self:
-        return self.tempered(factors[0])
+        return self.scaled(factors[0])
 
-    def tempered(self, share: float) -> Self:
-        return replace(self, shares=self.shares.tempered(share))
+    def scaled(self, share: float) -> Self:
+        return replace(self, shares=self.shares.scaled(share))

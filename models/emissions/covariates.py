@@ -23,7 +23,7 @@ class Covariates(RowEmission):
     center: Float[Array, " c"]
     unit: Float[Array, " c"]
     count: Float[Array, "*batch 0"]
-    n_knobs = 0
+    n_hyperparameters = 0
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
@@ -58,7 +58,7 @@ class Covariates(RowEmission):
     def kernel(self, coefficients: Float[Array, "C 0"], patterns: Bool[Array, "P c"] | None) -> Kernel:
         return lambda rows, pattern: (jnp.zeros((1, 1), rows.dtype), lambda shares: coefficients)
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         return self.count.sum(-1)
 
     def sites(self, layout: Layout) -> dist.Distribution:
@@ -91,8 +91,8 @@ class Covariates(RowEmission):
     def strengthened(self, *factors: float) -> Self:
         return self
 
-    def tempered(self, share: float) -> Self:
+    def scaled(self, share: float) -> Self:
         return self
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         return self

@@ -41,7 +41,7 @@ class Gamma(Gridded):
 
     natural: Float[Array, "*batch d 3"]
     limits = (np.log(0.05), np.log(1e5))
-    awkward = "shape"
+    nonconjugate = "shape"
 
     @classmethod
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, RowEmission]:
@@ -80,22 +80,22 @@ class Gamma(Gridded):
         return logs - seen * np.log(self.mean.reshape(-1, logs.shape[1]).mean(0))
 
     def sites(self, layout: Layout) -> dist.Distribution:
-        shape = self._sample_awkward()
+        shape = self._sample_nonconjugate()
         rates = gamma.Gamma(self.natural[..., 0] * shape, self.natural[..., 2], validate_args=False)
         rate = numpyro.sample("inverse_scale", rates.to_event(1))
         numpyro.deterministic("means", shape / rate)
         return gamma.Gamma(shape, rate, validate_args=False).to_event(1)
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         n, gap = self.natural[..., 0], jnp.log(self.mean) - self.natural[..., 1] / self.natural[..., 0]
         mean = self.mean * jnp.exp(free.shift(f"{name}.mean", n) * jnp.sqrt(gap))
         return type(self)(_natural(free.scaled(f"{name}.rows", n), mean, free.scaled(f"{name}.gap", gap)))
 
-    def matched(self, sites: Sites) -> Self:
-        shape, logs = self._awkward_of(sites).mean(0), np.log(sites["means"].clip(1e-100, 1e100))
+    def moment_matched(self, sites: Sites) -> Self:
+        shape, logs = self._nonconjugate_of(sites).mean(0), np.log(sites["means"].clip(1e-100, 1e100))
         rows = 1 / (shape * logs.var(0) + TINY)
         return type(self)(_natural(rows, np.exp(logs.mean(0)), np.log(shape) - special.digamma(shape)))
 
     def moments(self, sites: Sites, scaling: Scaling) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
         means = sites["means"].clip(max=1e100)
-        return means, means**2 / self._awkward_of(sites)
+        return means, means**2 / self._nonconjugate_of(sites)

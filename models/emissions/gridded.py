@@ -19,12 +19,12 @@ from .columns import Scaling
 class Quadrature(ABC):
     """For each of d columns, q(θ) ∝ exp(natural · terms(θ)).
 
-    u is the logarithm of the awkward parameter, and lies within `limits`. Given u, the other is conjugate.
+    u is the log of the non-conjugate parameter, and lies within `limits`. Given u, the other is conjugate.
     """
 
     natural: Float[Array, "*batch d f"]
     limits: ClassVar[tuple[float, float]]
-    awkward: ClassVar[str]
+    nonconjugate: ClassVar[str]
     """The name of exp(u)."""
 
     @abstractmethod
@@ -61,14 +61,14 @@ class Quadrature(ABC):
         nodes, weights, _ = quadrature.integrate(self._log_marginal, *self.limits)
         return quadrature.modules(nodes)[0].exp((nodes * weights).sum(-1))
 
-    def _sample_awkward(self) -> Float[Array, "*batch d"]:
+    def _sample_nonconjugate(self) -> Float[Array, "*batch d"]:
         traced = self._with(jnp.asarray(self.natural))
         u = numpyro.sample(
-            f"log_{self.awkward}", quadrature.Tabulated(traced._log_marginal, *self.limits).to_event(1)
+            f"log_{self.nonconjugate}", quadrature.Tabulated(traced._log_marginal, *self.limits).to_event(1)
         )
         return jnp.exp(u)
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         (terms, log_total), log_prior_total = self._expected(point), prior._expected(point)[1]
         return (((self.natural - prior.natural) * terms).sum(-1) - log_total + log_prior_total).sum(-1)
 
@@ -76,7 +76,7 @@ class Quadrature(ABC):
 class Gridded(Quadrature, RowEmission):
     """A family of independent columns. The first feature of a cell is 1."""
 
-    n_knobs = 1
+    n_hyperparameters = 1
     is_tame = False
 
     @abstractmethod
@@ -120,27 +120,27 @@ class Gridded(Quadrature, RowEmission):
         flat = terms.reshape(*terms.shape[:-2], -1)
         return lambda design: flat @ design[:, :-1].T + design[:, -1]
 
-    def _awkward_of(self, sites: Sites) -> Float[Array, "... d"]:
-        return np.exp(sites[f"log_{self.awkward}"])
+    def _nonconjugate_of(self, sites: Sites) -> Float[Array, "... d"]:
+        return np.exp(sites[f"log_{self.nonconjugate}"])
 
     def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
         return {
             "means": (("feature",), self.moments(sites, scaling)[0]),
-            self.awkward: (("feature",), self._awkward_of(sites)),
+            self.nonconjugate: (("feature",), self._nonconjugate_of(sites)),
         }
 
     def summary(
         self, sites: Sites, scaling: Scaling, columns: Sequence[str]
     ) -> dict[str, Float[Array, "S K"]]:
         return super().summary(sites, scaling, columns) | by_column(
-            self.awkward, self._awkward_of(sites), columns
+            self.nonconjugate, self._nonconjugate_of(sites), columns
         )
 
     def traits(self, sites: Sites) -> Float[Array, "... F"]:
-        return np.append(np.log(sites["means"] + 1e-300), sites[f"log_{self.awkward}"], axis=-1)
+        return np.append(np.log(sites["means"] + 1e-300), sites[f"log_{self.nonconjugate}"], axis=-1)
 
     def strengthened(self, *factors: float) -> Self:
-        return self.tempered(factors[0])
+        return self.scaled(factors[0])
 
-    def tempered(self, share: float) -> Self:
+    def scaled(self, share: float) -> Self:
         return self._with(self.natural * share)

@@ -23,7 +23,7 @@ class LogNormal(RowEmission):
     """The features are [is present, log x, log² x] and the Jacobian −Σ log x."""
 
     logs: DiagonalGaussian
-    n_knobs = 3
+    n_hyperparameters = 3
 
     @classmethod
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, RowEmission]:
@@ -65,18 +65,18 @@ class LogNormal(RowEmission):
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
         return linear_kernel(coefficients, lambda features: features)
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        return self.logs.penalty(prior.logs, point)
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        return self.logs.kl_divergence(prior.logs, point)
 
     def sites(self, layout: Layout) -> dist.Distribution:
         normal = self.logs.sites(layout).base_dist
         return dist.LogNormal(normal.loc, normal.scale, validate_args=False).to_event(1)
 
-    def freed(self, name: str) -> Self:
-        return type(self)(self.logs.freed(name))
+    def guide(self, name: str) -> Self:
+        return type(self)(self.logs.guide(name))
 
-    def matched(self, sites: Sites) -> Self:
-        return type(self)(self.logs.matched(sites))
+    def moment_matched(self, sites: Sites) -> Self:
+        return type(self)(self.logs.moment_matched(sites))
 
     def learnt(self, posterior: Self) -> Self:
         return type(self)(self.logs.learnt(posterior.logs))
@@ -119,5 +119,5 @@ class LogNormal(RowEmission):
     def strengthened(self, *factors: float) -> Self:
         return type(self)(self.logs.strengthened(*factors))
 
-    def tempered(self, share: float) -> Self:
-        return type(self)(self.logs.tempered(share))
+    def scaled(self, share: float) -> Self:
+        return type(self)(self.logs.scaled(share))

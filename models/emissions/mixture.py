@@ -90,8 +90,8 @@ class Mixture(RowEmission):
     def floats_per_row(self, n_components: int, gaps: bool) -> int:
         return self.components.floats_per_row(n_components * self.n_components, gaps)
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        return self.mixing.penalty(prior.mixing, point) + self.components.penalty(
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        return self.mixing.kl_divergence(prior.mixing, point) + self.components.kl_divergence(
             prior.components, point
         ).sum(-1)
 
@@ -113,11 +113,13 @@ class Mixture(RowEmission):
     def learnt(self, posterior: Self) -> Self:
         return replace(self, components=self.components.learnt(posterior.components))
 
-    def freed(self, name: str) -> Self:
-        return type(self)(self.mixing.freed(f"{name}.mixing"), self.components.freed(name))
+    def guide(self, name: str) -> Self:
+        return type(self)(self.mixing.guide(f"{name}.mixing"), self.components.guide(name))
 
-    def matched(self, sites: Sites) -> Self:
-        return type(self)(self.mixing.matched(sites["mixing_sticks"]), self.components.matched(sites))
+    def moment_matched(self, sites: Sites) -> Self:
+        return type(self)(
+            self.mixing.moment_matched(sites["mixing_sticks"]), self.components.moment_matched(sites)
+        )
 
     def predictive(self, point: bool) -> Density:
         of_components = self.components.predictive(point)
@@ -134,8 +136,8 @@ class Mixture(RowEmission):
         overall = (mixing * means).sum(-2)
         return overall, (mixing * (variances + (means - overall[..., None, :]) ** 2)).sum(-2)
 
-    def tempered(self, share: float) -> Self:
-        return type(self)(self.mixing.tempered(share), self.components.tempered(share))
+    def scaled(self, share: float) -> Self:
+        return type(self)(self.mixing.scaled(share), self.components.scaled(share))
 
     def strengthened(self, *factors: float) -> Self:
         return replace(self, components=self.components.strengthened(*factors))

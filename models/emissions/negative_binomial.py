@@ -58,7 +58,7 @@ class NegativeBinomial(Gridded):
 
     natural: Float[Array, "*batch d f"]
     limits = LIMITS
-    awkward = "dispersion"
+    nonconjugate = "dispersion"
 
     @classmethod
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, Self]:
@@ -115,24 +115,24 @@ class NegativeBinomial(Gridded):
         return np.log1p(x) - seen * np.log1p(self.mean.reshape(-1, x.shape[1]).mean(0))
 
     def sites(self, layout: Layout) -> dist.Distribution:
-        r = self._sample_awkward()
+        r = self._sample_nonconjugate()
         odds = numpyro.sample(
             "log_odds", LogitBeta(self.natural[..., 1], self.natural[..., 0] * r).to_event(1)
         )
         numpyro.deterministic("means", r * jnp.exp(jnp.minimum(odds, 200)))
         return dist.NegativeBinomialLogits(r, odds, validate_args=False).to_event(1)
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         n, logs = self.natural[..., 0], self._log_marginal(NODES)
         mean = self.mean * jnp.exp(free.shift(f"{name}.mean", n) / jnp.sqrt(1 + self.mean))
         tilt, sharpness = free.shift(f"{name}.tilt", n) * jnp.sqrt(n), free.scaled(f"{name}.sharpness", n**0)
         logs = (logs - logs.max(-1, keepdims=True)) * sharpness[..., None] + tilt[..., None] * NODES
         return self._of(free.scaled(f"{name}.rows", n), mean, logs)
 
-    def matched(self, sites: Sites) -> Self:
+    def moment_matched(self, sites: Sites) -> Self:
         u, logs = sites["log_dispersion"], np.log(sites["means"] + 1e-100)
         mean, distance = np.exp(logs.mean(0)), (NODES - u.mean(0)[..., None]) / (u.std(0)[..., None] + 1e-3)
         return self._of((1 / mean + np.exp(-u.mean(0))) / (logs.var(0) + TINY), mean, -(distance**2) / 2)
 
     def moments(self, sites: Sites, scaling: Scaling) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
-        return sites["means"], sites["means"] + sites["means"] ** 2 / self._awkward_of(sites)
+        return sites["means"], sites["means"] + sites["means"] ** 2 / self._nonconjugate_of(sites)

@@ -110,7 +110,7 @@ class Offsets(Emission):
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
         return linear_kernel(coefficients, lambda features: features)
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         ratio = self.variance / prior.variance
         spread = 0.0 if point else ratio - 1 - jnp.log(ratio)
         return ((self.mean - prior.mean) ** 2 / prior.variance + spread).sum((-2, -1)) / 2

@@ -57,7 +57,7 @@ class Patterns(RowEmission):
     concentration: Float[Array, "*batch V M"]
     dispersion: Float[Array, " V"]
     share: Float[Array, " V"]
-    n_knobs = 1
+    n_hyperparameters = 1
     is_discrete = True
 
     @classmethod
@@ -112,7 +112,7 @@ class Patterns(RowEmission):
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
         return linear_kernel(coefficients, lambda counts: counts)
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         logs = self._expected_log(point)
         if point:
             return (prior.concentration * (prior._expected_log(point) - logs)).sum(-1) @ self.share
@@ -147,5 +147,5 @@ class Patterns(RowEmission):
     def strengthened(self, *factors: float) -> Self:
         return replace(self, concentration=self.concentration * factors[0])
 
-    def tempered(self, share: float) -> Self:
+    def scaled(self, share: float) -> Self:
         return self.strengthened(share)

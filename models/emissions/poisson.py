@@ -39,7 +39,7 @@ class Poisson(RowEmission):
 
     shape: Float[Array, "*batch d"]
     rate: Float[Array, "*batch d"]
-    n_knobs = 2
+    n_hyperparameters = 2
 
     @classmethod
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, Self]:
@@ -99,7 +99,7 @@ class Poisson(RowEmission):
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
         return linear_kernel(coefficients, _features)
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         if point:
             return (prior.shape * (jnp.log(prior.mean / self.mean) - 1) + prior.rate * self.mean).sum(-1)
         terms = (self.shape - prior.shape) * digamma(self.shape) + gammaln(prior.shape) - gammaln(self.shape)
@@ -111,13 +111,13 @@ class Poisson(RowEmission):
         rates = numpyro.sample("rates", Gamma(self.shape, self.rate, validate_args=False).to_event(1))
         return dist.Poisson(rates, validate_args=False).to_event(1)
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         shape = free.scaled(f"{name}.shape", self.shape)
         # A step of one is a row's own spread, or less where that exceeds the rate itself.
         step = free.shift(f"{name}.mean", self.mean) / jnp.sqrt(1 + self.mean)
         return type(self)(shape, shape / (self.mean * jnp.exp(step)))
 
-    def matched(self, sites: Sites) -> Self:
+    def moment_matched(self, sites: Sites) -> Self:
         mean = sites["rates"].mean(0) + TINY**2
         shape = 1 / ((sites["rates"] / mean).var(0) + TINY)
         return type(self)(shape, shape / mean)
@@ -158,5 +158,5 @@ class Poisson(RowEmission):
         weight, mean = factors
         return type(self)(self.shape * weight, self.rate * weight / mean)
 
-    def tempered(self, share: float) -> Self:
+    def scaled(self, share: float) -> Self:
         return self.strengthened(share, 1.0)

@@ -61,7 +61,7 @@ class Product(RowEmission):
     places: tuple[int, ...] = static(())
     sizes: tuple[int, ...] = static(())
     spans: tuple[int, ...] = static(())
-    n_knobs = 1
+    n_hyperparameters = 1
 
     @classmethod
     def of(
@@ -184,8 +184,8 @@ class Product(RowEmission):
 
         return kernel
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        return sum(self._each(lambda part, before: part.penalty(before, point), prior.parts))
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        return sum(self._each(lambda part, before: part.kl_divergence(before, point), prior.parts))
 
     def given_shared(self) -> Self:
         return replace(self, parts=tuple(self._scoped(lambda part: part.given_shared())))
@@ -193,11 +193,13 @@ class Product(RowEmission):
     def sites(self, layout: Layout) -> dist.Distribution:
         return _Joined(self, self._scoped(lambda part: part.sites(layout)), layout.gaps)
 
-    def freed(self, name: str) -> Self:
-        return self._mapped(lambda part, number: part.freed(f"{name}.{number}"), range(len(self.parts)))
+    def guide(self, name: str) -> Self:
+        return self._mapped(lambda part, number: part.guide(f"{name}.{number}"), range(len(self.parts)))
 
-    def matched(self, sites: Sites) -> Self:
-        return self._mapped(lambda part, number: part.matched(_below(sites, number)), range(len(self.parts)))
+    def moment_matched(self, sites: Sites) -> Self:
+        return self._mapped(
+            lambda part, number: part.moment_matched(_below(sites, number)), range(len(self.parts))
+        )
 
     def apart(self, posterior: Self) -> Self:
         return self._mapped(lambda part, later: part.apart(later), posterior.parts)
@@ -265,7 +267,7 @@ class Product(RowEmission):
         )
 
     def strengthened(self, *factors: float) -> Self:
-        return self.tempered(factors[0]) if factors[0] > 1 else self
+        return self.scaled(factors[0]) if factors[0] > 1 else self
 
-    def tempered(self, share: float) -> Self:
-        return self._mapped(lambda part: part.tempered(share))
+    def scaled(self, share: float) -> Self:
+        return self._mapped(lambda part: part.scaled(share))

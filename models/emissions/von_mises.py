@@ -59,7 +59,7 @@ class VonMises(Gridded):
 
     natural: Float[Array, "*batch d 3"]
     limits = (np.log(0.01), np.log(1e5))
-    awkward = "concentration"
+    nonconjugate = "concentration"
 
     @classmethod
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, Self]:
@@ -108,32 +108,32 @@ class VonMises(Gridded):
         return np.where(np.isnan(rows), np.angle(shares @ pulls.reshape(-1, rows.shape[1])), rows)
 
     def sites(self, layout: Layout) -> dist.Distribution:
-        kappa = self._sample_awkward()
+        kappa = self._sample_nonconjugate()
         directions = _Direction(self.mean, kappa * self._length[..., 0], validate_args=False)
         direction = numpyro.sample("direction", directions.to_event(1))
         return dist.VonMises(direction, kappa, validate_args=False).to_event(1)
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         n, length = self.natural[..., 0], self._length[..., 0] / self.natural[..., 0]
         odds = free.scaled(f"{name}.length", length / (1 - length))
         direction = self.mean + free.shift(f"{name}.direction", n) * jnp.sqrt(1 - length)
         return type(self)(_natural(free.scaled(f"{name}.rows", n), direction, odds / (1 + odds)))
 
-    def matched(self, sites: Sites) -> Self:
-        kappa, center = self._awkward_of(sites).mean(0), np.exp(1j * sites["direction"]).mean(0)
+    def moment_matched(self, sites: Sites) -> Self:
+        kappa, center = self._nonconjugate_of(sites).mean(0), np.exp(1j * sites["direction"]).mean(0)
         rows = 1 / (2 * (1 - np.abs(center)) * kappa * _resultant(kappa) + TINY)
         return type(self)(_natural(rows, np.angle(center), _resultant(kappa)))
 
     def moments(self, sites: Sites, scaling: Scaling) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
         """Directions within half a turn of the posterior's, so that their intervals do not wrap."""
         direction = self.mean + np.angle(np.exp(1j * (sites["direction"] - self.mean)))
-        return direction, -2 * np.log(_resultant(self._awkward_of(sites)))
+        return direction, -2 * np.log(_resultant(self._nonconjugate_of(sites)))
 
     def summary(
         self, sites: Sites, scaling: Scaling, columns: Sequence[str]
     ) -> dict[str, Float[Array, "S K"]]:
         directions = by_column("direction", self.moments(sites, scaling)[0], columns)
-        return directions | by_column("concentration", self._awkward_of(sites), columns)
+        return directions | by_column("concentration", self._nonconjugate_of(sites), columns)
 
     def traits(self, sites: Sites) -> Float[Array, "... F"]:
         return np.concatenate(

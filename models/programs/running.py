@@ -16,7 +16,7 @@ from ..structures.chain import Chain
 from ..structures.phases import PhasedChain
 from ..tree import Array
 from ..weights.beta import Weights
-from ..weights.logit import Driven
+from ..weights.logit import InputDependent
 from ..weights.priors import Dirichlet, Sticks
 from ..weights.shared import SharedSticks
 from . import block_hmm, gmm, hmm, igmm, ihmm
@@ -24,7 +24,7 @@ from . import block_hmm, gmm, hmm, igmm, ihmm
 
 def program_of(model: Model) -> partial:
     """It takes `x` and `lengths`. Sticks break in the order of the slots, whatever `model.position`."""
-    if isinstance(model.weights, Driven):
+    if isinstance(model.weights, InputDependent):
         raise ValueError(
             'transition_covariates have a closed form only: use method="vbem", "map" or "ml", and `elbo_`. '
             "For draws, write a program: vbem.HiddenChain takes transitions that vary by row."

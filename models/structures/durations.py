@@ -152,12 +152,12 @@ def forward_backward(chain: Stream, duration: int) -> Marginals:
         choice = _Choice.of(begun, prolonged, _into(into, t))
         return choice.scale + positive_log(choice.total)
 
-    futures = _backward(chain, duration, combine)
+    betas = _backward(chain, duration, combine)
 
     def forth(start: Array, carry: tuple) -> tuple:
         state, log_total, starts, collected = carry
         span = _Span.of(chain, start, duration)
-        free, time = dynamic_slice_in_dim(futures, span.origin, len(span.first)), jnp.arange(len(span.first))
+        free, time = dynamic_slice_in_dim(betas, span.origin, len(span.first)), jnp.arange(len(span.first))
         opens, empty = span.first & (span.low <= time) & (time < span.high), jnp.zeros_like(free)
         begun = span.window + free[span.end]
 

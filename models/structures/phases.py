@@ -53,7 +53,7 @@ class Steps(NamedTuple):
         return self.stay + prolonged, jnp.concatenate([moved[:, None], self.onward + prolonged[:, :-1]], 1)
 
 
-class _Future(NamedTuple):
+class _Backward(NamedTuple):
     """The log weight of all that follows: when a stay begins at a row, and from each phase at a row.
 
     A stay that begins at row t enters its phases at row `end[t]`.
@@ -64,7 +64,7 @@ class _Future(NamedTuple):
     end: Int[Array, " T"]
 
 
-def _backward(chain: Scores, steps: Steps, duration: int) -> _Future:
+def _backward(chain: Scores, steps: Steps, duration: int) -> _Backward:
     window, end = window_sums(chain.log_density, chain.first, duration)
     last, length = chain.last, len(end)
 
@@ -77,7 +77,7 @@ def _backward(chain: Scores, steps: Steps, duration: int) -> _Future:
 
     start = (jnp.zeros_like(steps.entry), jnp.zeros((*window.shape, PHASES)), jnp.zeros_like(window))
     _, free, entering = jax.lax.fori_loop(0, length, step, start)
-    return _Future(window + entering[end], free, end)
+    return _Backward(window + entering[end], free, end)
 
 
 def _forward_backward(chain: Scores, shapes: Int[Array, " K"], duration: int) -> Marginals:

@@ -27,14 +27,14 @@ def floored(logs: Float[Array, "..."], floor: dict[str, float] = LOG_FLOOR) -> F
 def forward_backward(chain: Stream) -> Marginals:
     """Exact marginals and expected transition counts, in O(T K²).
 
-    The way back keeps each row's *future*, p(this row and all after it | its state), scaled to sum to one.
-    Given those the labels are a Markov chain, so the way forth needs no densities.
+    The backward pass stores β_t = p(row t and all after it | its state), normalised to sum to one.
+    Given those the labels are a Markov chain, so the forward pass needs no densities.
     """
     start, matrix, n = floored(chain.log_start), floored(chain.log_transitions), chain.chunk
     size, transposed, is_parallel = len(start), matrix.T, scans.suits(n, len(start))
 
     def back(origin: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        message, log_total, futures = carry
+        message, log_total, betas = carry
         relative, peak = chain.relative(origin, n)
         evidence, first = jnp.exp(relative), dynamic_slice_in_dim(chain.first, origin, n)
         count = jnp.minimum(chain.length - origin, n)
@@ -57,30 +57,30 @@ def forward_backward(chain: Stream) -> Marginals:
         message, table, scales = at_once() if is_parallel else over_rows(step, 0, count, empty, size)
         opening = jnp.where(first & (jnp.arange(n) < count), table @ start, 1.0)
         log_total += (jnp.log(scales * opening) + peak).sum()
-        return message, log_total, dynamic_update_slice_in_dim(futures, table, origin, 0)
+        return message, log_total, dynamic_update_slice_in_dim(betas, table, origin, 0)
 
     def forth(origin: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         label, starts, pairs, collected = carry
-        future, first = (dynamic_slice_in_dim(each, origin, n) for each in (futures, chain.first))
-        per_future = jnp.where(first[:, None], 0.0, 1 / (future @ transposed))
-        opening = first / (future @ start)
+        beta, first = (dynamic_slice_in_dim(each, origin, n) for each in (betas, chain.first))
+        normalizers = jnp.where(first[:, None], 0.0, 1 / (beta @ transposed))
+        opening = first / (beta @ start)
 
         def step(t: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            leaving = carry[0] * row(per_future, t)
-            label = (times(leaving, matrix) + start * row(opening, t)) * row(future, t)
+            leaving = carry[0] * row(normalizers, t)
+            label = (times(leaving, matrix) + start * row(opening, t)) * row(beta, t)
             return label, with_row(carry[1], t, leaving), with_row(carry[2], t, label)
 
         empty, count = jnp.zeros((n, size)), jnp.minimum(chain.length - origin, n)
         if is_parallel:
-            steps = (per_future[:, :, None] * matrix + start * opening[:, None, None]) * future[:, None]
+            steps = (normalizers[:, :, None] * matrix + start * opening[:, None, None]) * beta[:, None]
             labels = scans.propagated(label, steps) * (jnp.arange(n) < count)[:, None]
-            label, leaving = labels[-1], jnp.concatenate([label[None], labels[:-1]]) * per_future
+            label, leaving = labels[-1], jnp.concatenate([label[None], labels[:-1]]) * normalizers
         else:
             label, leaving, labels = over_rows(step, 0, count, (label, empty, empty), size)
-        starts, pairs = starts + first.astype(float) @ labels, pairs + turned(leaving) @ future
+        starts, pairs = starts + first.astype(float) @ labels, pairs + turned(leaving) @ beta
         return label, starts, pairs, chain.collect(collected, origin, labels)
 
-    _, log_total, futures = chain.fold(back, (jnp.ones(size), 0.0, jnp.empty((len(chain.first), size))), True)
+    _, log_total, betas = chain.fold(back, (jnp.ones(size), 0.0, jnp.empty((len(chain.first), size))), True)
     _, starts, pairs, collected = chain.fold(forth, (start, 0 * start, 0 * matrix, chain.nothing))
     return Marginals(log_total, starts, matrix * pairs, collected)
 

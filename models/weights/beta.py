@@ -81,7 +81,7 @@ class Weights:
         """E log p; with `point`, log E p, which is also the mode in the softmax basis."""
         return self._assemble(self._log_shares(point))
 
-    def penalty(self, prior: Self, point: bool = False) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool = False) -> Float[Array, "*batch"]:
         """KL(self ‖ prior); with `point`, how far the log prior at the mode lies below its peak."""
         taken, left = self._log_shares(point)
         if point:
@@ -107,12 +107,12 @@ class Weights:
         log_p = self._assemble(jax.nn.log_sigmoid(jnp.stack([logits, -logits])))
         return jnp.where(self.position < self.size, positive_exp(log_p), 0.0)
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         odds = free.scaled(f"{name}.odds", self.concentration / self.remainder)
         total = free.scaled(f"{name}.total", self.concentration + self.remainder)
         return replace(self, concentration=total * odds / (1 + odds), remainder=total / (1 + odds))
 
-    def matched(self, sticks: Float[Array, "S *batch K-1"]) -> Self:
+    def moment_matched(self, sticks: Float[Array, "S *batch K-1"]) -> Self:
         """*Host.* With these draws' moments: a Beta with mean m has variance m (1 − m) / (a + b + 1)."""
         if len(self.position) == 1:
             return self
@@ -127,7 +127,7 @@ class Weights:
         total = np.where(self._is_broken, self.concentration + self.remainder, 1.0)
         return taken / total * np.exp(np.log(left / total) @ self._precedes) * (self.position < self.size)
 
-    def tempered(self, share: float) -> Self:
+    def scaled(self, share: float) -> Self:
         """*Host.* The same mode, with this share of the weight."""
         return replace(self, concentration=self.concentration * share, remainder=self.remainder * share)
 
@@ -158,8 +158,8 @@ class Constant:
     def expected_log(self, point: bool = False) -> Float[Array, "*batch K"]:
         return self.log_p
 
-    def penalty(self, prior: Self, point: bool = False) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool = False) -> Float[Array, "*batch"]:
         return jnp.zeros(self.log_p.shape[:-1])
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         return self

@@ -65,7 +65,7 @@ class Logit:
     def expected_log(self, point: bool = False) -> Float[Array, "K K"]:
         return self._logs(np.eye(self.means.shape[-1], 1))[0]
 
-    def penalty(self, prior: Self, point: bool = False) -> Float[Array, " K"]:
+    def kl_divergence(self, prior: Self, point: bool = False) -> Float[Array, " K"]:
         shift, ratio = self.means - prior.means, jnp.linalg.solve(self.precision, prior.precision)
         spread = 0.0 if point else jnp.trace(ratio, 0, 1, 2) - ratio.shape[-1] - jnp.linalg.slogdet(ratio)[1]
         return (
@@ -81,7 +81,7 @@ class Logit:
     def mean(self) -> Float[Array, "K K"]:
         return softmax(np.where(self.exists, self.means[..., 0], -np.inf), axis=1)
 
-    def tempered(self, share: float) -> Self:
+    def scaled(self, share: float) -> Self:
         return replace(self, precision=self.precision * share)
 
     def of_states(self, order: Int[Array, " size"]) -> Self:
@@ -90,7 +90,7 @@ class Logit:
 
 @stored("driven weights")
 @pytree
-class Driven(Dirichlet):
+class InputDependent(Dirichlet):
     """A Dirichlet start, and transitions whose coefficients have these precisions beforehand."""
 
     precisions: Float[Array, " q"] = None

@@ -73,10 +73,10 @@ class SharedRows(Weights):
         tables = jax.lax.while_loop(moves, improve, (guess, guess + 1, 0))[0]
         return self.given(self.top.update(tables), self.alpha, self.extra + counts)
 
-    def penalty(self, prior: Self, point: bool = False) -> Float[Array, " K"]:
+    def kl_divergence(self, prior: Self, point: bool = False) -> Float[Array, " K"]:
         """Each row's KL from its prior at G, and an equal share of that of β."""
-        rows = Weights.penalty(self, self.given(self.top, prior.alpha, prior.extra), point)
-        return rows + self.top.penalty(prior.top, point) / len(rows)
+        rows = Weights.kl_divergence(self, self.given(self.top, prior.alpha, prior.extra), point)
+        return rows + self.top.kl_divergence(prior.top, point) / len(rows)
 
     def sample(self, name: str, event_dim: int = 1) -> Float[Array, "K K"]:
         """β, and then the rows given β, which is their exact conditional."""

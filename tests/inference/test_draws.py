@@ -61,7 +61,7 @@ def known(request):
 
 def test_matching_recovers_the_posterior_that_the_draws_came_from(known):
     _, posterior, draws = known
-    found = posterior.matched(alignment.pooled(draws))
+    found = posterior.moment_matched(alignment.pooled(draws))
     for ours, theirs in zip(
         *map(jax.tree.leaves, (found.emission.components, posterior.emission.components)), strict=True
     ):

@@ -105,7 +105,7 @@ def enumeration_of(fit, rows):
 def test_the_e_step_matches_enumeration(structure, family):
     data, fit = fit_case(structure, family)
     oracle = enumeration_of(fit, data.rows)
-    assert fit.bound + fit.penalty == pytest.approx(oracle.log_normalizer, abs=1e-9)
+    assert fit.bound + fit.kl_divergence == pytest.approx(oracle.log_normalizer, abs=1e-9)
     np.testing.assert_allclose(fit.statistics.rows, oracle.marginals.sum(0), atol=1e-9)
     if family == "full":
         np.testing.assert_array_equal(decode.best_path(data, fit.model, fit.potentials), oracle.best)
@@ -183,12 +183,12 @@ def test_the_bound_never_falls_and_ends_where_its_slope_is_zero(structure, famil
 
     @compiled()
     def parts(posterior):
-        return posterior.potentials(), posterior.penalty(fit.model.prior())
+        return posterior.potentials(), posterior.kl_divergence(fit.model.prior())
 
     def bound(posterior):
-        potentials, penalty = parts(posterior)
+        potentials, kl_divergence = parts(posterior)
         return data.map(expect, fit.model, potentials, fit.labels, dtype="float64")[0].log_normalizer - float(
-            penalty
+            kl_divergence
         )
 
     def slope(posterior, seed):
@@ -253,7 +253,9 @@ def test_missing_cells_of_a_full_covariance_match_quadrature():
         joint = component_log_density(fit, Rows.single(points))[..., 0] + fit.potentials.log_weights
         total += logsumexp(joint) + np.log(width)
         moment += np.exp(joint - logsumexp(joint)).T @ points[:, 1] ** 2
-    assert fit.bound + fit.penalty == pytest.approx(total + logsumexp(fit.potentials.log_weights), abs=1e-9)
+    assert fit.bound + fit.kl_divergence == pytest.approx(
+        total + logsumexp(fit.potentials.log_weights), abs=1e-9
+    )
     np.testing.assert_allclose(fit.statistics.emission[:, -1], moment, atol=1e-9)
 
 

@@ -102,7 +102,7 @@ def test_an_outcome_is_honest(monkeypatch):
 
     def faulty(*args, **options):
         best = sound(*args, **options)
-        return best._replace(penalty=best.penalty + next(costs))
+        return best._replace(kl_divergence=best.kl_divergence + next(costs))
 
     monkeypatch.setattr(loop, "maximize", faulty)
     with pytest.warns(RuntimeWarning, match="bound fell"):

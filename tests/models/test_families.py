@@ -35,7 +35,7 @@ def fitted(name, size=1, point=False, kind="full"):
     x = np.append(DATA[name], np.nan)[:, None]
     rows = Rows.single(np.hstack([x, np.roll(x, 7)]) if size > 1 else x)
     scaling, prior = FAMILIES[name](rows.profile(), Options(kind))
-    model = Model.of_size(size, prior.tempered(1e-9) if point else prior)
+    model = Model.of_size(size, prior.scaled(1e-9) if point else prior)
     data = Data(rows, model, scaling)
     start = statistics_of(data, model, np.arange(41) % size, np.random.default_rng(0), point)
     return data, iterate(data, model, start, Settings(400, 1e-13, point))
@@ -122,7 +122,7 @@ def test_a_student_bound_lies_just_below_the_evidence():
 )
 def test_a_point_estimate_is_scipys(name, best):
     fit = fitted(name, point=True)[1]
-    assert fit.bound + fit.penalty == pytest.approx(best(DATA[name]), abs=1e-3)
+    assert fit.bound + fit.kl_divergence == pytest.approx(best(DATA[name]), abs=1e-3)
 
 
 @pytest.mark.parametrize(("name", "kind"), [*((name, "full") for name in DATA), ("student", "diag")])

@@ -25,7 +25,7 @@ from ...tree import Array, pytree, stored
 from ..base import Collect, Density, Kernel, Sites
 from ..columns import Sample, Scaling
 from . import quadratic
-from .base import Gaussian, sureness
+from .base import Gaussian, coefficient_precision
 from .precision import ROUNDING_GUARD, Gammas, Wishart, inverse_factor, log_det
 
 OPENING_DOF = 4.0
@@ -189,7 +189,7 @@ class Autoregressive(Gaussian):
     def floats_per_row(self, n_components: int, gaps: bool) -> int:
         return quadratic.floats_per_row(sum(self.regression.shape[-2:]), n_components, gaps)
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         d, q = self.regression.shape[-2:]
         shift = self.regression - prior.regression
         total = (shift @ prior.regression_precision @ shift.mT * self.precision.expected_matrix()).sum(
@@ -201,7 +201,7 @@ class Autoregressive(Gaussian):
             total += d * (
                 trace - q + log_det(self.regression_precision) - log_det(prior.regression_precision)
             )
-        return self.precision.penalty(prior.precision, point) + total / 2  # type: ignore[arg-type]
+        return self.precision.kl_divergence(prior.precision, point) + total / 2  # type: ignore[arg-type]
 
     def sites(self, layout: Layout) -> dist.Distribution:
         return LaggedNormal(*self._sample(), layout.steps, self.held)
@@ -215,18 +215,20 @@ class Autoregressive(Gaussian):
         regression = numpyro.sample("regression", flat).reshape(*root.shape[:-2], d, q)
         return regression, root
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         lags = self.regression_precision
         step = self._width @ free.shift(f"{name}.regression", self.regression)
         regression = self.regression + step @ inverse_factor(lags / lags[..., :1, :1])
         lags = free.stretched(f"{name}.regression_precision", lags)
         return self._changed(
-            regression=regression, regression_precision=lags, precision=self.precision.freed(name)
+            regression=regression, regression_precision=lags, precision=self.precision.guide(name)
         )
 
-    def matched(self, sites: Sites) -> Self:
-        precision, center, *offsets = self._matched(sites, "regression")
-        return self._changed(regression=center, regression_precision=sureness(*offsets), precision=precision)
+    def moment_matched(self, sites: Sites) -> Self:
+        precision, center, *offsets = self._moments_of(sites, "regression")
+        return self._changed(
+            regression=center, regression_precision=coefficient_precision(*offsets), precision=precision
+        )
 
     def predictive(self, point: bool) -> Density:
         """Student-t about M z, with its scale inflated by 1 + zᵀ V⁻¹ z."""
@@ -283,6 +285,6 @@ class Autoregressive(Gaussian):
         precision = self.precision.strengthened(*factors[1:])
         return replace(self, regression_precision=self.regression_precision * factors[0], precision=precision)
 
-    def tempered(self, share: float) -> Self:
-        precision = self.precision.tempered(share)
+    def scaled(self, share: float) -> Self:
+        precision = self.precision.scaled(share)
         return replace(self, regression_precision=self.regression_precision * share, precision=precision)

@@ -25,7 +25,7 @@ class Gaussian(RowEmission):
 
     precision: Wishart | Gammas
     noise: Float[Array, "..."]
-    n_knobs = 3
+    n_hyperparameters = 3
     takes_lags = True
 
     def _changed(self, **fields: Array) -> Self:
@@ -82,9 +82,9 @@ class Gaussian(RowEmission):
         """A square root of the components' covariance."""
         return inverse_factor(self.precision.expected_matrix()).mT
 
-    def _matched(self, sites: Sites, name: str) -> tuple[Wishart | Gammas, Array, Array, Array]:
+    def _moments_of(self, sites: Sites, name: str) -> tuple[Wishart | Gammas, Array, Array, Array]:
         """The precision, the mean M of the coefficients A, each draw's A − M, and Λ times that."""
-        precision, matrices = self.precision.matched(sites)
+        precision, matrices = self.precision.moment_matched(sites)
         coefficients = sites[name].reshape(*matrices.shape[:-1], -1)
         offset = coefficients - coefficients.mean(0)
         return precision, coefficients.mean(0), offset, matrices @ offset
@@ -114,7 +114,9 @@ class Gaussian(RowEmission):
         return np.append(place, np.log(self.precision.diagonal(sites["covariances"])), axis=-1)
 
 
-def sureness(offset: Float[Array, "S ... d q"], pulled: Float[Array, "S ... d q"]) -> Float[Array, "... q q"]:
+def coefficient_precision(
+    offset: Float[Array, "S ... d q"], pulled: Float[Array, "S ... d q"]
+) -> Float[Array, "... q q"]:
     """V, from E (A − M)ᵀ Λ (A − M) = d V⁻¹. A mean is a regression on 1."""
     d, q = offset.shape[-2:]
     return d * np.linalg.inv((offset.mT @ pulled).mean(0) + TINY * np.eye(q))

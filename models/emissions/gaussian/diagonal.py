@@ -111,11 +111,11 @@ class DiagonalGaussian(Gaussian):
 
         return kernel
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         distance = prior.mean_precision * self.precision.expected() * (self.mean - prior.mean) ** 2
         ratio = prior.mean_precision / self.mean_precision
         spread = 0.0 if point else ratio - 1 - jnp.log(ratio)
-        return self.precision.penalty(prior.precision, point) + (distance + spread).sum(-1) / 2
+        return self.precision.kl_divergence(prior.precision, point) + (distance + spread).sum(-1) / 2
 
     def sites(self, layout: Layout) -> dist.Distribution:
         deviations = self.precision.sample_deviations()
@@ -123,13 +123,13 @@ class DiagonalGaussian(Gaussian):
         means = numpyro.sample("means", dist.Normal(self.mean, spread, validate_args=False).to_event(1))
         return DiagonalNormal(dist.Normal(means, deviations, validate_args=False), 1, validate_args=False)
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         mean = self.mean + jnp.sqrt(self.covariance()) * free.shift(f"{name}.mean", self.mean)
         mean_precision = free.scaled(f"{name}.mean_precision", self.mean_precision)
-        return type(self)(mean, mean_precision, self.precision.freed(name), self.noise)
+        return type(self)(mean, mean_precision, self.precision.guide(name), self.noise)
 
-    def matched(self, sites: Sites) -> Self:
-        precision, center, offset, pulled = self._matched(sites, "means")
+    def moment_matched(self, sites: Sites) -> Self:
+        precision, center, offset, pulled = self._moments_of(sites, "means")
         mean_precision = 1 / ((offset * pulled).mean(0)[..., 0] + TINY)
         return self._changed(mean=center[..., 0], mean_precision=mean_precision, precision=precision)
 
@@ -148,7 +148,7 @@ class DiagonalGaussian(Gaussian):
         precision = self.precision.strengthened(*factors[1:])
         return replace(self, mean_precision=self.mean_precision * factors[0], precision=precision)
 
-    def tempered(self, share: float) -> Self:
+    def scaled(self, share: float) -> Self:
         return self.strengthened(share, share, share)
 
 

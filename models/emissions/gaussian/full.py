@@ -16,7 +16,7 @@ from ...layout import Layout
 from ...tree import Array, pytree, stored
 from ..base import Density, Kernel, Sites
 from . import quadratic
-from .base import Gaussian, sureness
+from .base import Gaussian, coefficient_precision
 from .precision import ROUNDING_GUARD, Wishart
 
 
@@ -110,11 +110,14 @@ class FullGaussian(Gaussian):
     def floats_per_row(self, n_components: int, gaps: bool) -> int:
         return quadratic.floats_per_row(len(self.noise) + 1, n_components, gaps)
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         distance = (_outer(self.mean - prior.mean) * self.precision.expected_matrix()).sum((-2, -1))
         ratio = prior.mean_precision / self.mean_precision
         spread = 0.0 if point else len(self.noise) * (ratio - 1 - jnp.log(ratio))
-        return self.precision.penalty(prior.precision, point) + (prior.mean_precision * distance + spread) / 2
+        return (
+            self.precision.kl_divergence(prior.precision, point)
+            + (prior.mean_precision * distance + spread) / 2
+        )
 
     def sites(self, layout: Layout) -> dist.Distribution:
         return self._sites_given(self.precision.sample_root())
@@ -123,15 +126,17 @@ class FullGaussian(Gaussian):
         spread = root / jnp.sqrt(self.mean_precision)[..., None, None]
         return RootNormal(numpyro.sample("means", RootNormal(self.mean, spread)), root)
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         mean = self.mean + jnp.matvec(self._width, free.shift(f"{name}.mean", self.mean))
         mean_precision = free.scaled(f"{name}.mean_precision", self.mean_precision)
-        return type(self)(mean, mean_precision, self.precision.freed(name), self.noise)
+        return type(self)(mean, mean_precision, self.precision.guide(name), self.noise)
 
-    def matched(self, sites: Sites) -> Self:
-        precision, center, *offsets = self._matched(sites, "means")
+    def moment_matched(self, sites: Sites) -> Self:
+        precision, center, *offsets = self._moments_of(sites, "means")
         return self._changed(
-            mean=center[..., 0], mean_precision=sureness(*offsets)[..., 0, 0], precision=precision
+            mean=center[..., 0],
+            mean_precision=coefficient_precision(*offsets)[..., 0, 0],
+            precision=precision,
         )
 
     def predictive(self, point: bool) -> Density:
@@ -169,6 +174,6 @@ class FullGaussian(Gaussian):
             self, mean_precision=mean_precision, precision=self.precision.strengthened(*factors[1:])
         )
 
-    def tempered(self, share: float) -> Self:
+    def scaled(self, share: float) -> Self:
         mean_precision = np.asarray(self.mean_precision * share)
-        return replace(self, mean_precision=mean_precision, precision=self.precision.tempered(share))
+        return replace(self, mean_precision=mean_precision, precision=self.precision.scaled(share))

@@ -74,7 +74,7 @@ class Wishart:
         halves = jnp.log(self.dof[..., None] / 2) if point else digamma(self._half_dofs)
         return self.scale.shape[-1] * (halves.mean(-1) + np.log(2)) - log_det(self.scale)
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         d = self.scale.shape[-1]
         trace = (prior.scale * self.expected_matrix()).sum((-2, -1))
         if point:
@@ -153,15 +153,15 @@ class Wishart:
         dof, scale = best_wishart(count, scatter, float(self.dof), self.diagonal(self.scale)[None])
         return type(self)(np.asarray(dof), np.diag(scale[0]))
 
-    def tempered(self, share: float) -> Self:
+    def scaled(self, share: float) -> Self:
         return type(self)(np.asarray(self.dof * share), self.scale * share)
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         least = self.scale.shape[-1] - 1
         dof = least + free.scaled(f"{name}.dof", self.dof - least)
         return type(self)(dof, dof[..., None, None] * free.stretched(f"{name}.covariance", self.covariance()))
 
-    def matched(self, sites: dict[str, Array]) -> tuple[Self, Float[Array, "S *batch d d"]]:
+    def moment_matched(self, sites: dict[str, Array]) -> tuple[Self, Float[Array, "S *batch d d"]]:
         """A diagonal element with mean m has the variance 2 m² / ν. Also returns the draws as matrices."""
         matrices = sites["precision_factor"] @ sites["precision_factor"].mT
         diagonal = self.diagonal(matrices)
@@ -204,7 +204,7 @@ class Gammas:
     def expected_log_det(self, point: bool) -> Float[Array, "*batch"]:
         return self.expected_log(point).sum(-1)
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         trace = prior.scale * self.expected()
         if point:
             return (prior.dof * (jnp.log(prior.expected() / self.expected()) - 1) + trace).sum(-1) / 2
@@ -253,14 +253,14 @@ class Gammas:
         dof, scale = best_wishart(count, scatter, float(self.dof[0]), self.scale[:, None])
         return type(self)(np.full(d, dof), scale[:, 0])
 
-    def tempered(self, share: float) -> Self:
+    def scaled(self, share: float) -> Self:
         return self.strengthened(share, share)
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         dof = free.scaled(f"{name}.dof", self.dof)
         return type(self)(dof, dof * free.scaled(f"{name}.covariance", self.covariance()))
 
-    def matched(self, sites: dict[str, Array]) -> tuple[Self, Float[Array, "S *batch d d"]]:
+    def moment_matched(self, sites: dict[str, Array]) -> tuple[Self, Float[Array, "S *batch d d"]]:
         draws = sites["precisions"]
         dof = 2 / ((draws / draws.mean(0)).var(0) + TINY)
         return type(self)(dof, dof / draws.mean(0)), draws[..., None] * np.eye(draws.shape[-1])

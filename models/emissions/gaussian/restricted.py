@@ -14,7 +14,7 @@ from ...layout import Layout
 from ...tree import TINY, Array, pytree, stored
 from ..base import SHARED, Density, Sites
 from ..columns import Sample, Scaling
-from .base import sureness
+from .base import coefficient_precision
 from .diagonal import DiagonalGaussian
 from .full import FullGaussian
 from .precision import Gammas, Wishart, log_student_t
@@ -43,10 +43,10 @@ class TiedGaussian(FullGaussian):
     def _absorbed(self, count: Float[Array, "*batch"], scatter: Float[Array, "*batch d d"]) -> Wishart:
         return self.precision.absorb(count.sum(), scatter.reshape(-1, *self.noise.shape).sum(0))
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         """Each component bears an equal part of the precision's."""
-        once = self.precision.penalty(prior.precision, point)
-        return super().penalty(prior, point) - once + once / self.mean_precision.size
+        once = self.precision.kl_divergence(prior.precision, point)
+        return super().kl_divergence(prior, point) - once + once / self.mean_precision.size
 
     def apart(self, posterior: Self) -> FullGaussian:
         return FullGaussian(self.mean, self.mean_precision, posterior.precision, self.noise)
@@ -55,14 +55,16 @@ class TiedGaussian(FullGaussian):
         with handlers.scope(prefix=SHARED):
             return _GivenRoot(self, self.precision.sample_root())
 
-    def matched(self, sites: Sites) -> Self:
-        precision, matrices = self.precision.matched(
+    def moment_matched(self, sites: Sites) -> Self:
+        precision, matrices = self.precision.moment_matched(
             {"precision_factor": sites[f"{SHARED}/precision_factor"]}
         )
         means = sites["means"]
         offset = (means - means.mean(0))[..., None]
         pulled = np.expand_dims(matrices, tuple(range(1, means.ndim - 1))) @ offset
-        return type(self)(means.mean(0), sureness(offset, pulled)[..., 0, 0], precision, self.noise)
+        return type(self)(
+            means.mean(0), coefficient_precision(offset, pulled)[..., 0, 0], precision, self.noise
+        )
 
     def covariance(self) -> Float[Array, "*batch d d"]:
         return np.broadcast_to(self.precision.covariance(), (*self.mean.shape, len(self.noise))).copy()
@@ -123,11 +125,11 @@ class SphericalGaussian(DiagonalGaussian):
     def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
         return replace(super().rescaled(center, unit), precision=self.precision.rescaled(unit[:1]))
 
-    def matched(self, sites: Sites) -> Self:
+    def moment_matched(self, sites: Sites) -> Self:
         offset = sites["means"] - sites["means"].mean(0)
         mean_precision = 1 / ((sites["precisions"] * offset**2).mean(0) + TINY)
         return type(self)(
-            sites["means"].mean(0), mean_precision, self.precision.matched(sites)[0], self.noise
+            sites["means"].mean(0), mean_precision, self.precision.moment_matched(sites)[0], self.noise
         )
 
     def predictive(self, point: bool) -> Density:

@@ -34,7 +34,7 @@ class Tails(Quadrature):
 
     natural: Float[Array, "*batch 1 2"]
     limits = (0.0, np.log(100))
-    awkward = "dof"
+    nonconjugate = "dof"
 
     def _terms(self, u: Float[Array, "... 1 G"], point: bool) -> Float[Array, "... 1 G 2"]:
         xp, functions = modules(self.natural)
@@ -52,7 +52,7 @@ class Student(RowEmission):
 
     core: Any
     tails: Tails
-    n_knobs = 3
+    n_hyperparameters = 3
 
     @classmethod
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, Self]:
@@ -134,27 +134,27 @@ class Student(RowEmission):
 
         return kernel
 
-    def penalty(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        return self.core.penalty(prior.core, point) + self.tails.penalty(prior.tails, point)
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        return self.core.kl_divergence(prior.core, point) + self.tails.kl_divergence(prior.tails, point)
 
     def sites(self, layout: Layout) -> dist.Distribution:
-        normal, dof = self.core.sites(layout), self.tails._sample_awkward()[..., 0]
+        normal, dof = self.core.sites(layout), self.tails._sample_nonconjugate()[..., 0]
         if self._is_full:
             loc, root = normal.loc, jnp.linalg.cholesky(normal.covariance_matrix)
         else:
             loc, root = normal.base_dist.loc, normal.base_dist.scale[..., None] * np.eye(self._n_counts)
         return dist.MultivariateStudentT(dof, loc, root, validate_args=False)
 
-    def freed(self, name: str) -> Self:
+    def guide(self, name: str) -> Self:
         rows, spread = jnp.moveaxis(self.tails.natural, -1, 0)
         growth = free.scaled(f"{name}.tails.rows", jnp.ones_like(rows))
         natural = jnp.stack([rows, free.scaled(f"{name}.tails.spread", spread + rows) - rows], axis=-1)
-        return type(self)(self.core.freed(name), Tails(growth[..., None] * natural))
+        return type(self)(self.core.guide(name), Tails(growth[..., None] * natural))
 
-    def matched(self, sites: Sites) -> Self:
+    def moment_matched(self, sites: Sites) -> Self:
         half, rows = np.exp(sites["log_dof"].mean(0)) / 2, 2 / (sites["log_dof"].var(0) + TINY)
         natural = np.stack([rows, rows * (special.digamma(half) - np.log(half) - 1)], axis=-1)
-        return type(self)(self.core.matched(sites), Tails(natural))
+        return type(self)(self.core.moment_matched(sites), Tails(natural))
 
     def predictive(self, point: bool) -> Density:
         """At the posterior's centre."""
@@ -217,5 +217,5 @@ class Student(RowEmission):
     def strengthened(self, *factors: float) -> Self:
         return replace(self, core=self.core.strengthened(*factors))
 
-    def tempered(self, share: float) -> Self:
-        return type(self)(self.core.tempered(share), Tails(self.tails.natural * share))
+    def scaled(self, share: float) -> Self:
+        return type(self)(self.core.scaled(share), Tails(self.tails.natural * share))
