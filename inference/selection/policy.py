@@ -90,6 +90,9 @@ class Policy:
     tol: float
     dtype: str
     rounded: bool = False
+    background: bool | str = False
+    random_effects: bool | str = False
+    may_change_family: bool = False
 
     @property
     def is_point(self) -> bool:

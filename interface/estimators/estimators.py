@@ -55,9 +55,11 @@ class GMM(TableEstimator):
     method : "vbem", "svi", "nuts", "map", "ml", SVI or NUTS
         How to fit. "vbem" is the closed form, and the fastest. "map" and "ml" give point estimates, and
         choose the size by BIC.
-    emission : str, or dict from column to str
+    emission : str, or dict from column to str, optional
         The columns' distribution: "gaussian", "student", "poisson", "negative-binomial", "categorical",
         "gamma", "lognormal", "von-mises", or "auto" to choose. Columns that a dict omits are Gaussian.
+        The default is Gaussian too, but if the size is automatic and the check of fit fails, other families
+        and a component for outliers are tried.
     covariates : list of columns, optional
         Columns that are not modelled, but on which each component regresses the Gaussian ones.
     covariance_type : "auto", "full", "diag", "tied" or "spherical"
@@ -136,7 +138,7 @@ class GMM(TableEstimator):
         concentration: float | str | None = None,
         max_components: int | None = None,
         method: Any = "vbem",
-        emission: str | dict[Any, str] = "gaussian",
+        emission: str | dict[Any, str] | None = "gaussian",
         covariates: Any = None,
         covariance_type: str = "auto",
         prior: GaussianPrior | None = None,
@@ -203,6 +205,12 @@ class HMM(ChainEstimator):
     sequence, time : column, optional
         The columns that say which subject a row belongs to, and when it was observed. A table with a
         (subject, time) MultiIndex needs neither.
+    random_effects : bool or "auto"
+        Each subject's parameters vary about the population's, with a spread that is learnt. "auto" tries
+        that if the size is automatic, and keeps it if the evidence rises.
+    background : bool, "auto", "noise", "drift" or "cycle"
+        A signal that all states share and that is no state itself: correlated noise, a drifting baseline or
+        a cycle. True lets the evidence choose the kind. "auto" tries one only if the size is automatic.
     transition_covariates : list of columns, optional
         Columns that are not modelled, but whose values in a row govern the move to the next row.
     method, emission, covariates, covariance_type, prior, optimize_prior, bic_penalty
@@ -225,8 +233,10 @@ class HMM(ChainEstimator):
         max_states: int | None = None,
         sequence: Any = None,
         time: Any = None,
+        random_effects: bool | str = "auto",
+        background: bool | str = "auto",
         method: Any = "vbem",
-        emission: str | dict[Any, str] = "gaussian",
+        emission: str | dict[Any, str] | None = "gaussian",
         covariates: Any = None,
         transition_covariates: Any = None,
         covariance_type: str = "full",
@@ -273,7 +283,7 @@ class IHMM(ChainEstimator):
         The concentration of the transitions: higher values spread them over more states.
     alpha_start : float or "auto"
         The same for a sequence's first state.
-    stickiness, ar_order, min_duration, durations, sequence, time
+    stickiness, ar_order, min_duration, durations, sequence, time, random_effects, background
         As in `HMM`. "auto" estimates a value from the data.
     distinct_states : bool
         Reject a fit if two of its states produce nearly the same values. Such a pair can predict a little
@@ -311,8 +321,10 @@ class IHMM(ChainEstimator):
         shared_weights: bool = False,
         sequence: Any = None,
         time: Any = None,
+        random_effects: bool | str = "auto",
+        background: bool | str = "auto",
         method: Any = "vbem",
-        emission: str | dict[Any, str] = "gaussian",
+        emission: str | dict[Any, str] | None = "gaussian",
         covariates: Any = None,
         transition_covariates: Any = None,
         covariance_type: str = "full",

@@ -58,4 +58,7 @@ def policy_of(
         estimator._is_series,
         estimator._rng,
         **{name: getattr(estimator, name) for name in SHARED},
+        background=getattr(estimator, "background", False),
+        random_effects=getattr(estimator, "random_effects", False),
+        may_change_family=estimator.emission is None,
     )
