@@ -49,6 +49,7 @@ class Result(Diarization):
     route: str
     _samples: audio.Samples | None = field(default=None, compare=False)
     _transcript: Transcript | None = field(default=None, compare=False)
+    _known: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def transcript(self) -> list[Line]:
@@ -65,7 +66,7 @@ class Result(Diarization):
 
     def to_rttm(self) -> str:
         """The text of an RTTM file."""
-        return rttm.format_rttm(self.name, self.turns)
+        return rttm.format_rttm(self.name, self.turns, self._known)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, in plain types that JSON holds."""
@@ -252,7 +253,10 @@ def diarize(
         route=route,
         _samples=samples,
         _transcript=text,
+        _known=tuple(each.strip() for each in voices or ()),
     )
+    for note in text.notes if text else ():
+        warnings.warn(note, stacklevel=2)
     if text and not result.transcript:
         warnings.warn(f"{transcript} holds no text.", stacklevel=2)
     if unheard := [line for line in result.transcript if line.speaker is None]:

@@ -7,6 +7,7 @@ import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -28,12 +29,26 @@ def field(name: str) -> str:
     return re.sub(r"\s", "_", unicodedata.normalize("NFC", printable))
 
 
-def format_rttm(recording: str, turns: Iterable[Turn]) -> str:
-    """One SPEAKER record for each turn, with its confidence."""
+def distinct_fields(names: Iterable[str]) -> dict[str, str]:
+    """A field of its own for each name. "Ann Lee" becomes Ann_Lee-2 if somebody else is called Ann_Lee."""
+    fields: dict[str, str] = {}
+    for name in sorted(set(names), key=lambda name: (name != field(name), name)):
+        numbered = (f"{field(name)}-{number}" for number in count(2))
+        fields[name] = next(each for each in chain([field(name)], numbered) if each not in fields.values())
+    return fields
+
+
+def format_rttm(recording: str, turns: Iterable[Turn], absent: Iterable[str] = ()) -> str:
+    """One SPEAKER record for each turn, with its confidence.
+
+    Different names stay different without their spaces, also from those of the `absent` people.
+    """
+    turns = list(turns)
+    fields = distinct_fields([*absent, *(turn.speaker for turn in turns)])
     # Rounding both ends keeps neighbouring turns from overlapping by a millisecond.
     return "".join(
         f"SPEAKER {field(recording)} 1 {turn.start:.3f} {round(turn.end, 3) - round(turn.start, 3):.3f} "
-        f"<NA> <NA> {field(turn.speaker)} {turn.confidence:.3f} <NA>\n"
+        f"<NA> <NA> {fields[turn.speaker]} {turn.confidence:.3f} <NA>\n"
         for turn in turns
     )
 

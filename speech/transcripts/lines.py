@@ -1,6 +1,6 @@
 """Stretches of text with their times, and who says them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,6 +10,9 @@ from ..turns import Turn
 
 REACH = 2.0
 """Seconds. Text outside every turn goes to the nearest within this, since recognisers' times are rough."""
+
+READABLE = 7.0
+"""Seconds: about the longest that a subtitle is shown."""
 
 
 class Line(NamedTuple):
@@ -53,3 +56,15 @@ def joined(words: Iterable[Line]) -> list[Line]:
         Line(run[0].start, max(word.end for word in run), "".join(word.text for word in run), run[0].speaker)
         for run in runs
     ]
+
+
+def sentences(words: Iterable[Line]) -> Iterator[list[Line]]:
+    """Words that come without segments, cut at each long pause, and at a sentence's end in a long line."""
+    run: list[Line] = []
+    for word in words:
+        is_full = run and word.end - run[0].start > READABLE and run[-1].text.endswith(tuple(".?!。？！؟।"))
+        if is_full or (run and word.start - run[-1].end > REACH):
+            yield run
+            run = []
+        run.append(word)
+    yield run

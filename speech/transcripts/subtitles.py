@@ -4,13 +4,16 @@ import html
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Self
 
 from .lines import Line, Speakers, joined
+from .mending import Times, notes_on, placed, rejoined
 
 _TIME = r"(?:\d+:)?\d\d?:\d\d?(?:[.,]\d+)?"
-_TIMES = re.compile(rf"\s*({_TIME})\s*-->\s*({_TIME})(?:\s.*)?")
-_ALMOST_TIMES = re.compile(r"\s*-?\d+:\S*\s*[-–—]+>|\s*\S+\s*-->\s*-?\d+:")
+_TIMES = re.compile(r"\s*(\S+?)\s*([-–—]+>)\s*(\S+)(?:\s.*)?")
+_EXACT = re.compile(r"\d:\d\d?[.,]\d")
+_TAG = re.compile(r"<(/?)([biuc]|font|lang|ruby|rt)(?:[ .\t][^>]*)?>", re.I)
 _WORD_TIME = re.compile(rf"(?=<({_TIME})>)")
 _VOICE = re.compile(r"</?v(?:[ .\t][^>]*)?>")
 _MARKUP = re.compile(rf"</?(?:[biucv]|font|lang|ruby|rt)(?:[ .\t][^>]*)?>|<{_TIME}>|\{{\\[^}}]*\}}", re.I)
@@ -32,28 +35,33 @@ class Subtitles:
     suffix: str
     cues: tuple[_Cue, ...]
     tail: str = ""
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, text: str, name: object) -> Self:
         rows = text.splitlines()
         is_vtt = text.lstrip().startswith("WEBVTT")
-        marks = list(_cue_times(rows, name))
+        marks = dict(_cue_times(rows))
         if not marks and text.strip() and not is_vtt:
             raise ValueError(f"{name} is not SRT, VTT or Whisper's JSON: no line has a start --> an end.")
-        cues, done = [], 0
-        for (row, start, end), following in zip(
-            marks, [*(mark[0] for mark in marks[1:]), None], strict=False
-        ):
+        heads, texts, done, times = [], [], 0, list(marks.values())
+        if times and set(times) == {(None, None)}:
+            raise ValueError(
+                f"{name}, line {min(marks) + 1}: times must look like 00:01:02,500 --> 00:01:04,000."
+            )
+        for row, following in zip_longest(marks, list(marks)[1:]):
             body = rows[row + 1 : following]
             # A blank line ends a cue of VTT. In SRT people leave stray ones, so the next number does.
             if is_vtt:
                 body = body[: [*body, ""].index("")]
             elif filled := [i for i, each in enumerate(body) if each.strip()]:
                 body = body[: filled[-1]] if following and body[filled[-1]].strip().isdigit() else body
-            said = "\n".join(each.rstrip() for each in body if each.strip())
-            cues.append(_Cue("\n".join(rows[done : row + 1]).strip(), Line(start, end, said)))
+            heads.append("\n".join(rows[done : row + 1]).strip())
+            texts.append("\n".join(each.rstrip() for each in body if each.strip()))
             done = row + 1 + len(body)
-        return cls(".vtt" if is_vtt else ".srt", tuple(cues), "\n".join(rows[done:]).strip())
+        *heads, tail = rejoined([*heads, "\n".join(rows[done:]).strip()])
+        lines = (Line(*span, said) for span, said in zip(placed(times), rejoined(texts), strict=True))
+        return cls(".vtt" if is_vtt else ".srt", tuple(map(_Cue, heads, lines)), tail, notes_on(times, name))
 
     def labelled(self, speakers: Speakers) -> Self:
         cues = []
@@ -70,7 +78,10 @@ class Subtitles:
         return [part._replace(text=" ".join(unescaped(_MARKUP.sub("", part.text)).split())) for part in parts]
 
     def text(self) -> str:
-        blocks = [f"{cue.head}\n{_voiced(cue.parts, self.suffix)}".rstrip() for cue in self.cues]
+        blocks = [
+            f"{cue.head}\n{_voiced(_nested(cue.parts) or [cue.whole], self.suffix)}".rstrip()
+            for cue in self.cues
+        ]
         return "".join(f"{block}\n\n" for block in [*blocks, self.tail] if block)
 
 
@@ -85,15 +96,18 @@ def format_subtitles(lines: Iterable[Line], suffix: str) -> str:
     return "".join(f"{block}\n\n" for block in blocks)
 
 
-def _cue_times(rows: list[str], name: object) -> Iterator[tuple[int, float, float]]:
+def _cue_times(rows: list[str]) -> Iterator[tuple[int, Times]]:
+    """Text may hold arrows and times too, as in "10:30 -> lunch", so the place of a line counts as well."""
     for row, text in enumerate(rows):
-        if times := _TIMES.fullmatch(text):
-            start, end = map(_seconds, times.groups())
-            if end < start:
-                raise ValueError(f"{name}, line {row + 1}: the cue ends before it starts.")
-            yield row, start, end
-        elif _ALMOST_TIMES.match(text):
-            raise ValueError(f"{name}, line {row + 1}: times must look like 00:01:02,500 --> 00:01:04,000.")
+        if not (">" in text and (parts := _TIMES.fullmatch(text))):
+            continue
+        start, end = (_seconds(each) if re.fullmatch(_TIME, each) else None for each in parts.group(1, 3))
+        exact = sum(bool(_EXACT.search(each)) for each in parts.group(1, 3))
+        above = rows[row - 1].strip() if row else ""
+        is_numbered = above.isdigit() and (row < 2 or not rows[row - 2].strip())
+        is_timed = exact or (parts[2] == "-->" and None not in (start, end))
+        if exact == 2 or (is_numbered and parts[2] == "-->") or (is_timed and (not above or above.isdigit())):
+            yield row, (start, end)
 
 
 def _words(cue: Line) -> list[Line]:
@@ -107,6 +121,23 @@ def _words(cue: Line) -> list[Line]:
         elif text:
             words.append(Line(start, end, text))
     return words
+
+
+def _nested(parts: Iterable[Line]) -> list[Line]:
+    """Tags that are open where the speaker changes are closed there, and opened again."""
+    nested: list[Line] = []
+    tags: list[re.Match[str]] = []
+    for part in parts:
+        reopened = "".join(tag[0] for tag in tags)
+        for tag in _TAG.finditer(part.text):
+            if not tag[1]:
+                tags.append(tag)
+            elif same := [each for each in tags if each[2].lower() == tag[2].lower()]:
+                tags.remove(same[-1])
+        nested.append(
+            part._replace(text=reopened + part.text + "".join(f"</{tag[2]}>" for tag in tags[::-1]))
+        )
+    return nested
 
 
 def _voiced(parts: Iterable[Line], suffix: str) -> str:
