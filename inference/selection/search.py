@@ -13,7 +13,7 @@ from ...models.tree import Array
 from ..data.shards import Data
 from ..posterior.fit import Fit, Outcome
 from ..vbem import slots
-from ..vbem.loop import Settings, iterate
+from ..vbem.loop import PRECISE_ROWS, Settings, iterate
 from ..vbem.starts import first_labels, statistics_of
 from ..vbem.tuning import tuned
 from .moves import Neighbourhood, Proposal, best_placed
@@ -257,24 +257,22 @@ class Search(Rule):
             return False
 
         searches = self.plan.moves and settings.tol > 0
-        first = replace(settings, tol=self.rough.tol) if searches or self.plan.tune else settings
-        fit = self._iterate(model, statistics, first, stop=report)
+        fit = self._iterate(model, statistics, replace(settings, tol=self.rough.tol), stop=report)
         kept, self.fits = self.fits, {}
         if searches:
             fit = self._improve(self._around(fit)).fit
-        if first is not settings:
-            fit = self._converge(fit)
+        fit = self._converge(fit)
         self.fits, self.vetoed = {self.limit: max([fit, *kept.values()], key=lambda each: each.bound)}, {}
         self.converged = [self.best]
 
     def _converge(self, fit: Fit) -> Fit:
         """Iterate to the full tolerance, in turn with the hyperparameters until they too stand still."""
         while True:
-            before, fit = fit, self._resume(fit, self.plan.settings)
+            before, fit = fit, self._resume(fit, replace(self.plan.settings, to_optimum=True))
             if (
                 fit is before
                 or not self.plan.tune
-                or fit.bound - before.bound < self.rough.tol * self.data.n_rows
+                or fit.bound - before.bound < self.rough.tol * min(self.data.n_rows, PRECISE_ROWS)
             ):
                 return replace(fit, outcome=Outcome.OUT_OF_ITERATIONS) if fit is before else fit
 

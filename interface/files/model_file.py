@@ -171,9 +171,9 @@ def _rebuilt(arrays: Arrays, path: str) -> Any:
     fields = [field for field in dataclasses.fields(cls) if not _is_left_out(arrays, path, field)]
     values = {field.name: _rebuilt(arrays, f"{path}/{field.name}") for field in fields}
     values |= {
-        f.name: tuple(values[f.name].tolist())
+        f.name: tuple(values[f.name].tolist()) if values[f.name].ndim else values[f.name].item()
         for f in fields
-        if f.metadata.get("static") and values[f.name].ndim
+        if f.metadata.get("static")
     }
     if issubclass(cls, Model | Structure):
         # Their scalars select code, and so must be Python's own.

@@ -49,6 +49,11 @@ class Emission(ABC):
     """Whether two states' statistics mean the same, so that their sum is that of the merged state."""
 
     @property
+    def is_conjugate(self) -> bool:
+        """Whether an iteration is exact coordinate ascent, and so can never lower the bound."""
+        return True
+
+    @property
     @abstractmethod
     def statistics_shape(self) -> tuple[int, ...]:
         """F, the shape of one state's features."""

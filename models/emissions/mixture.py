@@ -57,6 +57,10 @@ class Mixture(RowEmission):
         return self.n_components * (self.components.n_parameters + 1) - 1
 
     @property
+    def is_conjugate(self) -> bool:
+        return self.components.is_conjugate
+
+    @property
     def order(self) -> int:
         return self.components.order
 

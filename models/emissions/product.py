@@ -96,6 +96,10 @@ class Product(RowEmission):
         return [np.array(self.places[each]) for each in _slices(self.sizes)]
 
     @property
+    def is_conjugate(self) -> bool:
+        return all(part.is_conjugate for part in self.parts)
+
+    @property
     def is_conditional(self) -> bool:
         return any(part.is_conditional for part in self.parts)
 
