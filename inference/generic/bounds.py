@@ -1,7 +1,5 @@
 """What the log weights log p(x, θ) − log q(θ) of draws from q say about it and about the evidence."""
 
-from typing import NamedTuple
-
 import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp
@@ -10,17 +8,11 @@ from ...models.tree import Array
 from ..data.shards import Data
 from ..posterior.fit import Fit
 from ..posterior.predictive import draw_sites
+from ..posterior.weighting import Estimate
 from . import observed
 
 DRAWS = 1000
 """Draws that are made and scored at once, in one compiled shape."""
-
-
-class Estimate(NamedTuple):
-    """A Monte Carlo estimate of a bound: its `value` and `standard_error`, in nats."""
-
-    value: float
-    standard_error: float
 
 
 def mean_of(values: Float[Array, " S"]) -> Estimate:

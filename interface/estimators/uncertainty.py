@@ -14,6 +14,7 @@ from ...inference.data.shards import Data
 from ...inference.generic import bounds
 from ...inference.posterior.fit import Fit
 from ...inference.selection.search import Search
+from ...models.emissions.base import Sites
 from ..files import model_file
 from ..reporting import clock, summaries
 from .predictions import Predictions
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
 class Uncertainty(Predictions):
     @abstractmethod
     def _take(self, fit: Fit, data: Data, score: float) -> None: ...
+
+    def _parameter_draws(self, n_draws: int, seed: int) -> Sites:
+        """Posterior draws of the program's sites, in scaled units."""
+        return self._fitted.parameter_draws(n_draws, seed)
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
         """A table of each state's parameters, with the `estimate` and a credible interval at `level`.
