@@ -27,6 +27,16 @@ class Uncertainty(Predictions):
     @abstractmethod
     def _take(self, fit: Fit, data: Data, score: float) -> None: ...
 
+    @property
+    def selection_(self) -> pd.DataFrame:
+        """A row for each size that was tried."""
+        check_is_fitted(self)
+        return self._sizes
+
+    @selection_.setter
+    def selection_(self, table: pd.DataFrame) -> None:
+        self._sizes = table
+
     def _parameter_draws(self, n_draws: int, seed: int) -> Sites:
         """Posterior draws of the program's sites, in scaled units."""
         return self._fitted.parameter_draws(n_draws, seed)
