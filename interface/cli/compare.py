@@ -27,7 +27,7 @@ def compare(
         Path | None, Option(metavar="FILE", help="Draw the comparison: .png, .svg or .pdf.")
     ] = None,
     as_json: options.Json = False,
-    emission: options.Emission = "gaussian",
+    emission: options.Emission = None,
     covariance: options.Covariance = "auto",
     seed: options.Seed = 0,
     quiet: options.Quiet = False,

@@ -3,8 +3,10 @@
 import copy
 import io
 import json
+import re
 import sys
 import unicodedata
+import warnings
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -13,8 +15,10 @@ from typing import Any, TextIO
 import numpy as np
 from jaxtyping import Float
 
+from ..estimators import coding
 from ..estimators.base import Estimator
 from ..estimators.monitor import Monitor
+from ..estimators.panel import SEQUENCE, TIME
 from ..files import csv
 from ..files.features import named_columns
 from ..files.stream import Stream
@@ -33,9 +37,9 @@ def _opened(path: Path, encoding: str | None) -> TextIO:
         raise ValueError(f"--encoding {encoding} is not the name of an encoding.") from None
 
 
-def _choose(model: Estimator, columns: list[str] | None, sequence: str | None, table: Table) -> list[str]:
+def _choose(model: Estimator, columns: list[str] | None, keys: list[str | None], table: Table) -> list[str]:
     """The model's columns by name, or where either side has no names, by their order in the first row."""
-    names = model._columns
+    names = coding.sources(model)
     if columns:
         chosen = [column.name for column in named_columns(table, columns)]
     elif all(map(table.find, names)):
@@ -43,7 +47,7 @@ def _choose(model: Estimator, columns: list[str] | None, sequence: str | None, t
     elif not len(table) or (table.has_header and hasattr(model, "feature_names_in_")):
         raise labelling.lacks_columns(table, [name for name in names if not table.find(name)])
     else:
-        others = [column for column in table.columns if not (sequence and column is table[sequence])]
+        others = [column for column in table.columns if column not in [table[k] for k in keys if k]]
         chosen = [column.name for column in others if len(others) == len(names) or column.is_numeric]
     if len(chosen) != len(names):
         raise ValueError(
@@ -56,15 +60,29 @@ def _choose(model: Estimator, columns: list[str] | None, sequence: str | None, t
 class _Follower:
     """Takes the cells of a stream's lines to a monitor for each sequence."""
 
-    def __init__(self, model: Any, stream: Stream, sequence: str | None) -> None:
+    def __init__(self, model: Any, stream: Stream, sequence: str | None, time: str | None) -> None:
         inner, names = vars(model).get("mixture_", model), stream.table.names
         self._stream, self._is_series = stream, model._is_series
         self._places = [names.index(name) for name in stream.chosen]
-        self._numeric = [i for i, name in enumerate(inner._columns) if name not in inner.categories_]
-        self._sequence = None if sequence is None else names.index(stream.table[sequence].name)
+        self._numeric = [i for i, name in enumerate(coding.sources(inner)) if name not in inner.categories_]
+        sequence = labelling.key_column(inner, stream.table, SEQUENCE, sequence)
+        time = labelling.key_column(inner, stream.table, TIME, time)
+        self._sequence, self._time = (
+            None if name is None else names.index(stream.table[name].name) for name in (sequence, time)
+        )
         self._monitors: dict[str, Monitor] = defaultdict(partial(copy.copy, inner.monitor()))
         self._groups = None if inner is model else model.groups_[:, None] == np.arange(model.n_clusters_)
         self.size = len(inner.pruned_) if inner is model else model.n_clusters_
+
+    def _time_in(self, cells: list[str]) -> str | None:
+        """One line cannot show whether the day or the month comes first, so only ISO dates are read."""
+        cell = "" if self._time is None else cells[self._time].strip()
+        if cell and not re.fullmatch(r"[-+]?\d+\.?\d*|\d{4}\D.*", cell):
+            warnings.warn(
+                "Gaps in time are not seen, since the times do not start with the year.", stacklevel=1
+            )
+            self._time, cell = None, ""
+        return cell or None
 
     def answer(self, cells: list[str]) -> Answer | None:
         """None for a row that tells a mixture nothing. The cells of numbers get decimal points."""
@@ -81,7 +99,7 @@ class _Follower:
             key = unicodedata.normalize("NFC", cells[self._sequence].strip())
             if not key:
                 raise ValueError(f"It has nothing in column {stream.table.names[self._sequence]!r}.")
-        shares, log_density = self._monitors[key].update(row)
+        shares, log_density = self._monitors[key].update(row, self._time_in(cells))
         if self._groups is not None:
             shares = (shares + 1e-300) @ self._groups
             shares /= shares.sum()
@@ -94,6 +112,7 @@ def follow(
     dialect: Dialect,
     columns: list[str] | None,
     sequence: str | None,
+    time: str | None,
     wanted: labelling.Wanted,
 ) -> None:
     """A line that cannot be read gets a warning and empty results. The exit status then is 1 at the end."""
@@ -103,9 +122,13 @@ def follow(
     with _opened(path, dialect.encoding) as text:
         lines = (line.removeprefix("\ufeff") for line in text)
         stream = Stream(
-            source, lines, dialect, partial(_choose, inner, columns, sequence), len(inner._columns)
+            source,
+            lines,
+            dialect,
+            partial(_choose, inner, columns, [sequence, time]),
+            len(coding.sources(inner)),
         )
-        follower, table = _Follower(model, stream, sequence), stream.table
+        follower, table = _Follower(model, stream, sequence, time), stream.table
         noun = "state" if model._is_series else "cluster"
         label = labelling.label_name(noun, table)
         added = ["log_density", *(f"p_{label}_{k}" for k in range(follower.size * wanted.proba))]

@@ -15,12 +15,14 @@ import typer
 from jaxtyping import Int
 
 from ...models.emissions import kinds
+from ..estimators import coding
 from ..estimators.base import REMEDIES, Estimator
+from ..estimators.panel import SEQUENCE, TIME, Panel, panel_of, remembered
 from ..estimators.regimes import Regimes
 from ..files import csv
 from ..files.features import Features, named_columns, select, words
 from ..files.table import Table, listed, unused_name
-from ..reporting import clock, profiles, summaries
+from ..reporting import clock, profiles
 from ..reporting.cycles import cycle_length
 from . import outputs
 
@@ -112,13 +114,15 @@ class Labelling:
 
     @cached_property
     def segments(self) -> pd.DataFrame:
-        stays = summaries.segments(self.labels, self.features.lengths)
-        if isinstance(self.model, Regimes):
-            stays = self.model.segments(*(() if self.is_fit else _arguments(self.model, self.features)))
-        stays = clock.timed(stays, clock.times_of(self.features.values), self.features.lengths)
-        if self.features.sequences:
-            stays["sequence"] = np.array(self.features.sequences, object)[stays["sequence"]]
-        return stays
+        arguments = _arguments(self.model, self.features)
+        names: list[Any] = self.features.sequences or [0]
+        if not isinstance(self.model, Regimes):
+            with warnings.catch_warnings(action="ignore"):
+                panel = panel_of(self.model._read(*arguments))
+            return replace(panel, subjects=names).segments(self.labels)
+        lengths = self.features.lengths
+        panel = Panel(lengths, lengths, names, times=clock.times_of(self.features.values))
+        return panel.by_subject(self.model.segments(*(() if self.is_fit else arguments)))
 
     @cached_property
     def groups(self) -> pd.DataFrame:
@@ -216,7 +220,8 @@ class Labelling:
                 "`vbem regimes` finds the stretches in which the cycle itself changes"
             )
         chooses = self.is_fit and self.noun != "regime"
-        if chooses and (self.fitted.emission != "gaussian" or "covariate" in facts["emission"].values()):
+        is_asked = chooses and not coding.is_gaussian(self.fitted.emission)
+        if chooses and (is_asked or set(facts["emission"].values()) != {"gaussian"}):
             lines.append(
                 f"Emissions: {listed([f'{name} {family}' for name, family in facts['emission'].items()])}"
             )
@@ -302,9 +307,24 @@ def _hint(features: Features) -> str:
 
 def _arguments(model: Estimator | Regimes, features: Features) -> tuple[Any, ...]:
     """X and lengths, with the columns named as the model knows them."""
-    names = getattr(model, "feature_names_in_", None)
-    values = features.values.to_numpy() if names is None else features.values.set_axis(names, axis=1)
-    return (values, features.lengths) if model._is_series else (values,)
+    inner = vars(model).get("mixture_", model)
+    values = features.values.set_axis(coding.sources(inner), axis=1)
+    return (_keyed(model, values, features), features.lengths) if model._is_series else (values,)
+
+
+def _keyed(model: Estimator | Regimes, values: pd.DataFrame, features: Features) -> pd.DataFrame:
+    """With the subjects and the times in the index, under the names by which the model knows them."""
+    if not hasattr(model, "sequence"):
+        return values
+    levels = {}
+    if features.sequences is not None:
+        subjects = np.repeat(np.array(features.sequences, object), features.lengths)
+        levels[remembered(model, SEQUENCE) or model.sequence] = subjects
+    if features.column(TIME):
+        levels[remembered(model, TIME) or model.time or "time"] = values.index
+    return (
+        values.set_index([pd.Index(each, name=name) for name, each in levels.items()]) if levels else values
+    )
 
 
 def _suited(model: Estimator | Regimes, table: Table, features: Features) -> Features:
@@ -344,16 +364,18 @@ def fit(model: Estimator | Regimes, table: Table, features: Features, known: str
         features = replace(features, left_out=features.left_out | {table[known].name: "the known labels"})
     if isinstance(asked := getattr(model, "emission", None), dict):
         model.set_params(emission={table[name].name: family for name, family in asked.items()})
-    for name in ("covariates", "transition_covariates"):
+    for name in coding.COVARIATES:
         if named := getattr(model, name, None):
             model.set_params(**{name: [column.name for column in named_columns(table, named)]})
-    model.fit(features.values, **given)
-    if left_out := getattr(model, "left_out_", {}):
-        features = replace(
-            features,
-            values=features.values.drop(columns=list(left_out)),
-            left_out=features.left_out | left_out,
-        )
+    if hasattr(model, "sequence"):
+        model.set_params(sequence=features.column(SEQUENCE), time=features.column(TIME))
+    model.fit(_keyed(model, features.values, features), **given)
+    if isinstance(model, Regimes):
+        # It has no such parameters, but a saved model is to find these columns in the next table too.
+        model.left_out_ = {name: why for name, why in features.left_out.items() if why in (SEQUENCE, TIME)}
+    left_out = getattr(model, "left_out_", {})
+    values = features.values.drop(columns=list(left_out), errors="ignore")
+    features = replace(features, values=values, left_out=features.left_out | left_out)
     return Labelling(table, features, model, model.labels_, is_fit=True, known=names)
 
 
@@ -364,29 +386,43 @@ def lacks_columns(table: Table, absent: list[str]) -> ValueError:
     )
 
 
-def _columns_for(model: Estimator, table: Table, sequence: str | None) -> list[str]:
+def key_column(model: Any, table: Table, role: str, given: str | None) -> str | None:
+    """The column of the sequence or of the time: as it is given, or else as it was in the fit."""
+    name = remembered(model, role)
+    if given or name is None or table.find(name):
+        return given or name
+    if role == SEQUENCE:
+        warnings.warn(
+            f"The model was fitted with a sequence for each {name!r}, which {table.source} lacks. "
+            "All rows are taken as one sequence, unless --sequence names another column.",
+            stacklevel=1,
+        )
+    return None
+
+
+def _columns_for(model: Estimator, table: Table, sequence: str | None, time: str | None) -> list[str]:
     """The model's columns by name. Where either side has no names, the numeric ones in their order."""
-    names = model._columns
+    names = coding.sources(model)
     absent = [name for name in names if table.find(name) is None]
     if hasattr(model, "feature_names_in_") and (table.has_header or not absent):
         if absent:
             raise lacks_columns(table, absent)
         return names
-    numeric = [c.name for c in table.columns if c.is_numeric and not (sequence and c is table[sequence])]
-    return numeric if len(numeric) == len(names) else list(select(table, sequence=sequence).values)
+    keys = [table[name] for name in (sequence, time) if name]
+    numeric = [c.name for c in table.columns if c.is_numeric and c not in keys]
+    return numeric if len(numeric) == len(names) else list(select(table, sequence=sequence, time=time).values)
 
 
-def predict(model: Estimator, table: Table, columns: list[str] | None, sequence: str | None) -> Labelling:
+def predict(
+    model: Estimator, table: Table, columns: list[str] | None, sequence: str | None, time: str | None
+) -> Labelling:
     inner = vars(model).get("mixture_", model)
-    features = select(
-        table,
-        columns or _columns_for(inner, table, sequence),
-        sequence=sequence,
-        text=bool(inner.categories_),
-    )
-    if features.values.shape[1] != model.n_features_in_:
+    sequence, time = key_column(inner, table, SEQUENCE, sequence), key_column(inner, table, TIME, time)
+    columns = columns or _columns_for(inner, table, sequence, time)
+    features = select(table, columns, sequence=sequence, text=bool(inner.categories_), time=time)
+    if features.values.shape[1] != len(names := coding.sources(inner)):
         raise ValueError(
-            f"The model has {listed(inner._columns)}, but "
+            f"The model has {listed(names)}, but "
             f"{table.source} gives {listed(list(features.values))}. List as many, in order, with --columns."
         )
     features = _suited(model, table, features)

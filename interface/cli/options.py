@@ -9,7 +9,7 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress and no summary.")]
 Seed = Annotated[int, Option("--seed", min=0, max=2**32 - 1, help="The same seed gives the same result.")]
 Emission = Annotated[
-    str,
+    str | None,
     Option(
         "--emission",
         metavar="NAME|COL=NAME,..",
@@ -51,6 +51,15 @@ Sequence = Annotated[
         rich_help_panel=_READING,
     ),
 ]
+Time = Annotated[
+    str | None,
+    Option(
+        "--time",
+        metavar="COL",
+        help="The column of dates or numbers that orders the rows and times the stays.",
+        rich_help_panel=_READING,
+    ),
+]
 Separator = Annotated[
     str | None,
     Option("--separator", metavar="CHAR", help="A character, 'tab' or 'space'.", rich_help_panel=_READING),
@@ -78,8 +87,10 @@ Sheet = Annotated[
 ]
 
 
-def emission_of(option: str) -> str | dict[str, str]:
+def emission_of(option: str | None) -> str | dict[str, str] | None:
     """What `--emission` says: one family for all columns, or one for each that it names."""
+    if option is None:
+        return None
     pairs = [entry.rpartition("=") for entry in option.split(",")]
     named = {column.strip(): family.strip().lower().replace("_", "-") for column, _, family in pairs}
     if "" in named and len(pairs) > 1:
@@ -87,5 +98,5 @@ def emission_of(option: str) -> str | dict[str, str]:
     return named.get("", named)
 
 
-def takes_text(option: str) -> bool:
-    return option.strip().lower() == "auto" or "categorical" in option.lower()
+def takes_text(option: str | None) -> bool:
+    return option is not None and (option.strip().lower() == "auto" or "categorical" in option.lower())

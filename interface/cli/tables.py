@@ -93,7 +93,7 @@ def cluster(
         Literal["dirichlet", "sticks"] | None,
         Option("--weight-prior", case_sensitive=False, help="With sticks, a Dirichlet process."),
     ] = None,
-    emission: options.Emission = "gaussian",
+    emission: options.Emission = None,
     covariates: options.Covariates = None,
     covariance: options.Covariance = "auto",
     method: Method = "vbem",
@@ -126,7 +126,9 @@ def cluster(
     from . import labelling
 
     _check_sizes(components, max_components, "components")
-    if (any_shape or clusters) and (method != "vbem" or emission.lower() != "gaussian" or covariates):
+    if (any_shape or clusters) and (
+        method != "vbem" or (emission or "gaussian").lower() != "gaussian" or covariates
+    ):
         raise ValueError(
             "--any-shape groups plain Gaussians, and takes no --method, --emission or --covariates."
         )
@@ -138,7 +140,7 @@ def cluster(
     model = GMM(components or "auto", max_components=max_components, covariates=covariates, **settings)
     model.set_params(
         method=method,
-        emission=options.emission_of(emission),
+        **given(emission=options.emission_of(emission)),
         covariance_type=covariance,
         random_state=seed,
         verbose=not quiet,
@@ -186,14 +188,12 @@ def segment(
             help="Regress each row on N earlier ones. By default: auto, or 0 in an HMM.",
         ),
     ] = None,
-    emission: options.Emission = "gaussian",
+    emission: options.Emission = None,
     covariates: options.Covariates = None,
     transition_covariates: Annotated[
         list[str] | None, Option(metavar="A,B,..", help="Columns that govern the move to the next row.")
     ] = None,
-    time: Annotated[
-        str | None, Option(metavar="COL", help="Dates or numbers, in which to give the stays.")
-    ] = None,
+    time: options.Time = None,
     covariance: options.Covariance = "full",
     method: Method = "vbem",
     known_labels: KnownLabels = None,
@@ -242,7 +242,7 @@ def segment(
     )
     model.set_params(
         method=method,
-        emission=options.emission_of(emission),
+        **given(emission=options.emission_of(emission)),
         covariance_type=covariance,
         random_state=seed,
         verbose=not quiet,
@@ -275,6 +275,7 @@ def predict(
     segments: Segments = None,
     plot: Plot = None,
     sequence: options.Sequence = None,
+    time: options.Time = None,
     columns: Annotated[
         list[str] | None,
         Option(
@@ -308,8 +309,8 @@ def predict(
     if follow:
         from .follow import follow as follow_lines
 
-        follow_lines(model, path, dialect, columns, sequence, wanted)
+        follow_lines(model, path, dialect, columns, sequence, time, wanted)
         return
     if segments and not model._is_series:
         raise ValueError(f"--segments needs a model of a series, and {model_path} holds a mixture.")
-    labelling.predict(model, read_table(path, dialect), columns, sequence).deliver(wanted)
+    labelling.predict(model, read_table(path, dialect), columns, sequence, time).deliver(wanted)

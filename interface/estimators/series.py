@@ -4,19 +4,39 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from ...inference.posterior import decode
+from ...inference.data.rows import Rows
+from ...inference.posterior.fit import Fit
 from ...models.tree import Array
-from ..reporting import clock, summaries
 from . import inputs
 from .base import Estimator
+from .panel import Panel, panel_of
 
 
 class SeriesEstimator(Estimator):
     _is_series = True
+    _notes = (*Estimator._notes, "subjects", "_sizes", "_order", "_longest_step")
+    _sizes_: list[int] | None = None
+    _order_: list[int] | None = None
+    _longest_step_: float | None = None
+    subjects_: Any = None
+
+    def _store(self, fit: Fit, labels: Int[Array, " n"], rows: Rows) -> None:
+        panel = panel_of(rows)
+        super()._store(fit, panel.to_table(labels), rows)
+        self._times, self.subjects_, self._sizes_ = panel.times, panel.subjects, panel.sizes.tolist()
+        self._order_ = None if panel.order is None else panel.order.tolist()
+
+    @property
+    def _panel(self) -> Panel:
+        """That of the training rows, as far as a model file keeps it."""
+        if self._sizes_ is None:
+            return Panel.of(self._lengths)
+        order = None if self._order_ is None else np.array(self._order_)
+        return Panel(self._lengths, np.array(self._sizes_), self.subjects_, order, self._times)
 
     def fit(
         self,
@@ -29,18 +49,22 @@ class SeriesEstimator(Estimator):
     ) -> Self:
         """Fit to one sequence, a list of sequences, or a table of sequences with their `lengths`.
 
+        With `sequence` and `time`, or an index that holds them, the rows may come in any order, and results
+        follow that order. `subjects_` then lists the subjects' names as they first appear.
+
         NaN marks a missing cell. `y` is ignored. `known_labels` fixes the state of each row where it
         is not −1; `initial_labels` only says where to start.
         """
-        rows = inputs.annotated(self._read(X, lengths, reset=True), None, known_labels)
-        if isinstance(y, list | tuple | np.ndarray) and len(y) < len(rows) and np.ndim(y[0]) == 0:
-            raise ValueError(
-                "The second argument is scikit-learn's y, which is ignored. Did you mean lengths=...?"
-            )
-        if (times := clock.times_of(X)) is not None:
-            clock.warn_of_jumps(times, rows.lengths)
-        self._fit(rows, initial_labels)._times = times
-        return self
+        with inputs.unchanged_on_failure(self):
+            rows = inputs.annotated(self._read(X, lengths, reset=True), None, known_labels)
+            if isinstance(y, list | tuple | np.ndarray) and len(y) < len(rows) and np.ndim(y[0]) == 0:
+                raise ValueError(
+                    "The second argument is scikit-learn's y, which is ignored. Did you mean lengths=...?"
+                )
+            if initial_labels is not None:
+                labels = inputs.read_labels(initial_labels, "initial_labels", len(rows), 0)
+                initial_labels = panel_of(rows).to_model(labels)
+            return self._fit(rows, initial_labels)
 
     def partial_fit(
         self, X: Any, y: object = None, *, lengths: ArrayLike | None = None, total_rows: float | None = None
@@ -49,25 +73,31 @@ class SeriesEstimator(Estimator):
 
         Give `total_rows` if rows come by more than once; otherwise each batch counts as new data.
         """
-        return self._partial_fit(X, lengths, None, total_rows)
+        with inputs.unchanged_on_failure(self):
+            return self._partial_fit(X, lengths, None, total_rows)
 
     def filter_proba(self, X: Any, lengths: ArrayLike | None = None) -> Float[Array, "n K"]:
         """The probability of each state at each row, given only the rows up to it."""
-        rows, fit = self._read(X, lengths), self._fitted
-        return decode.memberships(fit.data(rows), fit.model, fit.labelling, causal=True)
+        return self._memberships(self._read(X, lengths), causal=True)
+
+    def proba_table(self, X: Any, lengths: ArrayLike | None = None, filtered: bool = False) -> pd.DataFrame:
+        """`predict_proba`, or with `filtered` `filter_proba`, as a table with the columns `p_state_0`, ….
+
+        Its index is that of X, or the subject and the time if columns of X hold those.
+        """
+        rows = self._read(X, lengths)
+        return pd.DataFrame(
+            self._memberships(rows, filtered), panel_of(rows).index, self.get_feature_names_out()
+        )
 
     def segments(self, X: Any = None, lengths: ArrayLike | None = None) -> pd.DataFrame:
         """A table with a row for each stay in a state, in X or in the training data.
 
-        `start` and `stop` count a sequence's rows from 0, and `stop` is the row after the last. An index of
-        dates or durations, or one named "time", adds `start_time`, `end_time` and `duration`.
+        `sequence` is the subject. `start` and `stop` count its rows from 0 in time order, and `stop` is the
+        row after the last. Times add `start_time`, `end_time` and `duration`. A gap in time ends a stay.
         """
         check_is_fitted(self)
-        labels, times, counts = self.labels_, self._times, self._lengths
-        if X is not None:
-            labels, times, counts = (
-                self.predict(X, lengths),
-                clock.times_of(X),
-                self._read(X, lengths).lengths,
-            )
-        return clock.timed(summaries.segments(labels, counts), times, counts)
+        if X is None:
+            return self._panel.segments(self.labels_)
+        rows = self._read(X, lengths)
+        return panel_of(rows).segments(self._best_path(rows))

@@ -24,9 +24,9 @@ class TableEstimator(Estimator):
         `known_labels` fixes the component of each row where it is not −1; `initial_labels` only says
         where to start.
         """
-        return self._fit(
-            inputs.annotated(self._read(X, reset=True), sample_weight, known_labels), initial_labels
-        )
+        with inputs.unchanged_on_failure(self):
+            rows = inputs.annotated(self._read(X, reset=True), sample_weight, known_labels)
+            return self._fit(rows, initial_labels)
 
     def partial_fit(
         self,
@@ -40,4 +40,5 @@ class TableEstimator(Estimator):
 
         Give `total_rows` if rows come by more than once; otherwise each batch counts as new data.
         """
-        return self._partial_fit(X, None, sample_weight, total_rows)
+        with inputs.unchanged_on_failure(self):
+            return self._partial_fit(X, None, sample_weight, total_rows)

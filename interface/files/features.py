@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from ..reporting import clock
+from . import times
 from .bookkeeping import FEWEST_STEPS, Belief, judge
 from .numbers import matches
 from .table import Column, Table, listed
@@ -33,6 +35,10 @@ class Features:
     sequences: list[str] | None
     left_out: dict[str, str]
     texts: list[str]
+
+    def column(self, reason: str) -> str | None:
+        """The column that is left out as "the sequence" or "the time"."""
+        return next((name for name, why in self.left_out.items() if why == reason), None)
 
     def without_empty_rows(self) -> Self:
         """For a mixture, which has no neighbours to tell it anything about a row with no value."""
@@ -101,6 +107,11 @@ def words(column: Column) -> np.ndarray:
     )
 
 
+def _values(table: Table, column: Column, may_be_text: bool) -> np.ndarray:
+    is_text = may_be_text and column.numbers.is_word.any() and not column.is_numeric
+    return words(column) if is_text else _checked(table, column)
+
+
 def _is_category(column: Column) -> bool:
     if column.is_numeric or not column.numbers.is_word.any():
         return False
@@ -114,33 +125,16 @@ def named_columns(table: Table, options: Sequence[str] | None) -> list[Column]:
     return list(dict.fromkeys(table[name] for names in lists for name in names))
 
 
-def _times(table: Table, column: Column, rows: Int[np.ndarray, " n"]) -> pd.Index:
-    """Numbers as they are, or dates with the day or the month first, whichever makes them run forwards."""
-    if column.is_numeric:
-        numbers = _checked(table, column)[rows]
-        readings = [pd.Series(numbers.astype(int) if (numbers == numbers.round()).all() else numbers)]
-    else:
-        cells = column.cells.to_pandas().str.strip()[rows]
-        orders = [False] if cells.str.match(r"\d{4}").any() else [False, True]
-        with warnings.catch_warnings(action="ignore"):
-            readings = [
-                pd.to_datetime(cells, errors="coerce", dayfirst=each, utc=True).dt.tz_localize(None)
-                for each in orders
-            ]
-    faults = [(each.isna().sum(), (each < each.shift()).sum()) for each in readings]
-    best = readings[faults.index(min(faults))]
-    if faults[0] == faults[-1] and not best.hasnans and not best.equals(readings[-1]):
-        raise ValueError(
-            f"{table.source}: the dates in column {column.name!r} may have the day or the month first. "
-            "Write them with the year first, as in 2024-01-31."
-        )
-    if best.hasnans:
-        row = rows[best.isna().to_numpy().argmax()]
+def _times(table: Table, column: Column, subject: Int[np.ndarray, " n"]) -> pd.Index:
+    cells = _checked(table, column) if column.is_numeric else column.cells.to_pandas()
+    found = times.parse(pd.Series(cells, name=column.name), subject)
+    if found.hasnans:
+        row = int(found.isna().argmax())
         raise ValueError(
             f"{table.source}: {column.cells[row].as_py()[:40]!r} in column {column.name!r}, "
             f"{table.place(row)}, is no time."
         )
-    return pd.Index(best, name="time")
+    return found
 
 
 def _sequences(table: Table, column: Column) -> tuple[Int[np.ndarray, " n"], list[str]]:
@@ -175,7 +169,8 @@ def select(
         codes, sequences = _sequences(table, table[sequence])
         left_out[table[sequence].name] = "the sequence"
     left_out |= {table[time].name: "the time"} if time else {}
-    rows = np.argsort(codes, kind="stable")
+    dates = _times(table, table[time], codes) if time else None
+    rows = clock.in_order(codes, None if dates is None else clock.seconds(dates))
     chosen = [
         column
         for column in named_columns(table, columns) or table.columns
@@ -196,16 +191,11 @@ def select(
         raise ValueError(
             f"{table.source} has no column of numbers to model: {reasons}. --columns names some."
         )
-    chosen += named_columns(table, given)
+    covariates = named_columns(table, given)
     values = pd.DataFrame(
-        {
-            c.name: (
-                words(c) if text and c.numbers.is_word.any() and not c.is_numeric else _checked(table, c)
-            )[rows]
-            for c in chosen
-        }
+        {c.name: _values(table, c, text or c in covariates)[rows] for c in chosen + covariates}
     )
-    values = values.set_axis(_times(table, table[time], rows)) if time else values
+    values = values if dates is None else values.set_axis(dates[rows])
     if values.isna().all(axis=None):
         raise ValueError(f"{table.source} has no numbers in {listed(list(values))}.")
     return Features(values, rows, np.bincount(codes), sequences, left_out, texts)

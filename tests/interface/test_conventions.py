@@ -24,6 +24,7 @@ ROW_ORDER = dict.fromkeys(
     ["check_methods_sample_order_invariance", "check_methods_subset_invariance"],
     "a chain's rows are in order",
 )
+ROW_ORDER |= dict.fromkeys(["check_fit1d", "check_fit2d_predict1d"], "a chain takes a series of one axis")
 WEIGHTS = {"check_sample_weight_equivalence_on_dense_data": "the starts differ; tested from a fixed start"}
 
 

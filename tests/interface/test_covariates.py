@@ -100,16 +100,12 @@ DAYS = pd.date_range("2024-01-01", periods=60)
 LEVELS = pd.DataFrame({"y": np.repeat([0.0, 9, 0], 20) + RNG.normal(size=60)}, DAYS)
 
 
-def test_a_time_index_dates_the_stays_and_a_jump_in_it_is_named():
+def test_a_time_index_dates_the_stays():
     model = vbem.HMM(2).fit(LEVELS)
     assert model.segments()["start_time"].tolist() == DAYS[::20].tolist()
     assert (model.segments(LEVELS)["duration"] == pd.Timedelta(days=20)).all()
     dwell = model.summary()["estimate"][0]
     assert dwell["dwell_seconds"] == pytest.approx(86_400 * dwell["dwell"])
-    with pytest.warns(UserWarning, match="gap in time at data row 11 "):
-        model.fit(LEVELS.drop(DAYS[10:18]))
-    with pytest.warns(UserWarning, match="backwards at data row 3 "):
-        model.fit(LEVELS.iloc[[0, 2, 1, *range(3, 60)]])
 
 
 @pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y"])

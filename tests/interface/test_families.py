@@ -109,7 +109,6 @@ def test_the_generic_methods_agree_on_a_mixed_table(method, columns):
     [
         ("calls", -1, "whole numbers"),
         ("wind", 90.0, "radians"),
-        ("member", "maybe", "not seen"),
         ("price", 0.0, "positive"),
     ],
 )
