@@ -23,16 +23,19 @@ from .packing import Packing
 P = ParamSpec("P")
 R = TypeVar("R")
 
-Work = Literal["rows", "parameters", "program"]
-"""What a function works on. A "program" may be a user's, so only its trace tells it from another."""
+Work = Literal["rows", "parameters", "sites", "program"]
+"""What a function works on. "sites" are those of our own programs.
+
+A "program" may be a user's, so only its trace tells it from another.
+"""
 
 QUICK_COMPILATION = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 """XLA's older emitters compile in half the time, into slightly slower code. Later JAX has no such switch."""
 
-LARGE = {"rows": 2**18, "parameters": 2**13, "program": 2**18}
+LARGE = {"rows": 2**18, "parameters": 2**13, "sites": 2**18, "program": 2**18}
 """From an argument with this many elements on, the speed of the code matters more than its compilation."""
 
-SMALL_LEVEL = {"rows": 1, "parameters": 0, "program": 1}
+SMALL_LEVEL = {"rows": 1, "parameters": 0, "sites": 1, "program": 1}
 """LLVM's effort below that. With none, an M-step compiles five times faster and runs a third slower."""
 
 MOST_HELD = 64
@@ -106,7 +109,7 @@ def _held_code(key: Hashable, work: Work, make: Callable[[], _Code]) -> _Code:
         if code := _held.get(key):
             _held.move_to_end(key)
             return code
-        turn = _making.setdefault(work if work == "program" else key, threading.RLock())
+        turn = _making.setdefault("program" if work in ("sites", "program") else key, threading.RLock())
     with turn:
         code = _held.get(key) or make()
         with _holding:

@@ -10,10 +10,10 @@ from vbem.inference.data.rows import Rows
 from vbem.inference.data.shards import Data
 from vbem.inference.vbem.loop import Settings, iterate
 from vbem.inference.vbem.starts import statistics_of
-from vbem.models.emissions.gaussian.autoregressive import Autoregressive
 from vbem.models.emissions.gaussian.diagonal import DiagonalGaussian
 from vbem.models.emissions.gaussian.full import FullGaussian
 from vbem.models.emissions.gaussian.precision import Wishart
+from vbem.models.emissions.gaussian.regression import Regression
 from vbem.models.emissions.gaussian.restricted import SphericalGaussian, TiedGaussian
 from vbem.models.emissions.mixture import Mixture
 from vbem.models.emissions.poisson import Poisson
@@ -34,8 +34,8 @@ _FULL = FullGaussian(MEAN, np.asarray(MEAN_PRECISION), _WISHART, _NO_NOISE)
 FAMILIES = {
     "full": _FULL,
     "diag": DiagonalGaussian.marginals_of(_FULL),
-    "ar": Autoregressive(REGRESSION, REGRESSION_PRECISION, _WISHART, _NO_NOISE, _NOT_HELD),
-    "ar-diag": Autoregressive(REGRESSION, REGRESSION_PRECISION, _WISHART.marginals(), _NO_NOISE, _NOT_HELD),
+    "ar": Regression(REGRESSION, REGRESSION_PRECISION, _WISHART, _NO_NOISE, _NOT_HELD),
+    "ar-diag": Regression(REGRESSION, REGRESSION_PRECISION, _WISHART.marginals(), _NO_NOISE, _NOT_HELD),
     "tied": TiedGaussian(**vars(_FULL)),
     "spherical": SphericalGaussian.of(DiagonalGaussian.marginals_of(_FULL)),
     "poisson": Poisson(SHAPE, RATE),

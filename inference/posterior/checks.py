@@ -1,6 +1,7 @@
 """Posterior predictive checks of a Gaussian fit: what the rows show, and the model's own draws would not."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from ...models.emissions.gaussian.spread import Column
+from ...models.emissions.kinds import FEW_LEVELS
+from ...models.emissions.terms.piles import without_piles
 from ...models.tree import Array
 from ..data.rows import Rows
 from . import dips
@@ -40,11 +43,9 @@ class Misfit(NamedTuple):
 def _ties(values: Float[Array, "n d"]) -> Iterator[Misfit]:
     """A Gaussian repeats no value. Ties count if a component could gain by them."""
     for index, column in enumerate(values.T):
-        levels, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-        is_piled = len(levels) > 10 and counts.max() > max(0.1 * counts.sum(), 5 * np.sort(counts)[-3])
-        if (1 < len(levels) <= 10 or is_piled) and Column.of(column, np.ones(len(column))).blur:
-            pile = f"{counts.max() / counts.sum():.0%} are {levels[counts.argmax()]:g}"
-            yield Misfit(index, "ties", f"few distinct values ({pile if is_piled else len(levels)})")
+        levels = np.unique(column[~np.isnan(column)])
+        if 1 < len(levels) <= FEW_LEVELS and Column.of(column, np.ones(len(column))).blur:
+            yield Misfit(index, "ties", f"few distinct values ({len(levels)})")
 
 
 def _shape(column: int, values: Float[Array, " n"]) -> Misfit | None:
@@ -126,12 +127,12 @@ def _cycle(values: Float[Array, "T d"]) -> Iterator[Misfit]:
             yield Misfit(index, "cycle", f"a cycle of about {period} rows")
 
 
-def first_misfit(fit: Fit, rows: Rows, is_series: bool) -> Misfit | None:
+def misfits(fit: Fit, rows: Rows, is_series: bool) -> list[Misfit]:
     """For a Gaussian fit that has statistics. Beyond ties and cycles, it looks only at fits with no lags."""
     if len(rows) < FEWEST_ROWS:
-        return None
+        return []
 
-    def misfits() -> Iterator[Misfit]:
+    def found() -> Iterator[Misfit]:
         yield from _ties(np.asarray(rows.thinned(ROWS).values[:, :MOST_COLUMNS], float))
         longest = rows.bounds[rows.lengths.argmax()]
         if is_series and rows.lengths.max() >= FEWEST_ROWS and (fit.statistics.rows >= 1).sum() > 1:
@@ -139,9 +140,11 @@ def first_misfit(fit: Fit, rows: Rows, is_series: bool) -> Misfit | None:
             yield from _cycle(np.asarray(rows.values[longest:stop, :MOST_COLUMNS], float))
         if fit.emission.order == 0 and rows.values.shape[1] <= MOST_COLUMNS:
             cloud = Cloud.of(fit, rows, ROWS)
+            piles = getattr(fit.emission.split()[1], "piles", [])
+            cloud = replace(cloud, values=without_piles(cloud.values, piles))
             chance = np.random.default_rng(0).random((len(cloud.values), 1))
             drawn = (cloud.shares.cumsum(1)[:, :-1] < chance).sum(1)
             yield from _residuals((cloud.values - cloud.means[drawn]) / cloud.deviations[drawn])
             yield from _absorbed(fit, cloud)
 
-    return next(misfits(), None)
+    return list(found())

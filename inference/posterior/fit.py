@@ -43,7 +43,7 @@ class Fit:
     `point` means that the posterior stands for its mode. `statistics` are those of the E-step that
     followed it, from which VBEM can go on; SVI and NUTS have none. `draws` of the program's sites, shaped
     (chain, draw, …), are there if the posterior only has their moments. The `trace` of the bound is in the
-    data's units, and ends with this posterior's.
+    data's units, and ends with this posterior's. `prior_cost` is what it has paid for learnt hyperparameters.
     """
 
     model: Model
@@ -56,6 +56,7 @@ class Fit:
     draws: Sites | None = None
     trace: tuple[float, ...] = ()
     kl_divergence: float = 0.0
+    prior_cost: float = 0.0
     outcome: Outcome = Outcome.CONVERGED
     labels: Float[Array, "n K"] | None = None
 

@@ -68,6 +68,24 @@ def _without(used: Bool[Array, " K"], slot: int) -> Bool[Array, " K"]:
     return used & (np.arange(len(used)) != slot)
 
 
+def _column_cut(points: Float[Array, "n m"]) -> tuple[int, float]:
+    """The column that gains most from two normals of one width, and where. Idle columns mislead k-means.
+
+    A cut between two repeated values gains nothing by that gap alone.
+    """
+    ordered, share = (
+        np.sort(points - points.mean(0), axis=0),
+        np.arange(1, len(points))[:, None] / len(points),
+    )
+    between = (np.cumsum(ordered, 0)[:-1] / len(points)) ** 2 / (share * (1 - share))
+    gaps, total = np.diff(ordered, axis=0), ordered.var(0) + 1e-300
+    rounding = np.where((gaps == 0).mean(0) > 0.5, gaps**2 / 4, 0)
+    gains = -np.log(np.maximum((total - between + rounding) / total, 1e-12)) / 2
+    gains = np.where(gaps > 0, gains + xlogy(share, share) + xlogy(1 - share, 1 - share), -np.inf)
+    row, column = np.unravel_index(gains.argmax(), gains.shape)
+    return int(column), float(np.sort(points[:, column])[row])
+
+
 def best_placed(model: Model, statistics: Statistics) -> Statistics:
     """Where the prior tells the slots apart, exchange states in pairs while that raises the evidence."""
     level, before = joint_evidence(model, statistics), -np.inf
@@ -197,19 +215,24 @@ class Neighbourhood:
                 yield Proposal(replace(model, position=position), own, self.used)
 
     def _halves(self, index: Int[Array, " m"]) -> Iterator[Bool[Array, " m"]]:
-        """Ways to divide a state's rows: by place, by spread, and for chains by time."""
+        """Ways to divide a state's rows: by place, by one column, by spread, and for chains by time."""
         model, rows = self.fit.model, self.data.sample.design
         points, weight = model.emission.locate(rows.values[index]), rows.weights[index]
         duration = model.structure.duration
         yield cluster_groups(points, weight, rows.blocks(duration)[index], 2, self.rng) == 1
+        if duration == 1 and points.shape[1] > 1:
+            column, cut = _column_cut(points[some(np.arange(len(index)), SPLIT_ROWS, self.rng)])
+            yield points[:, column] > cut
         if duration == 1:
             distance = ((points - points.mean(0)) ** 2 / (points.var(0) + 1e-300)).sum(1)
             yield distance > np.quantile(distance, 0.85)
         yield from model.structure.divisions(index, self.rng)
 
-    def _split(self, state: int, index: Array, moved: Bool[Array, " m"]) -> tuple[float, Statistics]:
+    def _split(
+        self, state: int, total: float, index: Array, moved: Bool[Array, " m"]
+    ) -> tuple[float, Statistics]:
         """The gain per row if a state surely fell in two, and the halves, with their counts as shares."""
-        model, own, rows = self.fit.model, self.fit.statistics, self.data.sample.design
+        model, rows = self.fit.model, self.data.sample.design
         pair = np.full(len(rows), 2)
         pair[index] = moved
         shares = np.bincount(moved, rows.weights[index]) / rows.weights[index].sum()
@@ -219,33 +242,33 @@ class Neighbourhood:
         emission = []
         for half, share in zip((index[~moved], index[moved]), shares, strict=True):
             _, seen, sums = self._sums(some(half, SPLIT_ROWS * model.emission.n_components, self.rng), state)
-            emission.append(sums[state] * share * own.rows[state] / seen[state])
+            emission.append(sums[state] * share * total / seen[state])
         label_cost = (
             xlogy(table, table).sum() - xlogy(table.sum(1), table.sum(1)).sum()
         ) / model.structure.duration
-        gain = (
-            self._evidence(np.array([*emission, sum(emission)])) @ [1, 1, -1] / own.rows[state] + label_cost
-        )
+        gain = self._evidence(np.array([*emission, sum(emission)])) @ [1, 1, -1] / total + label_cost
         return gain, Statistics(shares, flows, shares, np.array(emission))
 
     def splits(self, may_grow: bool) -> Iterator[Proposal]:
-        """Divide a state in two. If no state may be added, the best merge frees a slot first."""
+        """Divide a state in two. If none may be added, the best merge frees a slot, and may be cut anew."""
         base: Proposal | None = Proposal(self.fit.model, self.fit.statistics, self.used)
-        states = np.flatnonzero(self.used)
-        if not may_grow:
-            base = next(self.merges(), None)
-            states = np.setdiff1d(states, [self._pairs[0].keep, self._pairs[0].drop] if base else states)
+        states, labels = np.flatnonzero(self.used), self.labels
+        if not may_grow and (base := next(self.merges(), None)):
+            keep, drop = self._pairs[0].keep, self._pairs[0].drop
+            states, labels = states[states != drop], np.where(labels == drop, keep, labels)
+        if base is None:
+            return
         by_kind: dict[int, list] = {}
         for state in states:
-            index = np.flatnonzero((self.labels == state) & (self.data.sample.rows.weights > 0))
+            index = np.flatnonzero((labels == state) & (self.data.sample.rows.weights > 0))
             for kind, moved in enumerate(self._halves(index) if len(index) > 3 else ()):
                 if 0 < moved.sum() < len(moved):
-                    by_kind.setdefault(kind, []).append((*self._split(int(state), index, moved), state))
+                    split = self._split(int(state), base.statistics.rows[state], index, moved)
+                    by_kind.setdefault(kind, []).append((*split, state))
         # Gains compare only within a kind of division, so the kinds take turns.
         queues = [sorted(entries, key=lambda entry: -entry[0]) for entries in by_kind.values()]
         for turn in range(len(states)):
             for _, halves, state in (queue[turn] for queue in queues if turn < len(queue)):
-                assert base is not None
                 yield _divided(base, state, halves)
 
 

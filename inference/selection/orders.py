@@ -10,14 +10,44 @@ from jaxtyping import Int
 
 from ...models.tree import Array
 from ..compiled import is_cold
+from ..data.rows import PROFILE_ROWS, Rows
 from ..machine import cores
 from ..posterior.decode import best_path
 from ..posterior.fit import Fit
 from ..vbem.starts import first_labels
 from .search import Search
 
+MAX_ORDER = 4
+
+MAX_TERMS = 100
+"""The most regressors and columns together. Beyond it a state has over 5,000 statistics."""
+
+ROWS_PER_LAG = 10
+"""An order is tried only if the data hold this many rows for each of its regressors."""
+
+GAP_CELLS = 2**20
+"""Each pattern of missing cells and lags costs a state a matrix, and lags are tried up to so many cells."""
+
 FRESH_TERMS = 600
 """A family with more statistics than this a state starts only from the labels of a cheaper one."""
+
+
+def highest_order(rows: Rows) -> int:
+    """The most lags worth a try."""
+    d, gaps = rows.values.shape[1], np.isnan(rows.thinned(PROFILE_ROWS, run=200).values)
+
+    def n_patterns(order: int) -> int:
+        lagged = np.hstack([np.roll(gaps, lag, axis=0) for lag in range(order + 1)])
+        return len(np.unique(lagged[lagged.any(1)], axis=0))
+
+    orders = [
+        order
+        for order in range(1, MAX_ORDER + 1)
+        if d * (order + 1) < MAX_TERMS
+        and n_patterns(order) * (d * (order + 1)) ** 2 < GAP_CELLS
+        and np.maximum(rows.lengths - order, 0).sum() > ROWS_PER_LAG * d * order
+    ]
+    return max(orders, default=0)
 
 
 def labels_of(search: Search, fit: Fit) -> Int[Array, " n"]:
@@ -57,11 +87,8 @@ def best_order(searches: Iterator[Search], highest: int) -> Search:
     return best.run(labels_of(best, best.best)) if plan.moves else best
 
 
-def challenge(leader: Search, search: Search) -> Search:
-    """Run the search of another family: from the leader's labels and, if that is cheap, afresh."""
+def challenge(leader: Search, search: Search, afresh: bool) -> Search:
+    """Run the search of another model: from the leader's labels and, if asked and cheap, afresh."""
     search.run(labels_of(leader, leader.best))
-    return (
-        search.run()
-        if search.data.model.emission.n_statistics <= FRESH_TERMS and not search.is_heavy
-        else search
-    )
+    is_cheap = search.data.model.emission.n_statistics <= FRESH_TERMS and not search.is_heavy
+    return search.run() if afresh and is_cheap else search

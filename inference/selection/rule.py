@@ -1,10 +1,8 @@
 """The one rule that picks a size, and the table that shows its working. docs/choosing.md explains it.
 
 The evidence of a fit is its bound, or BIC, plus the log of the number of equal modes that q stands for.
-The fit with the most evidence wins, unless it is vetoed for twins, a thin state or outliers, or as a tie.
+The fit with the most evidence wins, unless it is vetoed for twins, a thin state or as a tie.
 
-A state is one of outliers if it has under 5% of the rows and it or its rows lie all around the others, twice
-as wide; if three have under 0.5% each; or if two components of a mixture have about the same place and scale.
 Fits with twins do count when lags are chosen, or lags would win by standing in for them.
 """
 
@@ -19,12 +17,10 @@ from scipy.special import gammaln, softmax
 
 from ...models.model import Potentials
 from ...models.tree import Array
-from ..data.rows import Rows
 from ..data.shards import Data
 from ..posterior.fit import Fit
 from ..vbem.loop import Settings, maximize
 from ..vbem.starts import are_alike
-from .outliers import has_outliers
 
 TWIN_DIVERGENCE = 0.05
 """Two states whose emissions differ by fewer nats a row are twins: means a third of a deviation apart."""
@@ -38,13 +34,8 @@ HOLDS = 0.5
 HEAVY = 1e7
 """Rows times features per state from which the search is brisk: fewer proposals, and fewer iterations."""
 
-MAX_ORDER = 4
-
-MAX_TERMS = 100
-"""The most regressors and columns together. Beyond it a state has over 5,000 statistics."""
-
-ROWS_PER_LAG = 10
-"""An order is tried only if the data hold this many rows for each of its regressors."""
+HYPERPRIOR_VARIANCE = 25.0
+"""Of the logarithm of a learnt hyperparameter, in units of what one state tells of it."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +46,7 @@ class Plan:
     truncated process or a model of fixed size. A sweep ends at `min_size`. With `distinct`, twins are
     vetoed. It begins at `start`, if that is below the limit. A search whose best fit has `too_many`
     states ends early, for the caller to try a larger one.
-    In the `robust` columns, outliers are for heavy tails to explain, and a state of them is vetoed.
+    The priors have `prior_share` of their usual weight: under maximum likelihood, next to none.
     """
 
     settings: Settings = field(default_factory=Settings)
@@ -69,7 +60,7 @@ class Plan:
     distinct: bool = False
     start: int | None = None
     too_many: float = np.inf
-    robust: tuple[int, ...] = ()
+    prior_share: float = 1.0
 
 
 def log_modes(holds: Bool[Array, "... K"]) -> float:
@@ -91,22 +82,12 @@ def verdicts(evidence: dict[int, float], tie: float) -> dict[int, dict[str, Any]
     }
 
 
-def highest_order(rows: Rows) -> int:
-    """The most lags worth a try."""
-    d = rows.values.shape[1]
-    orders = [
-        order
-        for order in range(1, MAX_ORDER + 1)
-        if d * (order + 1) < MAX_TERMS
-        and np.maximum(rows.lengths - order, 0).sum() > ROWS_PER_LAG * d * order
-    ]
-    return max(orders, default=0)
-
-
 class Rule:
     """Holds the best fit for each size in use in `fits`, and the best that was vetoed in `vetoed`."""
 
     tie = 0.0
+    settled: int | None = None
+    """The winner, once tighter evidences have chosen it."""
 
     def __init__(self, data: Data, plan: Plan) -> None:
         self.data, self.plan, self.limit = data, plan, int(data.model.size)
@@ -115,8 +96,6 @@ class Rule:
         self._symmetries: dict[int, tuple[Fit, float]] = {}
         self.converged: list[Fit] = []
         """The fits that were iterated to the full tolerance."""
-        self.families: tuple[str, ...] = ()
-        """Of the columns, if the evidence chose them."""
         self.choices: dict[str, Any] = {}
         """What else the evidence chose, such as an order of lags, and its lead over the next best."""
         self.known = np.unique(
@@ -129,6 +108,12 @@ class Rule:
             terms + data.model.structure.cost
         )
         self.is_heavy = self.work > HEAVY
+        family = data.model.emission.split()[1]
+        self.n_learnt = sum(
+            family.n_learnt if name == "spread" else family.n_hyperparameters if name == "emission" else 1
+            for name in plan.tune
+        )
+        """The hyperparameters that are estimated on the bound."""
 
     @property
     def fewest_rows(self) -> int:
@@ -136,15 +121,15 @@ class Rule:
         return self.data.rows.values.shape[1] + 2 if self.plan.settings.point else 0
 
     def charge(self, size: int) -> float:
-        """BIC's (λ/2) · parameters · log N."""
+        """BIC's (λ/2) · parameters · log N; or Occam's factor for the hyperparameters, which are points."""
+        size = size if self.plan.sweep else self.limit
         if not self.plan.settings.point:
-            return 0.0
-        parameters = self.data.model.n_parameters(size if self.plan.sweep else self.limit)
-        return self.plan.bic_penalty / 2 * parameters * log(self.data.n_rows)
+            return self.n_learnt / 2 * log(1 + HYPERPRIOR_VARIANCE * size)
+        return self.plan.bic_penalty / 2 * self.data.model.n_parameters(size) * log(self.data.n_rows)
 
     def score(self, fit: Fit, size: int) -> float:
         """The bound or, for point estimates, BIC."""
-        return fit.bound + fit.kl_divergence - self.charge(size) if fit.point else fit.bound
+        return fit.bound + fit.point * fit.kl_divergence - self.charge(size)
 
     @cached_property
     def _prior(self) -> Potentials:
@@ -189,18 +174,13 @@ class Rule:
 
     @property
     def best_size(self) -> int:
-        return chosen({size: self.evidence(size) for size in self.fits}, self.tie)
+        return self.settled or chosen({size: self.evidence(size) for size in self.fits}, self.tie)
 
     @property
     def best(self) -> Fit:
         return self.fits[self.best_size]
 
-    def _has_outliers(self, fit: Fit) -> bool:
-        applies = self.plan.sweep and self.plan.robust and fit.model.emission.n_components == 1
-        return bool(applies) and has_outliers(self.data, fit, self.plan.robust, fit.statistics.rows >= HOLDS)
-
     def record(self, fit: Fit, size: int, veto: str = "") -> None:
-        veto = veto or "outliers" * self._has_outliers(fit)
         held = self.vetoed.get(size, ("", None))[1] if veto else self.fits.get(size)
         if held is None or self.score(fit, size) > self.score(held, size):
             if veto:
@@ -211,7 +191,11 @@ class Rule:
     @property
     def peak(self) -> tuple[float, Fit]:
         """What an order of lags is judged by. Twins count, or lags would win by standing in for them."""
-        twins = [(fit.bound, fit) for why, fit in self.vetoed.values() if why == "twins" and not fit.point]
+        twins = [
+            (self.score(fit, size), fit)
+            for size, (why, fit) in self.vetoed.items()
+            if why == "twins" and not fit.point
+        ]
         return max([(self.evidence(self.best_size), self.best), *twins], key=lambda each: each[0])
 
     @property

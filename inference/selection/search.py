@@ -133,8 +133,14 @@ class Search(Rule):
         return self._learnt(*slots.resized(*proposal, size, self._capacity(size)))
 
     def _learnt(self, model: Model, statistics: Statistics) -> tuple[Model, Statistics]:
-        """A prior that was learnt for other clusters would bar a start or a proposal."""
-        return tuned(model, statistics, ("spread",) * ("spread" in self.plan.tune)), statistics
+        """A prior that was learnt for other clusters would bar a start or a proposal.
+
+        So would a probability of zero under maximum likelihood, which a step under the full prior lifts.
+        """
+        if self.plan.prior_share < 1 and self.plan.moves and self.plan.settings.tol > 0:
+            usual = replace(model, emission=model.emission.scaled(1 / self.plan.prior_share))  # type: ignore[attr-defined]
+            statistics = iterate(self.data, usual, statistics, replace(self.rough, max_iter=1)).statistics
+        return tuned(model, statistics, ("spread",) if "spread" in self.plan.tune else ()), statistics
 
     def _settle(self, model: Model, statistics: Statistics) -> Neighbourhood:
         fit = self._iterate(model, statistics, self.rough)

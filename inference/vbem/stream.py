@@ -19,5 +19,14 @@ def natural_step(fit: Fit, batch: Data, total_rows: float, batches_seen: float) 
     growth, rate = total_rows / batch.n_rows, batches_seen**-FORGETTING
     statistics = held * ((1 - rate) * total_rows / held.rows.sum()) + step.statistics * (rate * growth)
     posterior = maximize(model, statistics, point=fit.point).posterior
-    trace = (*fit.trace, (step.bound + step.kl_divergence) * growth - step.kl_divergence)
-    return Fit.of(model, posterior, fit.scaling, fit.point, statistics, trace=trace, outcome=fit.outcome)
+    trace = (*fit.trace, (step.bound + step.kl_divergence) * growth - step.kl_divergence - fit.prior_cost)
+    return Fit.of(
+        model,
+        posterior,
+        fit.scaling,
+        fit.point,
+        statistics,
+        trace=trace,
+        outcome=fit.outcome,
+        prior_cost=fit.prior_cost,
+    )

@@ -20,6 +20,7 @@ from ...inference.posterior.fit import Fit, Outcome
 from ...inference.selection.policy import Policy
 from ...inference.selection.search import NEARLY_FULL, Search
 from ...inference.vbem.stream import natural_step
+from ...models.emissions.columns import Options
 from ...models.tree import Array
 from ..reporting import clock
 from ..reporting.notebook import summary_html
@@ -44,8 +45,9 @@ REMEDIES = {
 class MisfitWarning(UserWarning):
     """The data show something that the fitted Gaussians would not produce, so the count may be too high.
 
-    The check sees at most 2,000 rows and 100 columns. It looks for a column with at most ten values or a
-    tenth of its rows on one, for a cycle that repeats eight times or more, and for skew or heavy tails.
+    The check sees at most 2,000 rows and 100 columns. It looks for a column with at most ten values, for a
+    cycle that repeats eight times or more, and for skew or heavy tails. With an automatic size and no
+    `emission`, vbem tries other families for such columns, and the warning names any that it kept.
     """
 
 
@@ -60,10 +62,10 @@ class Estimator(Uncertainty, Simulation, Numbering, DensityMixin, ABC):
             self.__dict__.pop(name, None)
         policy, start = self._policy(), self._first_labels(rows, initial_labels)
         with progress_bar(self.verbose) as progress:
-            search, families = policy.run(rows, start, progress)
+            search, options, misfits = policy.run(rows, start, progress)
             self._select(search)
             fit = policy.refined(search)
-        self.emission_ = dict(zip(self._columns, families, strict=True))
+        self.emission_ = dict(zip(self._columns, options.families, strict=True))
         self._take(
             fit,
             search.data if search.data.rows is rows else fit.data(rows),
@@ -71,7 +73,7 @@ class Estimator(Uncertainty, Simulation, Numbering, DensityMixin, ABC):
         )
         self._keep_sizes(search, fit)
         self._warn(search)
-        self.misfit_ = self._misfit(search.best, rows)
+        self.misfit_ = self._misfit(misfits, options)
         if self.misfit_:
             warnings.warn(self.misfit_, MisfitWarning, 3)
         return self
@@ -81,6 +83,11 @@ class Estimator(Uncertainty, Simulation, Numbering, DensityMixin, ABC):
         labels = decode.best_path(data, fit.model, fit.labelling)
         order = self._state_order(fit, labels, data.rows)
         fit = replace(fit, statistics=None) if settings_of(self.method) else fit  # type: ignore[arg-type]
+        if not fit.point:
+            cost = fit.bound - score
+            fit = replace(
+                fit, prior_cost=fit.prior_cost + cost, trace=tuple(each - cost for each in fit.trace)
+            )
         self._store(fit.relabelled(order), np.argsort(order)[labels], data.rows)
         self.n_iter_, self.outcome_ = len(fit.trace), fit.outcome
         if fit.point:
@@ -96,16 +103,20 @@ class Estimator(Uncertainty, Simulation, Numbering, DensityMixin, ABC):
         # Small data stay at hand for `plot` and `to_arviz`.
         self._training = replace(rows, values=np.array(rows.values)) if len(rows) <= SAMPLE_ROWS else None
 
-    def _misfit(self, fit: Fit, rows: Rows) -> str:
-        found = (
-            set(self.emission_.values()) == {"gaussian"}
-            and self.tol > 0
-            and checks.first_misfit(fit, rows, self._is_series)
-        )
-        if not found:
-            return ""
-        symptom = f"Column {self._columns[found.column]!r} has {found.symptom}"
-        return f"{symptom}, which Gaussian sources do not explain. Try {REMEDIES[found.kind]}."
+    def _misfit(self, misfits: list[checks.Misfit], options: Options) -> str:
+        """What the check found first and what was done about it, and the first symptom that is left."""
+        cured, left = [], []
+        for found in misfits:
+            family = options.families[found.column]
+            symptom = f"Column {self._columns[found.column]!r} has {found.symptom}"
+            symptom += ", which Gaussian sources do not explain."
+            if family != "gaussian" and found.kind != "cycle":
+                cured.append(f'{symptom} It is fitted as {family}, as emission="auto" would: see emission_.')
+            elif options.outliers and found.kind != "cycle":
+                cured.append(f"{symptom} Some rows are fitted as outliers.")
+            else:
+                left.append(f"{symptom} Try {REMEDIES[found.kind]}.")
+        return " ".join(cured[:1] + left[:1])
 
     def _warn(self, search: Search) -> None:
         if search.fell:
@@ -150,7 +161,9 @@ class Estimator(Uncertainty, Simulation, Numbering, DensityMixin, ABC):
         from ..reporting import plots
 
         return plots.overview(
-            self._result, self._given_or_training(X, lengths), self._times if X is None else clock.times_of(X)
+            replace(self._result, selection=self.selection_),
+            self._given_or_training(X, lengths),
+            self._times if X is None else clock.times_of(X),
         )
 
     def _repr_html_(self) -> str:

@@ -36,6 +36,7 @@ class Fitted(BaseEstimator):
     emission_: dict[str, str]
     categories_: dict[str, list[str]]
     _fitted: Fit
+    _sizes: pd.DataFrame
     _fits: dict[int, Fit]
     _training: Rows | None
     _times: pd.Index | None
@@ -69,7 +70,7 @@ class Fitted(BaseEstimator):
             (self.bic_, self.objective_trace_) if self._fitted.point else (self.elbo_, self.elbo_trace_)
         )
         fit = replace(self._fitted, trace=tuple(trace), outcome=self.outcome_)
-        found = self.labels_, ~self.pruned_, self.selection_, score
+        found = self.labels_, ~self.pruned_, self._sizes, score
         return Result(
             type(self).__name__,
             self._is_series,

@@ -56,4 +56,13 @@ def _from_1(arrays: Arrays) -> Arrays:
     return arrays | {f"fit/{key}": np.asarray(value) for key, value in new.items()}
 
 
-STEPS = [_from_1]
+def _from_2(arrays: Arrays) -> Arrays:
+    """Version 2 had a kind of its own for a regression on lags."""
+    return arrays | {
+        key: np.array("regression")
+        for key, array in arrays.items()
+        if key.endswith("/kind") and array == "autoregressive"
+    }
+
+
+STEPS = [_from_1, _from_2]

@@ -28,6 +28,8 @@ selection/…
     the columns of `selection_`
 draws/…
     draws of each NumPyro site, shaped (chain, draw, …), for NUTS and Gaussian guides
+correction/…
+    what corrects the intervals for the doubt about the labels
 fit/…
     the group below
 
@@ -114,7 +116,7 @@ SETTINGS: dict[str, Any] = {"gaussian prior": GaussianPrior, "svi": SVI, "nuts":
 NOTES = ("misfit", "emission", "categories", "left_out")
 """Attributes that are kept as JSON. An estimator lists any others in `_notes`."""
 
-FIT = ("model", "posterior", "scaling", "point", "statistics")
+FIT = ("model", "posterior", "scaling", "point", "statistics", "prior_cost")
 RESULTS = {
     "labels": "labels_",
     "pruned": "pruned_",
@@ -131,7 +133,7 @@ SCORES = {
 POSITIVE = ("/unit", "/concentration", "/remainder", "/mean_precision", "/dof", "/duration", "/size")
 """Any other value out of range shows as a logarithm that is not finite."""
 
-OPTIONAL = ("/transitions", "fit/statistics")
+OPTIONAL = ("/transitions", "fit/statistics", "fit/prior_cost")
 """Keys that end so are absent where they do not apply."""
 
 
@@ -229,6 +231,7 @@ def save(estimator: Any, path: str | PathLike[str], more: dict[str, Any] | None 
         **{f"selection/{key}": np.array(column.tolist()) for key, column in estimator.selection_.items()},
         **{f"draws/{key}": draws for key, draws in (fit.draws or {}).items()},
         **dict(pair for name in FIT for pair in _flattened(getattr(fit, name), f"fit/{name}")),
+        **dict(_flattened(getattr(estimator, "_correction", None), "correction")),
         **dict(pair for key, name in _records(cls) for pair in _flattened(getattr(estimator, name), key)),
     }
     # Given a name, NumPy would append ".npz" to it.
@@ -237,7 +240,7 @@ def save(estimator: Any, path: str | PathLike[str], more: dict[str, Any] | None 
 
 
 def _checked_fit(arrays: Arrays) -> Fit:
-    model, posterior, scaling, point, statistics = (_rebuilt(arrays, f"fit/{name}") for name in FIT)
+    model, posterior, scaling, point, statistics, cost = (_rebuilt(arrays, f"fit/{name}") for name in FIT)
     with exact():
         expected = [jax.eval_shape(Model.priors, model), statistics and model.no_statistics()]
     held, due = (
@@ -249,6 +252,7 @@ def _checked_fit(arrays: Arrays) -> Fit:
     ):
         raise ValueError("the shapes of its arrays disagree")
     fit = Fit.of(model, posterior, scaling, bool(point), statistics, draws=_below(arrays, "draws/") or None)
+    fit = dataclasses.replace(fit, prior_cost=float(cost or 0))
     is_positive = all(
         (array > 0).all()
         for key, array in arrays.items()
@@ -272,6 +276,8 @@ def _restored(arrays: Arrays, classes: dict[str, Any], finish: Callable[[Any, Ar
     for key, name in _records(type(estimator)):
         value = _rebuilt(arrays, key)
         setattr(estimator, name, _unwrapped(value) if isinstance(value, np.ndarray) else value)
+    if "correction/kind" in arrays:
+        estimator._correction = _rebuilt(arrays, "correction")
     estimator.n_features_in_ = getattr(estimator, "_width", len(fitted.scaling.unit))
     if len(arrays["columns"]):
         estimator.feature_names_in_ = arrays["columns"].astype(object).reshape(estimator.n_features_in_)

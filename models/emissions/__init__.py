@@ -10,7 +10,6 @@ from .columns import Options, Sample, Scaling
 from .covariates import Covariates
 from .gamma import Gamma
 from .gaussian.defaults import default_gaussian
-from .gaussian.regression import Regression
 from .gaussian.student import Student
 from .lognormal import LogNormal
 from .negative_binomial import NegativeBinomial
@@ -44,7 +43,7 @@ def default_family(sample: Sample, options: Options) -> tuple[Scaling, RowEmissi
     for name in (name for name in names if name != "covariate"):
         own, default = np.flatnonzero(np.array(options.families) == name), FAMILIES[name]
         if name == "gaussian" and options.covariates:
-            own, default = np.append(own, options.covariates), Regression.default
+            own = np.append(own, options.covariates)
         groups.append((own, default(sample.of_columns(own), options)))
     if options.drivers:
         # They come last in the design, where the transitions look for them.

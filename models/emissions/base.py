@@ -118,6 +118,11 @@ class Emission(ABC):
         """*Host.* A prior under which states are independent, for ranking merges and splits."""
         return self
 
+    @property
+    def n_learnt(self) -> int:
+        """The hyperparameters that `learnt` moves."""
+        return 0
+
     def learnt(self, posterior: Self) -> Self:
         """*Host.* A step towards the prior under which this posterior's rows have the most evidence."""
         return self
@@ -171,7 +176,6 @@ class RowEmission(Emission):
     mean: Float[Array, "*batch d"]
     n_hyperparameters: ClassVar[int]
     """How many factors `strengthened` takes."""
-    takes_lags: ClassVar[bool] = False
 
     @classmethod
     def read(cls, components: dist.Distribution, spread: Spread, find: Find) -> Reading | None:
@@ -255,15 +259,24 @@ def by_column(name: str, values: Float[Array, "... d"], columns: Sequence[str]) 
     return {f"{name}[{column}]": values[..., i] for i, column in enumerate(columns)}
 
 
+class CellError(ValueError):
+    """Cells that a family cannot have produced. `is_wrong` marks them, in the columns of these names."""
+
+    is_wrong: Bool[Array, "n d"]
+    columns: Sequence[str]
+
+
 def refuse(
     is_wrong: Bool[Array, "n d"], values: Float[Array, "n d"], columns: Sequence[str], why: str
 ) -> None:
     """For `RowEmission.check`."""
     if is_wrong.any():
         row, column = divmod(int(is_wrong.argmax()), len(columns))
-        raise ValueError(
+        error = CellError(
             f"Column {columns[column]!r} holds {float(values[row, column]):g} in data row {row + 1}, {why}"
         )
+        error.is_wrong, error.columns = is_wrong, columns
+        raise error
 
 
 def linear_kernel(

@@ -53,7 +53,9 @@ class Options:
 
     `chosen` says that the bound chooses the covariance and learns its prior. `rounded` asks that even a fine
     rounding count as noise. `families` names that of each column, or is "covariate" for the
-    `covariates` of the emission and the `drivers` of the transitions.
+    `covariates` of the emission and the `drivers` of the transitions. With `correlates_logs`, log-normal
+    columns have a joint covariance. The next three ask for the terms of those names, and `is_remedy` says
+    that the families took the place of the default's Gaussians.
     """
 
     covariance_type: str = "full"
@@ -65,6 +67,15 @@ class Options:
     families: tuple[str, ...] = ()
     covariates: tuple[int, ...] = ()
     drivers: tuple[int, ...] = ()
+    correlates_logs: bool = False
+    intervals: bool = False
+    outliers: bool = False
+    dropouts: bool = False
+    is_remedy: bool = False
+
+    @property
+    def terms(self) -> list[str]:
+        return [name for name in ("intervals", "outliers", "dropouts") if getattr(self, name)]
 
 
 @stored("scaling")

@@ -1,19 +1,19 @@
-"""Positive values whose logarithms are Gaussian, each column on its own."""
+"""Positive values whose logarithms are Gaussian."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
+from ..distributions.missing import log_prob_of_seen
 from ..layout import Layout
 from ..tree import Array, pytree, stored
-from .base import Density, Kernel, RowEmission, Sites, by_column, linear_kernel
+from .base import Collect, Density, Kernel, RowEmission, Sites, by_column, linear_kernel
 from .columns import Options, Sample, Scaling
 from .gaussian.defaults import default_gaussian
-from .gaussian.diagonal import DiagonalGaussian
 from .zeros import check_positive, with_zeros
 
 
@@ -22,14 +22,16 @@ from .zeros import check_positive, with_zeros
 class LogNormal(RowEmission):
     """The features are [is present, log x, log² x] and the Jacobian −Σ log x."""
 
-    logs: DiagonalGaussian
+    logs: Any
     n_hyperparameters = 3
 
     @classmethod
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, RowEmission]:
         def prior(part: Sample) -> RowEmission:
-            scaling, logs = default_gaussian(part.mapped(np.log), Options("diag"))
-            return cls(logs.rescaled(scaling.center, scaling.unit))  # type: ignore[arg-type]
+            is_joint = options.correlates_logs and options.covariance_type == "full" and len(part.names) > 1
+            is_joint = is_joint and not bool((sample.whole == 0).any())
+            scaling, logs = default_gaussian(part.mapped(np.log), Options("full" if is_joint else "diag"))
+            return (JointLogNormal if is_joint else cls)(logs.rescaled(scaling.center, scaling.unit))
 
         return with_zeros(prior, sample)
 
@@ -78,6 +80,10 @@ class LogNormal(RowEmission):
     def moment_matched(self, sites: Sites) -> Self:
         return type(self)(self.logs.moment_matched(sites))
 
+    @property
+    def n_learnt(self) -> int:
+        return self.logs.n_learnt
+
     def learnt(self, posterior: Self) -> Self:
         return type(self)(self.logs.learnt(posterior.logs))
 
@@ -95,13 +101,13 @@ class LogNormal(RowEmission):
 
     @property
     def mean(self) -> Float[Array, "*batch d"]:
-        return self._moments(self.logs.mean, self.logs.covariance())[0]
+        return self._moments(self.logs.mean, self.logs.precision.diagonal(self.logs.covariance()))[0]
 
     def covariance(self) -> Float[Array, "*batch d"]:
         return self._moments(self.logs.mean, self.logs.covariance())[1]
 
     def moments(self, sites: Sites, scaling: Scaling) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
-        return self._moments(sites["means"], sites["covariances"])
+        return self._moments(sites["means"], self.logs.precision.diagonal(sites["covariances"]))
 
     def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
         return {f"log_{name}": each for name, each in self.logs.parameters(sites, scaling).items()}
@@ -121,3 +127,53 @@ class LogNormal(RowEmission):
 
     def scaled(self, share: float) -> Self:
         return type(self)(self.logs.scaled(share))
+
+
+class _Exponentiated(dist.Distribution):
+    support = dist.constraints.real_vector
+    takes_gaps = True
+
+    def __init__(self, logs: dist.Distribution, gaps: bool | None) -> None:
+        self.logs, self.gaps = logs, gaps
+        super().__init__(logs.batch_shape, logs.event_shape, validate_args=False)
+
+    def log_prob(self, value: Float[Array, "... d"], intermediates: object = None) -> Float[Array, "..."]:
+        logs = value.__array_namespace__().log(value)
+        return log_prob_of_seen(self.logs, logs, self.gaps) - jnp.nansum(logs, -1)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Float[Array, "... d"]:
+        return jnp.exp(self.logs.sample(key, sample_shape))
+
+
+@stored("joint lognormal")
+@pytree
+class JointLogNormal(LogNormal):
+    """The logarithms have a full covariance. The design holds them, and then the Jacobian."""
+
+    def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n d+1"]:
+        return np.column_stack([np.log(rows), -np.nansum(np.log(rows), 1)])
+
+    def _logs_in(self, design: Float[Array, "n d+1"]) -> Float[Array, "n d"]:
+        return design[:, :-1]
+
+    def floats_per_row(self, n_components: int, gaps: bool) -> int:
+        return self.logs.floats_per_row(n_components, gaps)
+
+    def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d+1"] | None) -> Kernel:
+        inner = self.logs.kernel(coefficients[:, :-1], None if patterns is None else patterns[:, :-1])
+
+        def kernel(rows: Float[Array, "d+1 n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
+            log_density, collect = inner(rows[:-1], pattern)
+            return log_density + rows[-1], lambda shares: jnp.column_stack(
+                [collect(shares), shares @ rows[-1]]
+            )
+
+        return kernel
+
+    def sites(self, layout: Layout) -> dist.Distribution:
+        return _Exponentiated(self.logs.sites(layout), layout.gaps)
+
+    def covariance(self) -> Float[Array, "*batch d d"]:
+        return (
+            self.mean[..., None] * self.mean[..., None, :] * np.expm1(np.minimum(self.logs.covariance(), 100))
+        )

@@ -114,6 +114,10 @@ class Mixture(RowEmission):
     def apart(self, posterior: Self) -> Self:
         return replace(self, components=self.components.apart(posterior.components))  # type: ignore[arg-type]
 
+    @property
+    def n_learnt(self) -> int:
+        return self.components.n_learnt
+
     def learnt(self, posterior: Self) -> Self:
         return replace(self, components=self.components.learnt(posterior.components))
 

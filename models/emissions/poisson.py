@@ -19,6 +19,9 @@ from ..tree import TINY, Array, pytree, stored
 from .base import Density, Kernel, RowEmission, Sites, by_column, linear_kernel, refuse
 from .columns import Options, Sample, Scaling
 
+MOST_EVENTS = 1e10
+"""A count's log probability is a difference of terms near x log x, which beyond this loses its digits."""
+
 LEAST_SHAPE = 0.1
 """A vaguer prior would charge more for a state, and its draws would underflow."""
 
@@ -28,8 +31,14 @@ def _features(design: Float[Array, "d+1 n"]) -> Float[Array, "2*d+1 n"]:
 
 
 def check_counts(values: Float[Array, "n d"], columns: Sequence[str]) -> None:
-    is_wrong = (values < 0) | (np.floor(values) < values) | (values > 2**53)
+    is_wrong = (values < 0) | (np.floor(values) < values)
     refuse(is_wrong, values, columns, "but counts are whole numbers from 0 up.")
+    refuse(
+        values > MOST_EVENTS,
+        values,
+        columns,
+        f"and a count may be at most {MOST_EVENTS:g}. Make it Gaussian.",
+    )
 
 
 @stored("poisson")

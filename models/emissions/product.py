@@ -13,6 +13,7 @@ from numpyro import handlers
 
 from ..distributions.missing import log_prob_of_seen
 from ..distributions.quadrature import modules
+from ..distributions.rows import rows_from
 from ..layout import Layout
 from ..tree import TINY, Array, pytree, static, stored
 from .base import Collect, Density, Kernel, RowEmission, Sites
@@ -34,10 +35,16 @@ class _Joined(dist.Distribution):
         views = zip(self.parts, self.family.views(value), strict=True)
         return sum(log_prob_of_seen(part, view, self.gaps) for part, view in views)
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Float[Array, "... d"]:
-        keys = jax.random.split(key, len(self.parts))
+    def simulate(
+        self, key: Array, component: Int[Array, " n"], history: Array | None, given: Array | None = None
+    ) -> Float[Array, "n d"]:
+        keys, nothing = jax.random.split(key, len(self.parts)), [None] * len(self.parts)
+        views = (nothing if rows is None else self.family.views(rows) for rows in (history, given))
         return self.family.joined(
-            [part.sample(each, sample_shape) for part, each in zip(self.parts, keys, strict=True)]
+            [
+                rows_from(part, self.batch_shape, each, component, *own)
+                for part, each, *own in zip(self.parts, keys, *views, strict=True)
+            ]
         )
 
 
@@ -98,6 +105,10 @@ class Product(RowEmission):
     @property
     def is_conjugate(self) -> bool:
         return all(part.is_conjugate for part in self.parts)
+
+    @property
+    def order(self) -> int:
+        return max(part.order for part in self.parts)
 
     @property
     def is_conditional(self) -> bool:
@@ -207,6 +218,10 @@ class Product(RowEmission):
 
     def apart(self, posterior: Self) -> Self:
         return self._mapped(lambda part, later: part.apart(later), posterior.parts)
+
+    @property
+    def n_learnt(self) -> int:
+        return sum(part.n_learnt for part in self.parts)
 
     def learnt(self, posterior: Self) -> Self:
         return self._mapped(lambda part, later: part.learnt(later), posterior.parts)

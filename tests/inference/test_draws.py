@@ -14,10 +14,10 @@ from vbem.inference.selection.ascent import climb
 from vbem.inference.selection.rule import TIE, chosen
 from vbem.interface.reporting.arviz import pareto_shape
 from vbem.models.distributions.normal import DiagonalNormal
-from vbem.models.emissions.gaussian.autoregressive import Autoregressive
 from vbem.models.emissions.gaussian.diagonal import DiagonalGaussian
 from vbem.models.emissions.gaussian.full import FullGaussian
 from vbem.models.emissions.gaussian.precision import Gammas, Wishart
+from vbem.models.emissions.gaussian.regression import Regression
 from vbem.models.emissions.mixture import Mixture
 from vbem.models.emissions.poisson import Poisson
 from vbem.models.model import Factors, Model
@@ -40,7 +40,7 @@ def emission(kind):
     if kind == "poisson":
         return Poisson(9 * (place + 9) ** 2, 9 * (place + 9))
     lags = count[..., None, None] * (np.eye(3) + 1)
-    return Autoregressive(
+    return Regression(
         np.stack([place, place / 9, 1 - place / 7], -1), lags, wishart, np.zeros((2, 2)), np.zeros(2, bool)
     )
 

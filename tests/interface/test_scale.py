@@ -7,7 +7,7 @@ import vbem
 from helpers import hamming, simulate
 from vbem.inference import code_cache, compiled
 from vbem.inference.data import shards as data
-from vbem.inference.selection import policy
+from vbem.inference.selection import request
 from vbem.inference.vbem import estep
 from vbem.models.structures.chain import Chain
 
@@ -69,7 +69,7 @@ def test_chunks_give_the_bound_of_one_pass_over_the_sequence(duration, monkeypat
 
 
 def test_many_rows_grow_beyond_the_first_sweep_by_splits(monkeypatch):
-    monkeypatch.setattr(policy, "FLOAT32_ROWS", 1000)
+    monkeypatch.setattr(request, "FLOAT32_ROWS", 1000)
     rng, labels = np.random.default_rng(0), np.arange(1500) % 25
     for count in (20, 25):
         means = 12 * np.column_stack(np.divmod(labels % count, 5))

@@ -1,14 +1,18 @@
 """What the Gaussian families share: a precision, and means whose prior is relative to it."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 from jaxtyping import Bool, Float
 
+from ...layout import Layout
 from ...tree import TINY, Array
-from ..base import RowEmission, Sites
+from ..base import SHARED, RowEmission, Sites
 from ..columns import Sample, Scaling
 from .precision import Gammas, Wishart, inverse_factor
 from .spread import Column, measure
@@ -26,7 +30,6 @@ class Gaussian(RowEmission):
     precision: Wishart | Gammas
     noise: Float[Array, "..."]
     n_hyperparameters = 3
-    takes_lags = True
 
     def _changed(self, **fields: Array) -> Self:
         return replace(self, **fields)  # type: ignore[type-var]
@@ -46,21 +49,20 @@ class Gaussian(RowEmission):
     def without_noise(self) -> Self:
         return self._changed(noise=0 * self.noise)
 
-    def learnt(self, posterior: Self) -> Self:
-        return self._changed(precision=self.precision.learnt(posterior.precision))  # type: ignore[arg-type]
+    @property
+    def n_learnt(self) -> int:
+        """The diagonal of Φ0, ν0 and ξ0."""
+        return self.precision.scale.shape[-1] + 2
+
+    def _learnt_precision(self, posterior: Self) -> tuple[Any, Any]:
+        """The best prior of the precision, and the posterior that the same rows give under it."""
+        prior, before, after = self.precision.learnt(posterior.precision), self.precision, posterior.precision  # type: ignore[arg-type]
+        moved = type(prior)(after.dof - before.dof + prior.dof, after.scale - before.scale + prior.scale)
+        return prior, moved
 
     def _with_learnt_means(self: Any, posterior: Any, distances: Callable[[Any], Array]) -> Any:
         """A step of EM for ξ0 = 1 / E (μ − ρ0)ᵀ Λ (μ − ρ0) a column, after one for the precision's prior."""
-        precision = self.precision.learnt(posterior.precision)
-        moved = type(precision)(
-            *(
-                q - p + new
-                for q, p, new in zip(
-                    *(vars(each).values() for each in (posterior.precision, self.precision, precision)),
-                    strict=True,
-                )
-            )
-        )
+        precision, moved = self._learnt_precision(posterior)
         holds = posterior.mean_precision - self.mean_precision > 1e-6
         if not holds.any():
             return self
@@ -84,8 +86,12 @@ class Gaussian(RowEmission):
 
     def _moments_of(self, sites: Sites, name: str) -> tuple[Wishart | Gammas, Array, Array, Array]:
         """The precision, the mean M of the coefficients A, each draw's A − M, and Λ times that."""
-        precision, matrices = self.precision.moment_matched(sites)
-        coefficients = sites[name].reshape(*matrices.shape[:-1], -1)
+        is_tied = f"{SHARED}/precision_factor" in sites
+        own = {"precision_factor": sites[f"{SHARED}/precision_factor"]} if is_tied else sites
+        precision, matrices = self.precision.moment_matched(own)
+        if is_tied:
+            matrices = np.expand_dims(matrices, tuple(range(1, sites[name].ndim - 1)))
+        coefficients = sites[name].reshape(*sites[name].shape[:-1], matrices.shape[-1], -1)
         offset = coefficients - coefficients.mean(0)
         return precision, coefficients.mean(0), offset, matrices @ offset
 
@@ -112,6 +118,22 @@ class Gaussian(RowEmission):
         """Their place or dynamics, and their log variances."""
         place = sites["means" if "means" in sites else "regression"]
         return np.append(place, np.log(self.precision.diagonal(sites["covariances"])), axis=-1)
+
+
+@dataclass(frozen=True)
+class GivenRoot:
+    """A family with a tied covariance, once that has been drawn."""
+
+    family: Any
+    root: Float[Array, "d d"]
+
+    def sites(self, layout: Layout) -> dist.Distribution:
+        rows = self.family._sites_given(self.root, layout)
+        covariances = jnp.broadcast_to(self.root @ self.root.T, (*rows.batch_shape, *self.root.shape))
+        numpyro.deterministic("covariances", covariances)
+        return rows
+
+    sample = sites
 
 
 def coefficient_precision(

@@ -120,9 +120,9 @@ class FullGaussian(Gaussian):
         )
 
     def sites(self, layout: Layout) -> dist.Distribution:
-        return self._sites_given(self.precision.sample_root())
+        return self._sites_given(self.precision.sample_root(), layout)
 
-    def _sites_given(self, root: Float[Array, "... d d"]) -> RootNormal:
+    def _sites_given(self, root: Float[Array, "... d d"], layout: Layout) -> RootNormal:
         spread = root / jnp.sqrt(self.mean_precision)[..., None, None]
         return RootNormal(numpyro.sample("means", RootNormal(self.mean, spread)), root)
 

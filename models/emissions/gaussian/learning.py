@@ -12,7 +12,7 @@ from scipy.special import digamma, gammaln
 
 from ...tree import Array
 
-LEAST_VARIANCE = 1e-6
+LEAST_VARIANCE = 1e-10
 """In standardised units. Rows that repeat exactly would otherwise raise the evidence without limit."""
 
 ROWS_A_COLUMN = 4

@@ -40,7 +40,7 @@ def pack_form(form: Float[Array, "*batch m m"]) -> Float[Array, "*batch F"]:
     return pack(form * (2 - np.eye(form.shape[-1])))
 
 
-def _unpack_form(coefficients: Float[Array, "C F"]) -> Float[Array, "C m m"]:
+def unpack_form(coefficients: Float[Array, "C F"]) -> Float[Array, "C m m"]:
     doubled = unpack(coefficients)
     return doubled / (2 - jnp.eye(doubled.shape[-1], dtype=doubled.dtype))
 
@@ -61,7 +61,7 @@ def complete_kernel(coefficients: Float[Array, "C F"]) -> Kernel:
     if m < WIDE:
         first, second = np.triu_indices(m)
         return linear_kernel(coefficients, lambda z: z[first] * z[second])
-    form = _unpack_form(coefficients)
+    form = unpack_form(coefficients)
 
     def kernel(z: Float[Array, "m n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
         return ((form @ z) * z).sum(1), lambda responsibility: pack((responsibility[:, None] * z) @ z.T)
@@ -69,41 +69,46 @@ def complete_kernel(coefficients: Float[Array, "C F"]) -> Kernel:
     return kernel
 
 
-def gap_terms(coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"]) -> Callable[..., tuple]:
-    """For rows z whose NaN cells are integrated out: the form's peak, the volume about it, and a `Collect`.
+class Gaps:
+    """For rows z whose NaN cells are integrated out of the form.
 
     The best q(missing | component) is the Gaussian in exp(zᵀ Q z). Its log normaliser is the row's
     term in the bound, entropy included, and its moments fill the statistics. An empty row adds nothing.
     """
-    form = _unpack_form(coefficients)
-    missing = jnp.pad(patterns, ((0, 0), (1, 0)))
-    both = (missing[:, :, None] & missing[:, None, :])[:, None]
-    root = inverse_factor(jnp.where(both, -2 * form, jnp.eye(form.shape[-1], dtype=form.dtype)))
-    covariance = jnp.where(both, root.mT @ root, 0).astype(form.dtype)
-    volume = jnp.log(jnp.diagonal(root, 0, -2, -1)).sum(-1) + missing.sum(-1, keepdims=True) * LOG_2PI / 2
+
+    def __init__(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"]) -> None:
+        self.form = form = unpack_form(coefficients)
+        missing = jnp.pad(patterns, ((0, 0), (1, 0)))
+        both = (missing[:, :, None] & missing[:, None, :])[:, None]
+        root = inverse_factor(jnp.where(both, -2 * form, jnp.eye(form.shape[-1], dtype=form.dtype)))
+        self.covariance = jnp.where(both, root.mT @ root, 0).astype(form.dtype)
+        self.volume = (
+            jnp.log(jnp.diagonal(root, 0, -2, -1)).sum(-1) + missing.sum(-1, keepdims=True) * LOG_2PI / 2
+        )
+
+    def filled(self, z: Float[Array, "m n"], pattern: Int[Array, " n"] | None) -> Float[Array, "C m n"]:
+        known = jnp.nan_to_num(z)
+        return known + 2 * jnp.einsum("ncij,cjn->cin", self.covariance[pattern], self.form @ known)
 
     def terms(
-        z: Float[Array, "m n"], pattern: Int[Array, " n"] | None
+        self, z: Float[Array, "m n"], pattern: Int[Array, " n"] | None
     ) -> tuple[Array, Array, Callable[..., Array]]:
-        informative = ~jnp.isnan(z[1:]).all(0)
-        known = jnp.nan_to_num(z)
-        slope = form @ known
-        filled = known + 2 * jnp.einsum("ncij,cjn->cin", covariance[pattern], slope)
+        """The form's peak, the volume about it, and a `Collect`."""
+        informative, filled = ~jnp.isnan(z[1:]).all(0), self.filled(z, pattern)
 
         def collect(responsibility: Float[Array, "C n"], scale: Array = 1) -> Float[Array, "C F"]:
             """`scale` multiplies a row's precision, and so leaves its gaps' share of the moments as it is."""
             responsibility = responsibility * informative
-            by_pattern = jnp.zeros(volume.shape, z.dtype).at[pattern].add(responsibility.T)
-            spread = jnp.einsum("pc,pcij->cij", by_pattern, covariance)
+            by_pattern = jnp.zeros(self.volume.shape, z.dtype).at[pattern].add(responsibility.T)
+            spread = jnp.einsum("pc,pcij->cij", by_pattern, self.covariance)
             return pack(((responsibility * scale)[:, None] * filled) @ filled.mT + spread)
 
-        return (slope * filled).sum(1) * informative, volume[pattern].T.astype(z.dtype) * informative, collect
-
-    return terms
+        peak = (self.form @ jnp.nan_to_num(z) * filled).sum(1)
+        return peak * informative, self.volume[pattern].T.astype(z.dtype) * informative, collect
 
 
 def gap_kernel(coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"]) -> Kernel:
-    terms = gap_terms(coefficients, patterns)
+    terms = Gaps(coefficients, patterns).terms
 
     def kernel(z: Float[Array, "m n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
         peak, volume, collect = terms(z, pattern)

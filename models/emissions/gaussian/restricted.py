@@ -1,20 +1,16 @@
 """Gaussians with less covariance to pay for: one matrix for all components, or one variance for each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
-import jax.numpy as jnp
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 from jaxtyping import Float
 from numpyro import handlers
 
-from ...layout import Layout
 from ...tree import TINY, Array, pytree, stored
 from ..base import SHARED, Density, Sites
 from ..columns import Sample, Scaling
-from .base import coefficient_precision
+from .base import GivenRoot
 from .diagonal import DiagonalGaussian
 from .full import FullGaussian
 from .precision import Gammas, Wishart, log_student_t
@@ -25,8 +21,6 @@ from .spread import measure
 @pytree
 class TiedGaussian(FullGaussian):
     """All components have the one precision, whose posterior therefore has no axis over them."""
-
-    takes_lags = False
 
     @classmethod
     def read(cls, *_: Any) -> None:
@@ -53,18 +47,7 @@ class TiedGaussian(FullGaussian):
 
     def given_shared(self) -> Any:
         with handlers.scope(prefix=SHARED):
-            return _GivenRoot(self, self.precision.sample_root())
-
-    def moment_matched(self, sites: Sites) -> Self:
-        precision, matrices = self.precision.moment_matched(
-            {"precision_factor": sites[f"{SHARED}/precision_factor"]}
-        )
-        means = sites["means"]
-        offset = (means - means.mean(0))[..., None]
-        pulled = np.expand_dims(matrices, tuple(range(1, means.ndim - 1))) @ offset
-        return type(self)(
-            means.mean(0), coefficient_precision(offset, pulled)[..., 0, 0], precision, self.noise
-        )
+            return GivenRoot(self, self.precision.sample_root())
 
     def covariance(self) -> Float[Array, "*batch d d"]:
         return np.broadcast_to(self.precision.covariance(), (*self.mean.shape, len(self.noise))).copy()
@@ -75,29 +58,10 @@ class TiedGaussian(FullGaussian):
         return FullGaussian(self.mean, self.mean_precision, precision, self.noise)
 
 
-@dataclass(frozen=True)
-class _GivenRoot:
-    """The tied family once its covariance has been drawn."""
-
-    family: TiedGaussian
-    root: Float[Array, "d d"]
-
-    def sites(self, layout: Layout) -> dist.Distribution:
-        rows = self.family._sites_given(self.root)
-        numpyro.deterministic(
-            "covariances", jnp.broadcast_to(rows.covariance_matrix, (*rows.loc.shape, len(self.root)))
-        )
-        return rows
-
-    sample = sites
-
-
 @stored("spherical gaussian")
 @pytree
 class SphericalGaussian(DiagonalGaussian):
     """A component has one precision for all columns, which must therefore be scaled alike."""
-
-    takes_lags = False
 
     @classmethod
     def of(cls, diagonal: DiagonalGaussian) -> Self:

@@ -9,9 +9,6 @@ from jaxtyping import Bool, Float
 from ...tree import Array
 from ..columns import Sample, Scaling
 
-GAP = 4.0
-"""A stretch of values lies between two modes if it is this much emptier than one on each side of it."""
-
 
 def _quantiles(levels: Float[Array, " m"], counts: Float[Array, " m"], shares: Array) -> Array:
     order = np.argsort(levels, kind="stable")
@@ -27,42 +24,19 @@ def _step(levels: Float[Array, " m"], counts: Float[Array, " m"]) -> float:
     return float(_quantiles(np.maximum(np.append(gaps, 0), np.append(0, gaps)), counts[tied], np.array(0.5)))
 
 
-def _pile_noise(levels: Float[Array, " m"], counts: Float[Array, " m"]) -> float:
-    """The variance that hides a pile of rows on one value, such as zeros or a sensor's limit, among the rest.
-
-    It reaches only as far as the nearest mode, so that the column can still tell its other modes apart.
-    """
-    top, noise = np.argsort(-counts, kind="stable")[:2], 0.0
-    for pile in top:
-        around = np.delete(counts[max(pile - 1, 0) : pile + 2], min(pile, 1))
-        # A component on a share p of n rows gains by narrowing once n p³ nears one.
-        if counts[pile] < 5 * around.max() or counts[pile] ** 3 < counts.sum() ** 2 / 20:
-            continue
-        others = np.delete(
-            np.arange(len(levels)),
-            top if counts[top[1]] > 5 * np.median(counts) and len(levels) > 3 else pile,
-        )
-        rest, weight = levels[others], counts[others]
-        edges = _quantiles(rest, weight, np.linspace(0, 1, int(np.clip(weight.sum() // 15, 1, 20)) + 1))
-        widths = np.diff(edges)
-        sides = np.maximum(np.minimum.accumulate(widths), np.minimum.accumulate(widths[::-1])[::-1])
-        gaps = np.flatnonzero(widths > GAP * np.maximum(sides, _step(rest, weight)))
-        mode = np.searchsorted((edges[gaps] + edges[gaps + 1]) / 2, rest)
-        near = mode == mode[np.abs(rest - levels[pile]).argmin()]
-        center = np.average(rest[near], weights=weight[near])
-        variance = np.average((rest[near] - center) ** 2, weights=weight[near])
-        # Beside several modes, a pile that stands apart is one more of them.
-        distance = min((center - levels[pile]) ** 2, 4 * variance if len(gaps) else np.inf)
-        tails = np.ptp(rest[near]) - np.ptp(_quantiles(rest[near], weight[near], np.array([0.1, 0.9])))
-        noise = max(noise, (variance + distance) / 2, tails**2 / 12)
-    return noise
+def cell_width(levels: Float[Array, " m"], counts: Float[Array, " m"], index: int) -> float:
+    """Of the values that would be recorded as this one: the rounding, or the spacing of the levels nearby."""
+    others = np.delete(counts, index)
+    if len(others) > 1 and (step := _step(np.delete(levels, index), others)):
+        return step
+    return float(np.median(np.diff(levels[max(index - 5, 0) : index + 6]))) if len(others) else 1.0
 
 
 @dataclass(frozen=True)
 class Column:
     """`local` is a deviation that ignores the gaps between clusters, and `step` the rounding, or 0.
 
-    `blur` is the deviation of the noise that a component needs so as to gain nothing from the ties.
+    `blur` is the deviation of the noise that a component needs so as to gain nothing from the rounding.
     """
 
     center: float
@@ -72,8 +46,7 @@ class Column:
     blur: float
 
     @classmethod
-    def of(cls, values: Float[Array, " n"], weight: Float[Array, " n"], is_new: Array = True) -> Self:
-        """Only the rows that are `is_new` can make a pile: whole rows that repeat are a cluster."""
+    def of(cls, values: Float[Array, " n"], weight: Float[Array, " n"]) -> Self:
         seen = np.isfinite(values) & (weight > 0)
         levels, which = np.unique(values[seen], return_inverse=True)
         # Differences within rounding error are no spread.
@@ -94,10 +67,7 @@ class Column:
         # Rounding matters once the rows that share a value could support a component narrower than a step.
         is_coarse = counts.sum() >= 3 * len(counts) and counts.sum() * (step * deviation / local) ** 3 > 1
         # A twelfth is the variance of rounding. A quarter hides two values, whatever their shares.
-        rounding = step**2 * is_coarse / (4 if step > 1 else 12)
-        piled = np.bincount(which, (weight * is_new)[seen])
-        pile = _pile_noise(standard[piled > 0], piled[piled > 0]) if (piled > 0).sum() > 1 else 0.0
-        blur = np.sqrt(max(rounding, pile))
+        blur = step * is_coarse / np.sqrt(4 if step > 1 else 12)
         return cls(center, deviation, local, step * deviation, blur * deviation)
 
 
@@ -111,9 +81,7 @@ class Spreads(NamedTuple):
 
 
 def measure(sample: Sample, one_unit: bool = False) -> Spreads:
-    is_new = np.full(len(sample.values), sample.values.shape[1] == 1)
-    is_new[np.unique(np.nan_to_num(sample.values), return_index=True, axis=0)[1]] = True
-    columns = [Column.of(column, sample.weight, is_new) for column in sample.values.T]
+    columns = [Column.of(column, sample.weight) for column in sample.values.T]
     center, deviation, local, step, blur = np.array([list(vars(column).values()) for column in columns]).T
     unit = np.where(deviation > 0, deviation, np.where(center == 0, 1.0, np.abs(center)))
     unit = np.full(len(unit), deviation.max() or 1.0) if one_unit else unit

@@ -58,7 +58,7 @@ class Student(RowEmission):
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, Self]:
         if options.covariance_type not in ("full", "diag"):
             raise ValueError('Student-t emissions take covariance_type="full" or "diag".')
-        scaling, core = default_gaussian(sample, replace(options, order=0))
+        scaling, core = default_gaussian(sample, replace(options, order=0, covariates=()))
         return scaling, cls(core, Tails(np.zeros((1, 2))))
 
     @property
@@ -104,7 +104,7 @@ class Student(RowEmission):
 
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"] | None) -> Kernel:
         form, by_count, tails = self._cut(coefficients)
-        gaps = quadratic.gap_terms(form, patterns) if self._is_full and patterns is not None else None
+        gaps = quadratic.Gaps(form, patterns).terms if self._is_full and patterns is not None else None
         plain = None if gaps else self.core.kernel(form, patterns)
 
         def kernel(rows: Float[Array, "d n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
@@ -204,6 +204,10 @@ class Student(RowEmission):
 
     def is_collapsed(self, sample: Sample) -> Bool[Array, "*batch"]:
         return self.core.is_collapsed(sample)
+
+    @property
+    def n_learnt(self) -> int:
+        return self.core.n_learnt
 
     def learnt(self, posterior: Self) -> Self:
         return replace(self, core=self.core.learnt(posterior.core))

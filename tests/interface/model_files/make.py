@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import vbem
-from vbem.inference.selection import policy
+from vbem.inference.selection import trials
 from vbem.interface.files.model_file import VERSION
 
 MODELS = {
@@ -49,7 +49,7 @@ def main():
         training, held_out = table[:150], table[120:]
         # Two columns would never be given the diagonal covariance that a wide table gets.
         with mock.patch.object(
-            policy, "covariance_types", return_value=["diag" if name == "wide" else "full"]
+            trials, "covariance_types", return_value=["diag" if name == "wide" else "full"]
         ):
             model.fit(training).save(folder / f"{name}.npz")
         expected = held_out.assign(

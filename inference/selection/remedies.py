@@ -1,0 +1,116 @@
+"""Terms and families that a check of fit says are worth a try. The evidence accepts or rejects each."""
+
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from ...models.emissions import kinds
+from ...models.emissions.columns import Sample
+from ...models.emissions.gaussian.spread import measure
+from ...models.emissions.terms.rounding import FEWEST_LEVELS
+from ...models.tree import Array
+from ..posterior import checks
+from ..posterior.fit import Fit
+from .rule import HOLDS
+from .trials import Trial, Trials
+
+SMALL = 0.05
+"""A state with a smaller share of the rows may only hold outliers."""
+
+
+def _states(fit: Fit) -> tuple[Float[Array, " C"], Float[Array, "C d"], Float[Array, "C d"]]:
+    """The rows, the means and the variances of the components in use, in the data's units."""
+    family, own = fit.in_data_units.split()[1], fit.statistics
+    rows = fit.model.emission.occupancy(own.rows, own.emission).ravel()
+    mean, spread = family.mean, family.covariance()
+    spread = np.diagonal(spread, 0, -2, -1) if spread.ndim > mean.ndim else spread
+    holds = rows >= min(HOLDS, rows.max())
+    return rows[holds], mean.reshape(len(rows), -1)[holds], spread.reshape(len(rows), -1)[holds]
+
+
+def _of_family(trial: Trial, *names: str) -> Bool[Array, " d"]:
+    return np.isin(trial.options.families, names)
+
+
+def _has_collapsed(fit: Fit, sample: Sample) -> bool:
+    """Whether a fit has gained by narrowing a component onto rows that share a value."""
+    holds = fit.model.emission.occupancy(fit.statistics.rows, fit.statistics.emission) >= HOLDS
+    collapsed = fit.emission.split()[1].is_collapsed(sample.mapped(fit.scaling.apply))
+    return bool((holds & collapsed.reshape(holds.shape)).any())
+
+
+def with_rounding(trials: Trials, trial: Trial) -> Trial:
+    """Rounding is how the data were recorded, so it is modelled as closely as the estimates need."""
+    if trials.request.prior is not None and not trials.request.is_point:
+        return trial
+    if _has_collapsed(trial.search.best, trials.sample):
+        choices, trial = trial.search.choices, trials.run(replace(trial.options, rounded=True))
+        trial.search.choices = choices
+    if trial.options.order or trial.options.covariates or not trials.plan.settings.tol:
+        return trial
+    (rows, _, variances), (scaling, _, step, blur) = _states(trial.search.best), measure(trials.sample)
+    step, blur = step * scaling.unit, blur * scaling.unit
+    # A variance is known to within √(2 / n) of itself. The middles of the intervals add step² / 12 to it.
+    is_bent = ((step**2 / 12 + blur**2) / variances > np.sqrt(2 / rows)[:, None] / 2).any(0)
+    for column in np.flatnonzero(is_bent & (step > 0) & _of_family(trial, "gaussian")):
+        if len(trials.sample.levels(int(column))) >= FEWEST_LEVELS:
+            return trials.challenge(trial, replace(trial.options, intervals=True), afresh=False)
+    return trial
+
+
+def _better(trial: Trial, other: Trial) -> Trial:
+    return other if other.evidence > trial.evidence else trial
+
+
+def with_families(trials: Trials, trial: Trial, misfits: list[checks.Misfit]) -> Trial:
+    """Other families for the columns that do not fit, each keeping what the earlier ones won."""
+    symptoms = {
+        kind: [each.column for each in misfits if each.kind == kind] for kind in ("ties", "skew", "tails")
+    }
+    is_mixture = trials.request.specification.structure.is_local
+    for change in kinds.remedies(trials.sample, is_mixture, **symptoms):
+        before = trial.options.families
+        if set(change.values()) == {"student"}:
+            change = {column: name for column, name in change.items() if before[column] == "gaussian"}
+        families = tuple(change.get(column, name) for column, name in enumerate(before))
+        takes_student = trial.options.covariance_type in ("full", "diag")
+        if families != before:
+            kind = trial.options.covariance_type if takes_student or "student" not in families else "full"
+            options = replace(trial.options, families=families, order=0, covariance_type=kind, is_remedy=True)
+            trial = _better(trial, trials.challenge(trial, options))
+    return trial
+
+
+def with_outliers(trials: Trials, trial: Trial, has_tails: bool) -> Trial:
+    """Tried if the tails are heavy, or if a small state is wide or has too few rows to have a width."""
+    options, is_real = trial.options, _of_family(trial, "gaussian", "student")
+    if options.order or options.covariates or options.n_mix > 1 or not is_real.any():
+        return trial
+    rows, _, variances = _states(trial.search.best)
+    is_wide = (variances > 4 * variances[rows.argmax()])[:, is_real].any(1)
+    if has_tails or ((rows < SMALL * rows.sum()) & (is_wide | (rows < 2 + is_real.sum()))).any():
+        return _better(trial, trials.challenge(trial, replace(options, outliers=True), afresh=False))
+    return trial
+
+
+def with_dropouts(trials: Trials, trial: Trial) -> Trial:
+    """Tried if a column of counts has zeros that only a state of their own, or none, would give."""
+    (rows, means, _), sample = _states(trial.search.best), trials.sample
+    for column in np.flatnonzero(_of_family(trial, "poisson", "negative-binomial")):
+        zeros, mean = np.average(sample.values[:, column] == 0, weights=sample.weight), means[:, column]
+        expected = np.average(np.exp(-mean) * (mean > 0.5), weights=rows)
+        if zeros > expected + 3 * np.sqrt((expected + 1 / rows.sum()) / rows.sum()) and mean.max() > 0.5:
+            options = replace(trial.options, dropouts=True)
+            trial = _better(trial, trials.challenge(trial, options))
+            break
+    else:
+        return trial
+    asked = trials.request.specification.families
+    simpler = tuple(
+        "poisson" if name == "negative-binomial" and own != name else name
+        for own, name in zip(asked, options.families, strict=True)
+    )
+    if simpler == options.families:
+        return trial
+    return _better(trial, trials.challenge(trial, replace(options, families=simpler)))

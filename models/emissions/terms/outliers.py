@@ -1,0 +1,171 @@
+"""Outliers: in any state, a row may come instead from one wide Gaussian that covers all the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jaxtyping import Bool, Float, Int
+from numpyro import handlers
+
+from ...distributions.missing import log_prob_of_seen
+from ...layout import Layout
+from ...tree import NEVER, Array, pytree, static, stored
+from ...weights.beta import Weights
+from ..base import SHARED, Collect, Density, Kernel, RowEmission, Sites
+from ..columns import Sample, Scaling
+from ..gaussian.diagonal import DiagonalGaussian
+from ..gaussian.precision import Gammas
+from .base import Altered, Term, beta
+
+SCOPE = f"{SHARED}/outliers"
+
+INLIERS = 30.0
+"""Beforehand there is one outlier to so many other rows. Many more are a state."""
+
+PRIOR_ROWS = 4.0
+"""The outliers' prior is worth so many rows, spread evenly over the range of the data."""
+
+
+class _WithOutliers(Altered):
+    def __init__(
+        self, core: dist.Distribution, layout: Layout, wide: dist.Distribution, share: Array
+    ) -> None:
+        self.wide, self.share = wide, share
+        super().__init__(core, layout)
+
+    def log_prob(self, value: Float[Array, "... d"], intermediates: object = None) -> Float[Array, "..."]:
+        wide, core = (log_prob_of_seen(each, value, self.layout.gaps) for each in (self.wide, self.core))
+        return jnp.logaddexp(wide + jnp.log(self.share[0]), core + jnp.log(self.share[1]))
+
+    def altered(self, key: Array, rows: Float[Array, "n d"], component: Int[Array, " n"]) -> Array:
+        which, key = jax.random.split(key)
+        is_outlier = jax.random.bernoulli(which, self.share[0], (len(rows), 1))
+        return jnp.where(is_outlier, self.wide.sample(key, (len(rows),)), rows)
+
+
+@dataclass(frozen=True)
+class _GivenOutliers:
+    """The family once the outliers' share and distribution have been drawn."""
+
+    core: Any
+    wide: dist.Distribution
+    share: Float[Array, " 2"]
+
+    def sites(self, layout: Layout) -> dist.Distribution:
+        return _WithOutliers(self.core.sites(layout), layout, self.wide, self.share)
+
+    sample = sites
+
+
+@stored("outliers")
+@pytree
+class Contaminated(Term):
+    """`wide` and `share` belong to all components, and have seen so many `rows`. `is_held` fixes them.
+
+    A component's own statistics are those of its outliers, their count, and that of its other rows.
+    """
+
+    core: RowEmission
+    wide: DiagonalGaussian
+    share: Weights
+    rows: Float[Array, ""]
+    is_held: bool | None = static(None)
+
+    @classmethod
+    def around(cls, core: RowEmission, sample: Sample) -> Self:
+        """The wide Gaussian is centred among the rows, so that it cannot become a cluster of its own."""
+        values, d = np.nan_to_num(sample.values), sample.values.shape[1]
+        variance = np.maximum(np.abs(values).max(0) ** 2 / 3, 1.0)
+        precision = Gammas(np.full(d, PRIOR_ROWS), PRIOR_ROWS * variance)
+        wide = DiagonalGaussian(np.zeros(d), np.full(d, INLIERS), precision, np.zeros(d))
+        return cls(core, wide, beta((), 1.0, INLIERS), np.zeros(()))
+
+    @property
+    def statistics_shape(self) -> tuple[int, ...]:
+        return (self.core.n_statistics + self.wide.n_statistics + 2,)
+
+    @property
+    def n_shared(self) -> int:
+        return self.core.n_shared + self.wide.n_parameters + 1
+
+    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
+        of_core, own = self._cut(statistics)
+        if self.is_held:
+            return self._with(self.core.update(of_core))
+        own = own.reshape(-1, own.shape[-1]).sum(0)
+        wide, share = self.wide.update(own[:-2]), self.share.update(own[-2:])
+        return self._with(self.core.update(of_core), wide=wide, share=share, rows=self.rows + own[-2:].sum())
+
+    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
+        """Under the prior, which is vague, every row would seem an outlier. So a start takes none for one."""
+        of_core, logs = self.core.coefficients(point), self.share.expected_log(point)
+        own = jnp.append(self.wide.coefficients(point), logs.at[0].add(jnp.where(self.rows > 0, 0.0, NEVER)))
+        return jnp.concatenate([of_core, jnp.broadcast_to(own, (*of_core.shape[:-1], len(own)))], axis=-1)
+
+    def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"] | None) -> Kernel:
+        of_core, own = self._cut(coefficients)
+        kernels = self.wide.kernel(own[:, :-2], patterns), self.core.kernel(of_core, patterns)
+
+        def kernel(rows: Float[Array, "d n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
+            (wide, collect_wide), (core, collect_core) = (each(rows, pattern) for each in kernels)
+            wide, core = wide + own[:, -2:-1], core + own[:, -1:]
+
+            def collect(shares: Float[Array, "C n"]) -> Float[Array, "C F"]:
+                outer, inner = shares * jax.nn.sigmoid(wide - core), shares * jax.nn.sigmoid(core - wide)
+                return jnp.column_stack(
+                    [collect_core(inner), collect_wide(outer), outer.sum(1), inner.sum(1)]
+                )
+
+            return jnp.logaddexp(wide, core), collect
+
+        return kernel
+
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        """Each component bears an equal part of what they share."""
+        own = self.core.kl_divergence(prior.core, point)
+        shared = self.wide.kl_divergence(prior.wide, point) + self.share.kl_divergence(prior.share, point)
+        return own + shared / own.size
+
+    def apart(self, posterior: Self) -> Self:
+        core = self.core.apart(posterior.core)
+        return self._with(core, wide=posterior.wide, share=posterior.share, rows=np.ones(()), is_held=True)
+
+    def given_shared(self) -> Any:
+        with handlers.scope(prefix=SCOPE):
+            wide = self.wide.sites(Layout((1,)))
+            share = numpyro.deterministic("share", self.share.sample("share"))
+        return _GivenOutliers(self.core.given_shared(), dist.Independent(wide.base_dist, 1), share)
+
+    def guide(self, name: str) -> Self:
+        wide, share = self.wide.guide(f"{name}.outliers"), self.share.guide(f"{name}.outliers.share")
+        return self._with(self.core.guide(name), wide=wide, share=share)
+
+    def moment_matched(self, sites: Sites) -> Self:
+        own = {
+            name.removeprefix(f"{SCOPE}/"): draws for name, draws in sites.items() if name.startswith(SCOPE)
+        }
+        wide, share = self.wide.moment_matched(own), self.share.moment_matched(own["share_sticks"])
+        return self._with(self.core.moment_matched(sites), wide=wide, share=share)
+
+    def scaled(self, share: float) -> Self:
+        return self._with(
+            self.core.scaled(share), wide=self.wide.scaled(share), share=self.share.scaled(share)
+        )
+
+    def predictive(self, point: bool) -> Density:
+        wide, core, logs = self.wide.predictive(point), self.core.predictive(point), np.log(self.share.mean())
+        return lambda design: np.logaddexp(wide(design) + logs[0], core(design) + logs[1])
+
+    def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
+        return self._with(self.core.rescaled(center, unit), wide=self.wide.rescaled(center, unit))
+
+    def summary(
+        self, sites: Sites, scaling: Scaling, columns: Sequence[str]
+    ) -> dict[str, Float[Array, "S K"]]:
+        named = self.core.summary(sites, scaling, columns)
+        return named | {"outliers": np.broadcast_to(sites[f"{SCOPE}/share"][:, :1], sites["means"].shape[:2])}
