@@ -38,6 +38,7 @@ def compare(
     decimal: options.Decimal = None,
     header: options.Header = None,
     missing: options.Missing = None,
+    not_missing: options.NotMissing = None,
     encoding: options.Encoding = None,
     sheet: options.Sheet = None,
 ) -> None:
@@ -60,11 +61,11 @@ def compare(
         random_state=seed,
         verbose=not quiet,
     )
-    table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
+    table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet, not_missing))
     features = labelling._suited(
         estimator,
         table,
-        select(table, columns, ignore, sequence, text=options.takes_text(emission)),
+        select(table, columns, ignore, sequence, text=options.categories_in(emission)),
     )
     methods = ["vbem", "svi", "nuts"] if nuts else ["vbem", "svi"]
     lengths = None if model == "gmm" else features.lengths

@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
+from ..cells import times
 from ..estimators import coding
 from ..estimators.base import Estimator
 from ..estimators.monitor import Monitor
@@ -63,6 +65,7 @@ class _Follower:
     def __init__(self, model: Any, stream: Stream, sequence: str | None, time: str | None) -> None:
         inner, names = vars(model).get("mixture_", model), stream.table.names
         self._stream, self._is_series = stream, model._is_series
+        self._missing = stream.table.dialect.missing_words(in_text=True)
         self._places = [names.index(name) for name in stream.chosen]
         self._numeric = [i for i, name in enumerate(coding.sources(inner)) if name not in inner.categories_]
         sequence = labelling.key_column(inner, stream.table, SEQUENCE, sequence)
@@ -74,20 +77,25 @@ class _Follower:
         self._groups = None if inner is model else model.groups_[:, None] == np.arange(model.n_clusters_)
         self.size = len(inner.pruned_) if inner is model else model.n_clusters_
 
-    def _time_in(self, cells: list[str]) -> str | None:
-        """One line cannot show whether the day or the month comes first, so only ISO dates are read."""
-        cell = "" if self._time is None else cells[self._time].strip()
+    def _time_in(self, cells: list[str]) -> Any:
+        """One line cannot show whether the day or the month comes first, so other dates need a format."""
+        cell, written = (
+            "" if self._time is None else cells[self._time].strip(),
+            self._stream.table.dialect.time_format,
+        )
+        if cell and written:
+            return times.parse(pd.Series([cell]), np.zeros(1, int), written)[0]
         if cell and not re.fullmatch(r"[-+]?\d+\.?\d*|\d{4}\D.*", cell):
-            warnings.warn(
-                "Gaps in time are not seen, since the times do not start with the year.", stacklevel=1
-            )
+            warnings.warn(f"Gaps in times such as {cell!r} are not seen without --time-format.", stacklevel=1)
             self._time, cell = None, ""
         return cell or None
 
     def answer(self, cells: list[str]) -> Answer | None:
         """None for a row that tells a mixture nothing. The cells of numbers get decimal points."""
         stream, key = self._stream, ""
-        row: list[Any] = [stream.word(cells[place]) for place in self._places]
+        row: list[Any] = [
+            None if cells[place].strip().lower() in self._missing else cells[place] for place in self._places
+        ]
         values, plain = stream.numbers(
             [cells[self._places[i]] for i in self._numeric], [stream.chosen[i] for i in self._numeric]
         )

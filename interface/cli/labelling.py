@@ -15,6 +15,7 @@ import typer
 from jaxtyping import Int
 
 from ...models.emissions import kinds
+from ..cells.spelling import Levels
 from ..estimators import coding
 from ..estimators.base import REMEDIES, Estimator
 from ..estimators.panel import SEQUENCE, TIME, Panel, panel_of, remembered
@@ -84,7 +85,22 @@ class Labelling:
 
     @cached_property
     def numbers(self) -> pd.DataFrame:
-        return self.features.values.select_dtypes("number")
+        return self.described.select_dtypes("number")
+
+    @cached_property
+    def described(self) -> pd.DataFrame:
+        """A column for each of the model's, with categories as it spells them, and covariates' contrasts."""
+        model, columns = self.fitted, {}
+        for (name, column), own in zip(self.features.values.items(), coding.sources(model), strict=True):
+            if (levels := model.categories_.get(own)) is None:
+                columns[name] = column
+                continue
+            codes = column.astype(object).map(Levels(levels).code, na_action="ignore")
+            if own in model.emission_:
+                columns[name] = codes.map(dict(enumerate(levels))).astype(object)
+            else:
+                columns |= {f"{name}={levels[k]}": 1.0 * (codes == k) for k in range(1, len(levels))}
+        return pd.DataFrame(columns)
 
     @property
     def noun(self) -> str:
@@ -94,8 +110,8 @@ class Labelling:
 
     def _in_table_order(self, values: np.ndarray) -> pa.ChunkedArray:
         """Values for the modelled rows as a column of the table, blank in the other rows."""
-        origin = np.full(len(self.table), -1)
-        origin[self.features.rows] = np.arange(len(values))
+        origin = np.full(len(self.table.whole or self.table), -1)
+        origin[self.table.offset + self.features.rows] = np.arange(len(values))
         return pa.chunked_array([values]).take(pa.array(origin, mask=origin < 0))
 
     def columns(self, proba: bool) -> csv.Output:
@@ -155,7 +171,7 @@ class Labelling:
             "columns": list(values),
             "left_out": self.features.left_out,
             "emission": model.emission_,
-            "empty_rows": (empty + 1).tolist(),
+            "empty_rows": (self.table.offset + empty + 1).tolist(),
             f"n_{self.noun}s": len(self.groups),
             f"{self.noun}s": [
                 group | {"mean": {name: None if np.isnan(value) else value for name, value in mean.items()}}
@@ -227,7 +243,7 @@ class Labelling:
             )
         elif chooses and (hint := _hint(self.features)):
             lines.append(hint)
-        telling, means = profiles.describe(values, self.labels, facts["emission"], SHOWN_COLUMNS)
+        telling, means = profiles.describe(self.described, self.labels, facts["emission"], SHOWN_COLUMNS)
         if len(self.groups) > 1 and values.shape[1] > 1:
             lines.append(f"Set apart most by: {listed(telling[:SHOWN_COLUMNS], SHOWN_COLUMNS)}")
         groups = self.timed_groups.assign(share=self.groups["share"].map("{:.1%}".format))
@@ -255,8 +271,8 @@ class Labelling:
             fitted=self.fitted,
             arguments=_arguments(self.model, self.features),
             facts=self.facts,
-            values=self.features.values,
-            rows=self.features.rows,
+            values=self.described,
+            rows=self.table.offset + self.features.rows,
             groups=self.timed_groups,
             stays=self.segments if self.model._is_series else None,
             known=self.known,
@@ -341,8 +357,11 @@ def _known_labels(table: Table, name: str) -> tuple[Int[np.ndarray, " n"], list[
     """Each row's label or −1, and the labels' names, if the column holds text."""
     column = table[name]
     if column.numbers.is_word.any():
-        codes, names = pd.factorize(words(column), sort=True)
-        return codes, list(names)
+        cells = words(table, column)
+        names = coding.levels_of(cells.rename(column.name))
+        return cells.map(Levels(names).code, na_action="ignore").to_numpy(float, na_value=-1).astype(
+            int
+        ), names
     labels = np.nan_to_num(column.numbers.values, nan=-1)
     if (wrong := (labels != labels.round()) | (labels < -1) | (labels >= len(table))).any():
         row = int(wrong.argmax())
@@ -419,8 +438,11 @@ def predict(
     inner = vars(model).get("mixture_", model)
     sequence, time = key_column(inner, table, SEQUENCE, sequence), key_column(inner, table, TIME, time)
     columns = columns or _columns_for(inner, table, sequence, time)
-    features = select(table, columns, sequence=sequence, text=bool(inner.categories_), time=time)
-    if features.values.shape[1] != len(names := coding.sources(inner)):
+    names = coding.sources(inner)
+    pairs = zip(named_columns(table, columns), names, strict=False)
+    texts = [column.name for column, name in pairs if name in inner.categories_]
+    features = select(table, columns, sequence=sequence, text=texts, time=time)
+    if features.values.shape[1] != len(names):
         raise ValueError(
             f"The model has {listed(names)}, but "
             f"{table.source} gives {listed(list(features.values))}. List as many, in order, with --columns."

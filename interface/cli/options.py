@@ -79,6 +79,19 @@ Missing = Annotated[
         "--missing", metavar="WORD", help="One more spelling of a missing value.", rich_help_panel=_READING
     ),
 ]
+NotMissing = Annotated[
+    list[str] | None,
+    Option(
+        "--not-missing",
+        metavar="WORD",
+        help="A word, such as NA, that is a category.",
+        rich_help_panel=_READING,
+    ),
+]
+TimeFormat = Annotated[
+    str | None,
+    Option("--time-format", metavar="FORMAT", help="Such as %d/%m/%y or %H:%M.", rich_help_panel=_READING),
+]
 Encoding = Annotated[
     str | None, Option("--encoding", metavar="NAME", help="Such as cp1252.", rich_help_panel=_READING)
 ]
@@ -98,5 +111,10 @@ def emission_of(option: str | None) -> str | dict[str, str] | None:
     return named.get("", named)
 
 
-def takes_text(option: str | None) -> bool:
-    return option is not None and (option.strip().lower() == "auto" or "categorical" in option.lower())
+def categories_in(option: str | None) -> bool | list[str]:
+    """The columns that `--emission` names as categories, or whether it takes any that look like them."""
+    asked = emission_of(option)
+    if not isinstance(asked, dict):
+        return asked in ("auto", "categorical")
+    named = [name for name, family in asked.items() if family == "categorical"]
+    return True if "auto" in asked.values() else named

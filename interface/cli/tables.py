@@ -112,6 +112,7 @@ def cluster(
     decimal: options.Decimal = None,
     header: options.Header = None,
     missing: options.Missing = None,
+    not_missing: options.NotMissing = None,
     encoding: options.Encoding = None,
     sheet: options.Sheet = None,
     seed: options.Seed = 0,
@@ -150,8 +151,8 @@ def cluster(
         model = Clusters(clusters or components or "auto", max_components=max_components, **shared)  # type: ignore[arg-type]
     ignore = [*(ignore or ()), *filter(None, [known_labels])]
     with messages.kept_warnings() as warned:
-        table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
-        features = select(table, columns, ignore, text=options.takes_text(emission), given=covariates)
+        table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet, not_missing))
+        features = select(table, columns, ignore, text=options.categories_in(emission), given=covariates)
         labelling.fit(model, table, features, known_labels).deliver(wanted, warned)
 
 
@@ -194,6 +195,7 @@ def segment(
         list[str] | None, Option(metavar="A,B,..", help="Columns that govern the move to the next row.")
     ] = None,
     time: options.Time = None,
+    time_format: options.TimeFormat = None,
     covariance: options.Covariance = "full",
     method: Method = "vbem",
     known_labels: KnownLabels = None,
@@ -213,6 +215,7 @@ def segment(
     decimal: options.Decimal = None,
     header: options.Header = None,
     missing: options.Missing = None,
+    not_missing: options.NotMissing = None,
     encoding: options.Encoding = None,
     sheet: options.Sheet = None,
     seed: options.Seed = 0,
@@ -258,8 +261,10 @@ def segment(
     ignore = [*(ignore or ()), *filter(None, [known_labels])]
     regressors = [*(covariates or ()), *(transition_covariates or ())]
     with messages.kept_warnings() as warned:
-        table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
-        features = select(table, columns, ignore, sequence, options.takes_text(emission), time, regressors)
+        table = read_table(
+            path, Dialect(separator, decimal, header, missing, encoding, sheet, not_missing, time_format)
+        )
+        features = select(table, columns, ignore, sequence, options.categories_in(emission), time, regressors)
         labelling.fit(model, table, features, known_labels).deliver(wanted, warned)
 
 
@@ -276,6 +281,7 @@ def predict(
     plot: Plot = None,
     sequence: options.Sequence = None,
     time: options.Time = None,
+    time_format: options.TimeFormat = None,
     columns: Annotated[
         list[str] | None,
         Option(
@@ -288,6 +294,7 @@ def predict(
     decimal: options.Decimal = None,
     header: options.Header = None,
     missing: options.Missing = None,
+    not_missing: options.NotMissing = None,
     encoding: options.Encoding = None,
     sheet: options.Sheet = None,
     as_json: options.Json = False,
@@ -305,7 +312,10 @@ def predict(
             "so it takes no -o, --plot, --segments or --sheet."
         )
     wanted.check(model_path, path)
-    model, dialect = load(model_path), Dialect(separator, decimal, header, missing, encoding, sheet)
+    model, dialect = (
+        load(model_path),
+        Dialect(separator, decimal, header, missing, encoding, sheet, not_missing, time_format),
+    )
     if follow:
         from .follow import follow as follow_lines
 

@@ -10,11 +10,7 @@ from jaxtyping import Float
 
 from ...models.emissions.categorical import MOST_LEVELS
 from ...models.tree import Array
-from ..files.numbers import MISSING
-from .spelling import Levels, spelt, variants
-
-MOST_CATEGORIES = 50
-"""With "auto", text that has more distinct values than this is free text."""
+from ..cells.spelling import MISSING, MOST_CATEGORIES, Levels, spelt, variants
 
 COVARIATES = ("covariates", "transition_covariates", "class_covariates")
 """The parameters that name columns which are given, and not modelled."""
@@ -122,6 +118,10 @@ def _levels(name: str, spellings: list[list[str]]) -> list[str]:
     return [alike[0] for alike in spellings]
 
 
+def levels_of(column: pd.Series) -> list[str]:
+    return _levels(str(column.name), _spellings(column))
+
+
 def _not_numbers(column: pd.Series, advice: str) -> ValueError:
     words = as_numbers(column)[1] if column.dtype.kind not in "Mm" else []
     row = int(np.argmax(column.isin(words[:1]) if words else column.notna()))
@@ -133,8 +133,9 @@ def _not_numbers(column: pd.Series, advice: str) -> ValueError:
 
 def _why_not_categories(column: pd.Series, n_levels: int) -> str | None:
     """Why "auto" leaves out a column of text, if it does."""
-    most = MOST_LEVELS if isinstance(column.dtype, pd.CategoricalDtype) else MOST_CATEGORIES
-    if n_levels <= min(most, max(len(column) / 2, 2)):
+    is_declared = isinstance(column.dtype, pd.CategoricalDtype)
+    most = min(MOST_LEVELS, len(column) - 1) if is_declared else min(MOST_CATEGORIES, len(column) / 2)
+    if n_levels <= max(most, 2):
         return None
     if np.isfinite(as_numbers(column)[0]).sum() > 0.9 * column.notna().sum():
         raise _not_numbers(column, "Mend that cell, or mark it as missing.")

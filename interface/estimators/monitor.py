@@ -11,12 +11,11 @@ from jaxtyping import Bool, Float
 
 from ...inference.posterior.monitor import Filter
 from ...models.tree import Array
-from ..files import times
-from ..files.numbers import MISSING
+from ..cells import times
+from ..cells.spelling import MISSING, Levels, spelt
 from ..reporting import clock
 from . import coding, inputs, unseen
 from .panel import TIME, remembered
-from .spelling import Levels, spelt
 
 DATED = (date, timedelta, np.datetime64, np.timedelta64, pd.Period)
 

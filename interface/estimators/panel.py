@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int
 
 from ...inference.data.rows import Rows
 from ...models.tree import Array
-from ..files import times as time_parser
+from ..cells import times as time_parser
 from ..reporting import clock, summaries
 
 SEQUENCE, TIME = "the sequence", "the time"

@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 from ...inference.data.rows import Rows
 from ...inference.posterior import decode, predictive
 from ...models.tree import Array
+from ..cells.spelling import spelt
 from . import coding, inputs, parameters, unseen
 from .fitted import Fitted
 from .monitor import Monitor
 from .panel import TableRows, panel_of
-from .spelling import spelt
 
 
 def _filled(

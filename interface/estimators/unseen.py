@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ...inference.posterior.fit import Fit
+from ...models.emissions.base import CellError
 from ...models.tree import Array
 
 LOG_PROBABILITY = np.log(1e-12)
@@ -20,9 +21,7 @@ def without_impossible(
     while True:
         try:
             fit.emission.split()[1].check(values, columns)
-        except ValueError as error:
-            if not hasattr(error, "is_wrong") or not hasattr(error, "columns"):
-                raise
+        except CellError as error:
             is_wrong = np.zeros(values.shape, bool)
             is_wrong[:, [list(columns).index(name) for name in error.columns]] = error.is_wrong
             if not np.isfinite(np.asarray(values)[is_wrong]).all():

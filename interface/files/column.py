@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import pandas as pd
 import pyarrow as pa
 
 from . import numbers
@@ -10,13 +11,17 @@ from . import numbers
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """`name` is unique in its table; `heading` is what the file has. `mark` is None if it is in doubt."""
+    """`name` is unique in its table; `heading` is what the file has. `mark` is None if it is in doubt.
+
+    `typed` holds the values where the file gives them a type that text would lose, such as a time zone.
+    """
 
     name: str
     heading: str
     cells: pa.ChunkedArray
     mark: str | None
     missing: frozenset[str]
+    typed: pd.Series | None = None
 
     @cached_property
     def numbers(self) -> numbers.Numbers:

@@ -4,14 +4,14 @@ import csv
 import re
 import warnings
 from collections.abc import Callable, Container, Iterable, Iterator
-from typing import TextIO
+from types import SimpleNamespace
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from .numbers import is_number, matches
-from .table import BATCH_CELLS, Column, Table
+from .table import BATCH_CELLS, Table
 
 _FORMULA = r"^\s*[-+=@]"
 _HARMLESS = (
@@ -31,14 +31,9 @@ def text_column(values: Iterable[object]) -> pa.ChunkedArray:
 
 
 def passed_through(table: Table, modelled: Container[str]) -> Output:
-    """The table's own columns. Numbers are rewritten only if they were modelled, or have decimal commas."""
-
-    def cells(column: Column) -> pa.ChunkedArray:
-        has_commas = column.mark == "," and pc.any(pc.match_substring(column.cells, ",")).as_py()
-        is_rewritten = column.name in modelled or (has_commas and column.is_numeric)
-        return column.numbers.plain if is_rewritten else column.cells
-
-    return [(column.heading, cells(column)) for column in table.columns]
+    """The table's own columns, with any totals. Only the numbers that were modelled are rewritten."""
+    columns = (table.whole or table).columns
+    return [(c.heading, c.numbers.plain if c.name in modelled else c.cells) for c in columns]
 
 
 def batches(columns: Output) -> Iterator[list[pa.ChunkedArray]]:
@@ -56,8 +51,13 @@ def _inert(cells: pa.ChunkedArray, escaped: list[str]) -> list[str]:
     return texts
 
 
+def _writer(stream: TextIO, separator: str = ",") -> Any:
+    """Lines end in a line feed. The writer adds a carriage return too, since only then does it quote one."""
+    return csv.writer(SimpleNamespace(write=lambda line: stream.write(line[:-2] + "\n")), delimiter=separator)
+
+
 def write(columns: Output, stream: TextIO, separator: str = ",") -> None:
-    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
+    writer = _writer(stream, separator)
     escaped: list[str] = []
     writer.writerow(_inert(text_column(heading for heading, _ in columns), escaped))
     for batch in batches(columns):
@@ -71,7 +71,7 @@ def write(columns: Output, stream: TextIO, separator: str = ",") -> None:
 
 def line_writer(stream: TextIO) -> Callable[[list[str]], None]:
     """For rows that go out one by one, each as soon as it is written."""
-    writer = csv.writer(stream, lineterminator="\n")
+    writer = _writer(stream)
     escaped: list[str] = []
 
     def write_line(cells: list[str]) -> None:

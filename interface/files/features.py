@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from ..cells import times
+from ..cells.spelling import MOST_CATEGORIES
 from ..reporting import clock
-from . import times
 from .bookkeeping import FEWEST_STEPS, Belief, judge
 from .numbers import matches
 from .table import Column, Table, listed
 
-MOST_CATEGORIES = 50
-"""Text that has more distinct values than this is free text."""
+FEW_LEVELS = 20
+"""Numbers with words among them, such as 1, 2, 3+, are categories if they have no more levels than this."""
 
 _QUANTITY = r"^\s*(-?[$€£¥]\s*[-\d.,]+|[-\d.,]+\s*[%$€£]|[-\d.,]+\s[\pL°/]{1,5})\s*$"
 
@@ -75,10 +76,10 @@ def _reason_to_leave(table: Table, column: Column, rows: Int[np.ndarray, " n"]) 
 
 def _checked(table: Table, column: Column) -> Float[np.ndarray, " n"]:
     """The column's numbers, unless one of its cells is not what a model can take."""
-    numbers = column.numbers
+    numbers, remedy = column.numbers, "--ignore the column. For categories, see --emission"
     problems = [
         (matches(column.cells, "^=."), "is a formula with no value. Save the table from a spreadsheet"),
-        (numbers.is_word, "is not a number. Mend it, name it with --missing, or --ignore the column"),
+        (numbers.is_word, f"is not a number. Mend it, name it with --missing, or {remedy}"),
         (np.isinf(numbers.values), "is infinite. Mend it, or give --missing inf"),
     ]
     if column.mark is None:
@@ -95,28 +96,34 @@ def _checked(table: Table, column: Column) -> Float[np.ndarray, " n"]:
     return numbers.values
 
 
-def words(column: Column) -> np.ndarray:
-    """The cells, each category in the first of its spellings, and None where one is missing."""
+def words(table: Table, column: Column, is_used: bool = True) -> pd.Series:
+    """The cells, and None where one is missing. Words that count as missing get a notice."""
     cells = column.cells.to_pandas().str.strip()
-    cells = cells.where(column.numbers.is_word | ~np.isnan(column.numbers.values))
-    return (
-        cells.groupby(cells.str.casefold())
-        .transform("first")
-        .reindex(cells.index)
-        .to_numpy(object, na_value=None)
-    )
+    is_missing = cells.str.lower().isin(table.dialect.missing_words(in_text=True))
+    if is_used and len(lost := cells[is_missing & cells.str.contains(r"\w")].value_counts()):
+        counts = listed([f"{count:,} × {word!r}" for word, count in lost.items()])
+        advice = f"If that is a category, give --not-missing {lost.index[0]}."
+        warnings.warn(f"In column {column.name!r}, {counts} count as missing. {advice}", stacklevel=1)
+    return cells.astype(object).mask(is_missing, None)
 
 
-def _values(table: Table, column: Column, may_be_text: bool) -> np.ndarray:
-    is_text = may_be_text and column.numbers.is_word.any() and not column.is_numeric
-    return words(column) if is_text else _checked(table, column)
-
-
-def _is_category(column: Column) -> bool:
-    if column.is_numeric or not column.numbers.is_word.any():
+def _is_category(table: Table, column: Column) -> bool:
+    n_words = column.numbers.is_word.sum()
+    if not n_words or (column.is_numeric and n_words < max(2, len(table) / 50)):
         return False
-    cells = pd.Series(words(column)).dropna()
-    return 1 < cells.nunique() <= min(MOST_CATEGORIES, len(cells) / 2)
+    cells = words(table, column, is_used=False).dropna()
+    return 1 < cells.nunique() <= min(FEW_LEVELS if column.is_numeric else MOST_CATEGORIES, len(cells) / 2)
+
+
+def _values(table: Table, column: Column, is_category: bool) -> pd.Series:
+    """Codes that are all numbers stay numbers."""
+    if not is_category or words(table, column, is_used=False).count() == column.numbers.count:
+        return pd.Series(_checked(table, column))
+    cells = words(table, column)
+    if column.typed is not None and column.typed.dtype == "category" and column.typed.cat.ordered:
+        return column.typed.where(cells.notna())
+    # Only a column that was asked for gets here with so many, and "auto" keeps it if it is declared.
+    return cells.astype("category") if cells.nunique() > MOST_CATEGORIES else cells
 
 
 def named_columns(table: Table, options: Sequence[str] | None) -> list[Column]:
@@ -126,8 +133,10 @@ def named_columns(table: Table, options: Sequence[str] | None) -> list[Column]:
 
 
 def _times(table: Table, column: Column, subject: Int[np.ndarray, " n"]) -> pd.Index:
-    cells = _checked(table, column) if column.is_numeric else column.cells.to_pandas()
-    found = times.parse(pd.Series(cells, name=column.name), subject)
+    written = table.dialect.time_format
+    cells = _checked(table, column) if column.is_numeric and not written else column.cells.to_pandas()
+    cells = pd.Series(cells if column.typed is None else column.typed, name=column.name)
+    found = times.parse(cells, subject, written)
     if found.hasnans:
         row = int(found.isna().argmax())
         raise ValueError(
@@ -155,12 +164,13 @@ def select(
     columns: Sequence[str] | None = None,
     ignore: Sequence[str] | None = None,
     sequence: str | None = None,
-    text: bool = False,
+    text: bool | Sequence[str] = False,
     time: str | None = None,
     given: Sequence[str] | None = None,
 ) -> Features:
     """The named columns, or else all that are measurements. With `text`, categories count as those.
 
+    If `text` lists columns, just those are categories, whatever they hold.
     The column `time` becomes the index. The covariates that are `given` are kept, whatever they look like.
     """
     left_out = {column.name: "ignored" for column in named_columns(table, ignore)}
@@ -176,12 +186,16 @@ def select(
         for column in named_columns(table, columns) or table.columns
         if column.name not in left_out and column not in named_columns(table, given)
     ]
-    texts = [c.name for c in chosen if _is_category(c)]
+    covariates = named_columns(table, given)
+    texts = [c.name for c in chosen + covariates if _is_category(table, c)]
+    named = [c.name for c in covariates + chosen * bool(columns and text is True) if not c.is_numeric]
+    categories = {*named, *(c.name for c in covariates if c.name in texts)}
+    categories |= set(texts * text if isinstance(text, bool) else (table[name].name for name in text))
     if not columns:
         left_out |= {
             c.name: why
             for c in chosen
-            if not (text and c.name in texts) and (why := _reason_to_leave(table, c, rows))
+            if c.name not in categories and (why := _reason_to_leave(table, c, rows))
         }
         if all(column.name in left_out for column in chosen):
             left_out = {name: why for name, why in left_out.items() if why != "constant"}
@@ -191,10 +205,10 @@ def select(
         raise ValueError(
             f"{table.source} has no column of numbers to model: {reasons}. --columns names some."
         )
-    covariates = named_columns(table, given)
-    values = pd.DataFrame(
-        {c.name: _values(table, c, text or c in covariates)[rows] for c in chosen + covariates}
-    )
+    used = dict.fromkeys(chosen + covariates)
+    chosen = list(used) if columns else [column for column in table.columns if column in used]
+    values = pd.DataFrame({c.name: _values(table, c, c.name in categories) for c in chosen})
+    values = values.iloc[rows].reset_index(drop=True)
     values = values if dates is None else values.set_axis(dates[rows])
     if values.isna().all(axis=None):
         raise ValueError(f"{table.source} has no numbers in {listed(list(values))}.")

@@ -5,12 +5,13 @@ import datetime
 import io
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import charset_normalizer
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from jaxtyping import Bool, Int
 
@@ -39,6 +40,7 @@ class Parts(NamedTuple):
     columns: list[pa.ChunkedArray]
     lines: Int[np.ndarray, " n"] | None = None
     stored: Bool[np.ndarray, "#d #n"] = np.zeros((1, 1), bool)
+    typed: Mapping[str, pd.Series] = {}
 
 
 def check_size(needed: int) -> None:
@@ -164,8 +166,12 @@ def sheet_records(raw: bytes, name: str | None) -> tuple[list[Record], Bool[np.n
     return [Record(line, list(map(_cell_text, row))) for line, row in enumerate(rows, 1)], stored
 
 
-def _column_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+def _column_text(column: pa.ChunkedArray | pd.Series) -> pa.ChunkedArray:
+    if isinstance(column, pd.Series):
+        column = pa.chunked_array(
+            [pa.array(column.astype(str).where(column.notna()), pa.string(), from_pandas=True)]
+        )
+    elif not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         column = pa.chunked_array([list(map(_cell_text, column.to_pylist()))], pa.string())
     return column.cast(pa.string()).fill_null("")
 
@@ -173,11 +179,19 @@ def _column_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _typed(headings: list[str] | None, columns: list[pa.ChunkedArray]) -> Parts:
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     stored = np.array([[any(is_kind(column.type) for is_kind in kinds)] for column in columns], bool)
-    return Parts(headings, list(map(_column_text, columns)), stored=stored)
+    rich = (pa.TimestampType, pa.DurationType, pa.DictionaryType, pa.ExtensionType)
+    values = [column.to_pandas() if isinstance(column.type, rich) else column for column in columns]
+    typed = {
+        name: each for name, each in zip(headings or (), values, strict=False) if isinstance(each, pd.Series)
+    }
+    return Parts(headings, list(map(_column_text, values)), stored=stored, typed=typed)
 
 
 def parquet_columns(raw: bytes) -> Parts:
     import pyarrow.parquet
+
+    # This registers the type of pandas' periods, which would otherwise be read as counts.
+    pa.array(pd.PeriodIndex([], freq="D").array)
 
     with reading("Parquet"):
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(raw))

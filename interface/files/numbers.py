@@ -9,12 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float
 
-MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "nil", "missing"}
-    | {"\\n", "?", ".", "..", "-", "--", "–", "—"}
-)
-"""In lower case. `\\N` is what databases export."""
-
 SAMPLE = 2000
 """The decimal mark is judged on this many cells of a column. A cell that then disagrees is reported."""
 

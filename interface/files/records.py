@@ -7,6 +7,7 @@ from typing import TextIO
 import numpy as np
 import pyarrow as pa
 
+from ..cells.spelling import MISSING
 from . import numbers
 from .csv import Output, batches
 from .table import unused_name
@@ -16,7 +17,7 @@ _PLAIN = r"(?i)^\s*[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?\s*$"
 
 
 def _is_numeric(cells: pa.ChunkedArray) -> bool:
-    parsed = numbers.parse(cells, ".", numbers.MISSING)
+    parsed = numbers.parse(cells, ".", MISSING)
     filled = ~np.isnan(parsed.values)
     is_plain = numbers.matches(cells, _PLAIN) & np.isfinite(parsed.values)
     return bool(filled.any() and not parsed.is_word.any() and is_plain[filled].all())
@@ -25,14 +26,9 @@ def _is_numeric(cells: pa.ChunkedArray) -> bool:
 def _value(cell: str, is_numeric: bool) -> str | float | None:
     if not is_numeric:
         return cell or None
-    cell = cell.strip()
-    return (
-        None
-        if cell.lower() in numbers.MISSING
-        else int(cell)
-        if cell.lstrip("+-").isdecimal()
-        else float(cell)
-    )
+    if (cell := cell.strip()).lower() in MISSING:
+        return None
+    return int(cell) if cell.lstrip("+-").isdecimal() else float(cell)
 
 
 def _objects(columns: Output) -> Iterator[str]:

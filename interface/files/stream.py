@@ -15,8 +15,6 @@ from .table import HEAD_RECORDS, Column, Dialect, Table, listed, separator_named
 _TORN = re.compile(r"[-+\d.,eE]*\d[,;\t| ]+[-+\d.,;\t| eE]+")
 """Numbers with a separator left between them."""
 
-_TOTALS = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
-
 
 def _split(line: str, separator: str) -> list[str]:
     with suppress(ValueError):
@@ -45,7 +43,7 @@ class Stream:
         width: int,
     ) -> None:
         self.source, self._dialect, self._width = source, dialect, width
-        self._missing, self._mark = dialect.missing_words, dialect.decimal
+        self._missing, self._mark = dialect.missing_words(), dialect.decimal
         self._separators = separator_named(dialect.separator) if dialect.separator else formats.SEPARATORS
         self._lines: Iterator[tuple[int, str]] = enumerate(lines, 1)
         self.separator, self.table = self._open(choose)
@@ -63,7 +61,7 @@ class Stream:
             cells = pa.chunked_array([(row or [])[place : place + 1]], pa.string())
             mark = "," if row and "," in row[place] else "."
             columns[name] = Column(name, heading if header else name, cells, mark, self._missing)
-        return Table(self.source, list(columns.values()), None, header is not None)
+        return Table(self.source, list(columns.values()), None, header is not None, self._dialect)
 
     def _splits(self, line: str) -> dict[str, list[str]]:
         found = {}
@@ -135,17 +133,11 @@ class Stream:
         return (cells + [""] * width)[:width]
 
     def is_data(self, number: int, cells: list[str]) -> bool:
-        """False, with a warning, for the row of units or of totals that a spreadsheet may have."""
+        """False, with a warning, for the row of units that a spreadsheet may have."""
         is_first, self._has_begun = not self._has_begun, True
-        are_units = is_first and len(cells) > 1 and {cell.strip() for cell in cells} - {""} == {"-"}
-        are_totals = self.table.names[0] not in self.chosen and _TOTALS.fullmatch(cells[0].strip())
-        if are_units or are_totals:
-            message = f"Line {number} is taken for {'units' if are_units else 'totals'}, and gets no result."
-            warnings.warn(message, stacklevel=1)
-        return not (are_units or are_totals)
-
-    def word(self, cell: str) -> str | None:
-        return None if cell.strip().lower() in self._missing else cell
+        if are_units := is_first and len(cells) > 1 and {cell.strip() for cell in cells} - {""} == {"-"}:
+            warnings.warn(f"Line {number} is taken for units, and gets no result.", stacklevel=1)
+        return not are_units
 
     def _mark_for(self, cells: Sequence[str]) -> str:
         """The first number that shows a decimal mark settles it for all that follow."""

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Int
 
+from ..cells.spelling import ANSWERS, MISSING
 from . import formats, numbers, totals
 from .column import Column
 from .formats import Parts
@@ -36,10 +37,14 @@ class Dialect:
     missing: Sequence[str] | None = None
     encoding: str | None = None
     sheet: str | None = None
+    not_missing: Sequence[str] | None = None
+    time_format: str | None = None
 
-    @property
-    def missing_words(self) -> frozenset[str]:
-        return numbers.MISSING | {word.strip().lower() for word in self.missing or ()}
+    def missing_words(self, in_text: bool = False) -> frozenset[str]:
+        more, fewer = (
+            {word.strip().lower() for word in each or ()} for each in (self.missing, self.not_missing)
+        )
+        return ((MISSING - ANSWERS if in_text else MISSING) | more) - fewer
 
 
 def _folded(name: str) -> str:
@@ -48,12 +53,18 @@ def _folded(name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`lines` are those of the rows in the file, where it has lines."""
+    """`lines` are those of the rows in the file, where it has lines.
+
+    If rows of totals were set aside, `whole` is the table with them, and the rows here start at its `offset`.
+    """
 
     source: str
     columns: list[Column]
     lines: Int[np.ndarray, " n"] | None
     has_header: bool
+    dialect: Dialect
+    whole: "Table | None" = None
+    offset: int = 0
 
     def __len__(self) -> int:
         return len(self.columns[0].cells)
@@ -74,7 +85,7 @@ class Table:
         return [column.name for column in self.columns]
 
     def place(self, row: int) -> str:
-        return f"row {row + 1}" + ("" if self.lines is None else f" (line {self.lines[row]})")
+        return f"row {self.offset + row + 1}" + ("" if self.lines is None else f" (line {self.lines[row]})")
 
 
 def listed(names: Sequence[str], most: int = 16) -> str:
@@ -126,7 +137,9 @@ def _with_blank_lines(parts: Parts, lines: Int[np.ndarray, " n"], above: list[in
 
 
 def _gather(records: Iterator[Record], separator: str | None, dialect: Dialect) -> Parts:
-    head = Head(list(islice(records, HEAD_RECORDS + (dialect.header or 0))), separator, dialect.missing_words)
+    head = Head(
+        list(islice(records, HEAD_RECORDS + (dialect.header or 0))), separator, dialect.missing_words()
+    )
     if not head.width:
         raise ValueError("it is empty.")
     formats.check_width(head.width)
@@ -171,7 +184,7 @@ def separator_named(name: str) -> str:
 def _separator(lines: list[str], dialect: Dialect) -> str:
     def plausibility(separator: str) -> tuple[int, ...]:
         records = list(formats.text_records(lines[: HEAD_RECORDS + (dialect.header or 0)], separator, False))
-        return Head(records, separator, dialect.missing_words).plausibility()
+        return Head(records, separator, dialect.missing_words()).plausibility()
 
     if dialect.separator is None:
         best = max(formats.SEPARATORS, key=plausibility)
@@ -191,7 +204,7 @@ def _parts(raw: bytes, dialect: Dialect) -> tuple[Parts, str | None]:
         return parts._replace(stored=stored[np.asarray(parts.lines) - 1, : len(parts.columns)].T), None
     if raw.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise ValueError("it is an old .xls workbook or is compressed. Save it as xlsx or plain CSV.")
-    lines = io.StringIO(formats.decode(raw, dialect.encoding), newline=None).readlines()
+    lines = io.StringIO(formats.decode(raw, dialect.encoding), newline="").readlines()
     separator = _separator(lines, dialect)
     return _gather(formats.text_records(lines, separator, True), separator, dialect), separator
 
@@ -205,9 +218,9 @@ def _without_totals(table: Table) -> Table:
     if not len(skipped):
         return table
     which = f"Line {skipped[0]} is" if len(skipped) == 1 else f"Lines {skipped[0]} to {skipped[-1]} are"
-    warnings.warn(f"{which} taken for totals, and skipped.", stacklevel=1)
+    warnings.warn(f"{which} taken for totals, and not labelled.", stacklevel=1)
     columns = [replace(column, cells=column.cells[body]) for column in table.columns]
-    return replace(table, columns=columns, lines=table.lines[body])
+    return replace(table, columns=columns, lines=table.lines[body], whole=table, offset=body.start)
 
 
 def read_table(path: Path, dialect: Dialect) -> Table:
@@ -219,7 +232,7 @@ def read_table(path: Path, dialect: Dialect) -> Table:
     raw = sys.stdin.buffer.read() if is_piped else path.read_bytes()
     formats.check_size(len(raw) * formats.MEMORY_PER_BYTE)
     try:
-        (headings, cells, lines, stored), separator = _parts(raw, dialect)
+        (headings, cells, lines, stored, typed), separator = _parts(raw, dialect)
         if not cells or not len(cells[0]):
             raise ValueError("it has no rows.")
         formats.check_width(len(cells))
@@ -230,12 +243,13 @@ def read_table(path: Path, dialect: Dialect) -> Table:
     kept = [i for i, column in enumerate(cells) if given[i] or column.unique().to_pylist() != [""]] or [0]
     stored = np.broadcast_to(stored, (len(cells), len(cells[0])))
     marks = numbers.decimal_marks(
-        [cells[i] for i in kept], [stored[i] for i in kept], separator, dialect.missing_words
+        [cells[i] for i in kept], [stored[i] for i in kept], separator, dialect.missing_words()
     )
     columns: dict[str, Column] = {}
     for position, (index, mark) in enumerate(zip(kept, marks, strict=True)):
         name = given[index] or f"x{position}"
         name = unused_name(name, [*columns, *given]) if name in columns else name
         text, mark = numbers.in_one_notation(cells[index], stored[index], dialect.decimal or mark)
-        columns[name] = Column(name, given[index] if headings else name, text, mark, dialect.missing_words)
-    return _without_totals(Table(source, list(columns.values()), lines, headings is not None))
+        heading = given[index] if headings else name
+        columns[name] = Column(name, heading, text, mark, dialect.missing_words(), typed.get(heading))
+    return _without_totals(Table(source, list(columns.values()), lines, headings is not None, dialect))

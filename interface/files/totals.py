@@ -37,9 +37,9 @@ def _chance(column: Column, row: int, body: slice, is_mean: bool) -> float | Non
     slack = 0 if is_mean else min(unit * len(terms) ** 0.5, 1e-3 * np.abs(terms).sum())
     if not gap <= unit / 2 + slack + 1e-12 * abs(value):
         return None
-    if abs(value) > 2 * np.abs(terms).max():
-        return 0
     reach = max(gap, unit / 2)
+    if abs(value) > 2 * np.abs(terms).max():
+        return reach / abs(value) / len(terms)
     chance = max((np.abs(terms - value) <= reach).mean(), reach / terms.std())
     # Among a few small whole numbers such a match is no evidence, in however many columns.
     return chance if chance < 0.1 else 1
@@ -53,12 +53,13 @@ def _sums_up(columns: Sequence[Column], row: int, body: slice) -> bool:
     labels = [
         cell.strip() for column, cell in words if not pc.any(pc.equal(column.cells[body], cell)).as_py()
     ]
-    if len(words) == len(labels) == 1 and _LABEL.fullmatch(labels[0]):
+    is_named = len(words) == len(labels) == 1 and _LABEL.fullmatch(labels[0])
+    if is_named and all(c.numbers.values[row] > np.fmax.reduce(c.numbers.values[body]) for c in figures):
         return True
-    # A mean looks like any other row, so it needs a label.
+    # A mean looks like any other row, so it needs a label. Without a label, no figure may disagree.
     for is_mean in (False, True)[: 1 + bool(labels)]:
         chances = [p for column in figures if (p := _chance(column, row, body, is_mean)) is not None]
-        if 2 * len(chances) >= len(figures) and np.prod(chances) < COINCIDENCE:
+        if (1 + bool(labels)) * len(chances) >= len(figures) and (is_named or np.prod(chances) < COINCIDENCE):
             return True
     return False
 

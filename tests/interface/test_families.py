@@ -109,14 +109,16 @@ def test_the_generic_methods_agree_on_a_mixed_table(method, columns):
     [
         ("calls", -1, "whole numbers"),
         ("wind", 90.0, "radians"),
-        ("price", 0.0, "positive"),
+        ("price", -1.0, "positive"),
     ],
 )
 def test_a_cell_that_its_family_cannot_emit_is_named(mixed, column, value, words):
     rows = TABLE[:5].copy()
     rows.loc[2, column] = value
+    with pytest.warns(UserWarning, match=f"'{column}' holds a value in data row 3"):
+        assert mixed.score_samples(rows).argmin() == 2
     with pytest.raises(ValueError, match=f"'{column}' holds .* in data row 3.*{words}"):
-        mixed.predict(rows)
+        vbem.GMM(1, emission=mixed.emission_).fit(rows)
 
 
 BLOBS = {

@@ -109,13 +109,13 @@ def test_a_bad_line_is_named_and_the_stream_goes_on(follow, line, cause):
     np.testing.assert_allclose(logs.dropna(), RECORDED["log_density"], atol=1e-9)
 
 
-def test_units_and_totals_get_no_result(follow):
+def test_units_get_no_result_and_a_row_that_begins_with_total_gets_one(follow):
     header, *rows = TABLE.to_csv().splitlines()
     status, out, err = follow("\n".join([header, ",-,-", *rows, "Total,2000,1"]))
-    assert status == 0 and "Line 2 is taken for units" in err and "Line 23 is taken for totals" in err
-    np.testing.assert_allclose(
-        frame(out)["log_density"], [np.nan, *RECORDED["log_density"], np.nan], atol=1e-9
-    )
+    assert status == 0 and "Line 2 is taken for units" in err and "totals" not in err
+    *logs, last = frame(out)["log_density"]
+    np.testing.assert_allclose(logs, [np.nan, *RECORDED["log_density"]], atol=1e-9)
+    assert last < RECORDED["log_density"].min()
 
 
 def test_a_number_that_reads_two_ways_waits_for_one_that_does_not(follow):

@@ -94,6 +94,7 @@ def test_a_table_with_text(mixed):
         ({"calls": pd.NA, "plan": "free"}, [np.nan, "free"]),
         ([9, ""], [9.0, None]),
         ([9, "gold"], [9.0, "gold"]),
+        ([-1, "free"], [-1.0, "free"]),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*rules out")

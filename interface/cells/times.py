@@ -42,7 +42,7 @@ def _dates(text: pd.Series) -> pd.Series:
     """Dates with a year of four digits. They keep their zone, or are in UTC if their offsets differ."""
     zones = text.str.extract(_ZONE)[0][text.str.contains(r"\d", na=False)]
     if zones.hasnans and zones.notna().any():
-        raise ValueError("has times with a zone and times without. Give all of them one, or none.")
+        raise ValueError("has times with a zone and times without. Give all of them one, or none")
     options = {"errors": "coerce", "utc": zones.nunique() > 1}
     dates = pd.to_datetime(text, format="ISO8601", **options)
     if dates.hasnans:
@@ -50,19 +50,23 @@ def _dates(text: pd.Series) -> pd.Series:
     return dates
 
 
+def _unwrapped(times: pd.Series, subject: Int[np.ndarray, " n"], dial: str) -> pd.Series:
+    """A clock that passes midnight goes on into a second day, if its times then run one way."""
+    turn, steps = pd.Timedelta(dial), _steps(times, subject)
+    turns = ((steps < -turn / 2).astype(int) - (steps > turn / 2)).groupby(subject).cumsum()
+    unwrapped = times + (turns - turns.groupby(subject).transform("min")) * turn
+    return unwrapped if times.max() < turn and not _turns(unwrapped, subject) else times
+
+
 def _of_day(text: pd.Series, subject: Int[np.ndarray, " n"]) -> pd.Series:
-    """Clock times, as durations. A clock that passes midnight goes on into a second day."""
+    """Clock times, as durations."""
     if text.str.contains("(?i)[ap]m$").any():
         dates = pd.to_datetime(text, format="mixed", errors="coerce")
-        times = dates - dates.dt.normalize()
-    elif text.str.fullmatch(r"\d+:\d\d").any():
-        raise ValueError("may be hours and minutes, or minutes and seconds. Write 01:40:00 or 00:01:40.")
-    else:
-        times = pd.to_timedelta(text.where(text.str.count(":") > 1, "0:" + text), errors="coerce")
-    day, steps = pd.Timedelta(days=1), _steps(times, subject)
-    days = ((steps < -day / 2).astype(int) - (steps > day / 2)).groupby(subject).cumsum()
-    unwrapped = times + (days - days.groupby(subject).transform("min")) * day
-    return unwrapped if times.max() < day and not _turns(unwrapped, subject) else times
+        return _unwrapped(dates - dates.dt.normalize(), subject, "1D")
+    if text.str.fullmatch(r"\d+:\d\d").any():
+        raise ValueError("may be hours and minutes, or minutes and seconds. Write 01:40:00 or 00:01:40")
+    times = pd.to_timedelta(text.where(text.str.count(":") > 1, "0:" + text), errors="coerce")
+    return _unwrapped(times, subject, "1D")
 
 
 def _year(digits: pd.Series) -> pd.Series:
@@ -84,9 +88,9 @@ def _in_likeliest_order(parts: pd.DataFrame, subject: Int[np.ndarray, " n"]) -> 
     best, *tied = (each for each, own in zip(readings, faults, strict=True) if own == min(faults))
     if not best.hasnans and not all(best.equals(each) for each in tied):
         which = "the day, the month or the year" if is_short else "the day or the month"
-        raise ValueError(f"may have {which} first. Write dates with the year first, as in 2024-01-31.")
+        raise ValueError(f"may have {which} first. Write dates with the year first, as in 2024-01-31")
     if is_short and best.sort_values().diff().max() > pd.Timedelta(days=50 * 365):
-        raise ValueError("has years whose century is in doubt. Write them with four digits.")
+        raise ValueError("has years whose century is in doubt. Write them with four digits")
     return best
 
 
@@ -108,12 +112,26 @@ def _text(text: pd.Series, subject: Int[np.ndarray, " n"]) -> pd.Series:
         # Days of a month, taken for years, would lie a year apart.
         if months.dt.year.nunique() > 1 and _steps(months, subject).abs().max() < pd.Timedelta(days=200):
             return months
-        raise ValueError("may lack the year or the day. Write dates in full, as in 2024-01-31.")
+        raise ValueError("may lack the year or the day. Write dates in full, as in 2024-01-31")
     return _dates(text)
 
 
-def parse(column: pd.Series, subject: Int[np.ndarray, " n"]) -> pd.Index:
-    """The times, which are missing where a cell holds none. Each row's `subject` helps to settle doubts."""
+def _as_written(text: pd.Series, written: str, subject: Int[np.ndarray, " n"]) -> pd.Series:
+    """By a format of `strptime`. One that has no date gives durations."""
+    is_zoned = "%z" in written and text.str.extract(_ZONE)[0].nunique() > 1
+    dates = pd.to_datetime(text, format=written, errors="coerce", utc=is_zoned)
+    if "%y" in written:
+        dates = dates.mask(dates.dt.year > LAST_YEAR, dates - pd.DateOffset(years=100))
+    if re.search("%[YyGmbBdj]", written):
+        return dates
+    return _unwrapped(dates - dates.dt.normalize(), subject, "1D" if re.search("%[HI]", written) else "1h")
+
+
+def parse(column: pd.Series, subject: Int[np.ndarray, " n"], written: str | None = None) -> pd.Index:
+    """The times, which are missing where a cell holds none. Each row's `subject` helps to settle doubts.
+
+    `written` is a format of `strptime`, which leaves none.
+    """
     name, column = column.name, column.reset_index(drop=True)
     if isinstance(column.dtype, pd.ArrowDtype | pd.CategoricalDtype):
         column = column.astype(object).infer_objects()
@@ -125,9 +143,10 @@ def parse(column: pd.Series, subject: Int[np.ndarray, " n"]) -> pd.Index:
         text = column.astype("string").str.strip()
         try:
             with warnings.catch_warnings(action="ignore"):
-                column = _text(text, subject)
+                column = _as_written(text, written, subject) if written else _text(text, subject)
         except ValueError as error:
             raise ValueError(
-                f"Column {name!r}, with times such as {text.dropna().iloc[0]!r}, {error}"
+                f"Column {name!r}, with times such as {text.dropna().iloc[0]!r}, {error}. "
+                "The commands also take --time-format, and Python takes the result of pandas.to_datetime."
             ) from None
     return pd.Index(column, name="time")

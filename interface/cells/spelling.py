@@ -1,4 +1,4 @@
-"""Which cells of text name the same category."""
+"""Which cells of text are missing, and which name the same category."""
 
 import re
 import unicodedata
@@ -8,6 +8,18 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "nil", "missing"}
+    | {"\\n", "?", ".", "..", "-", "--", "–", "—"}
+)
+"""In lower case. `\\N` is what databases export."""
+
+ANSWERS = frozenset({"none", "nil"})
+"""These are missing among numbers, and categories among text."""
+
+MOST_CATEGORIES = 50
+"""Text that has more distinct values than this is free text, unless the user names its column."""
 
 SHORT_WORDS = ("no", "ok", "on")
 """Any other text of two letters may be a code in which case matters, as in Aa, or Co and CO."""
@@ -44,7 +56,10 @@ def variants(spellings: Iterable[str]) -> list[list[str]]:
 
 
 class Levels:
-    """Finds a cell among a column's categories. With `any_case`, letter case never tells two apart."""
+    """Finds a cell among a column's categories. `any_case` reads as the models of format 2 were fitted.
+
+    For those, letter case never tells two categories apart, and a file's "none" is missing.
+    """
 
     def __init__(self, levels: Sequence[str], any_case: bool = False) -> None:
         self._levels, self._any_case = list(levels), any_case
@@ -65,4 +80,4 @@ class Levels:
             return alike[0]
         with suppress(ValueError):
             return self._numbers.get(float(text), -1)
-        return -1 if text else np.nan
+        return np.nan if not text or (self._any_case and text.lower() in ANSWERS) else -1
