@@ -1,50 +1,40 @@
-"""A NumPyro program of the user's own, fitted in closed form, by SVI or by NUTS."""
+"""A NumPyro program of the user's own, fitted site by site, by SVI or by NUTS."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 from jaxtyping import Float
 from numpyro import handlers
-from numpyro.distributions import biject_to
 
-from ...models.emissions.base import Sites
 from ...models.model import Factors
-from ...models.programs.reading import Match, NotConjugateError, read
-from ...models.programs.tracing import Program, latent_sites, moving_supports, trace_at, unconstrained
+from ...models.programs.joint import Joint, Values
+from ...models.programs.reading import Match, NoMatchError, read
+from ...models.programs.tracing import Program
 from ...models.tree import Array
 from ..compiled import exact
 from ..data.limits import check_memory
 from ..data.rows import Rows
 from ..data.shards import Data
-from ..posterior.fit import Outcome
 from ..selection.rule import Plan
 from ..selection.search import Search
+from ..sites import step
+from ..sites.conjugacy import mean_field
+from ..sites.guide import fit_guide
+from ..sites.posterior import Posterior
+from ..sites.search import search
+from ..sites.target import Target
 from ..vbem.loop import Settings
-from . import bounds, guides, nuts, svi
+from . import bounds, nuts, svi
 from .methods import NUTS, SVI
 
 
-@dataclass(frozen=True, eq=False)
-class Drawn:
-    """Draws of the program's sites, shaped (chain, draw, …), and what the method adds to them.
-
-    `log_weights` is called only when asked for, since it scores every draw on all the rows.
-    """
-
-    draws: Sites
-    outcome: Outcome
-    trace: tuple[float, ...] | None = None
-    log_weights: Callable[[], Float[Array, " S"]] | None = None
-    record: Sites = field(default_factory=dict)
-    symmetry: float | None = None
-
-
-def _closed_form(match: Match, n_init: int, max_iter: int, rng: np.random.Generator) -> tuple[Factors, Drawn]:
-    """The posterior in the data's units, and draws from it."""
+def _by_kernels(
+    target: Target, match: Match, n_init: int, max_iter: int, rng: np.random.Generator
+) -> tuple[Factors, Posterior]:
+    """The fit of the estimators' own search, and its posterior in the data's units."""
     rows, prior = Rows(match.x, np.array(match.lengths)), match.model.emission
     scaling = prior.split()[1].scaling(rows.profile())
     scaled = prior.rescaled(-scaling.center / scaling.unit, 1 / scaling.unit)  # type: ignore[attr-defined]
@@ -59,86 +49,126 @@ def _closed_form(match: Match, n_init: int, max_iter: int, rng: np.random.Genera
     # What a program does only far from zero, such as clipping, shows where the posterior lies.
     with exact():
         match.verify({name: values[0] for name, values in sites.items()})
-    draws = {name: values[None] for name, values in sites.items()}
-    return posterior, Drawn(
-        draws, fit.outcome, fit.trace, cache(partial(draw, weighed=True)), {}, search.symmetry(fit)
+    return posterior, Posterior(
+        target,
+        {name: sites[name] for name in target.joint.sites},
+        fit.outcome,
+        fit.trace,
+        cache(partial(draw, weighed=True)),
+        int(rng.integers(2**31)),
+        closed_form=tuple(target.joint.sites),
+        log_modes=search.symmetry(fit),
     )
 
 
-def _checked(program: Program, start: Sites) -> list[str]:
-    """The names of the latent sites, if the start suits them."""
-    shapes = {name: np.shape(site["value"]) for name, site in latent_sites(trace_at(program, {})).items()}
+def _check_closed(target: Target, closed_form: frozenset[str]) -> None:
+    if others := [name for name in target.joint.sites if name not in closed_form]:
+        raise ValueError(
+            f"The site {' and the site '.join(map(repr, others))} breaks conjugacy: the log density is not "
+            'linear in its sufficient statistics. Use method="auto", which fits only such sites by '
+            'gradients, or else SVI or NUTS, with method="svi" or "nuts".'
+        )
+
+
+def _by_sites(
+    target: Target, start: Values, is_strict: bool, n_init: int, max_iter: int, rng: np.random.Generator
+) -> Posterior:
+    with np.errstate(all="ignore"):
+        model = mean_field(target, rng)
+        if is_strict:
+            _check_closed(target, model.closed_form)
+        model, run = search(model, start, n_init, max_iter, rng)
+        if is_strict:
+            _check_closed(target, model.closed_form)
+        drawn, log_q = step.sample(run.state.factors, rng, bounds.DRAWS)
+        shift = step.elbo(model, run.state, rng) - run.state.elbo
+    points = step.points_of(target, run.state.factors, drawn)
+    return Posterior(
+        target,
+        target.converted(points)[1],
+        run.outcome,
+        tuple(each + shift for each in run.trace),
+        cache(lambda: target.summed(points)[0] - log_q),
+        int(rng.integers(2**31)),
+        closed_form=tuple(name for name in target.joint.sites if name in model.closed_form),
+        stuck=run.stuck,
+    )
+
+
+def _by_conjugate_guide(
+    near: Posterior, match: Match, first: Factors, settings: SVI, max_iter: int, rng: np.random.Generator
+) -> Posterior:
+    problem = svi.Problem((), first, match.program, lambda program, q: lambda: match.guide(q.guide()))
+    run = svi.optimize(problem, settings.learning_rate, max_iter, svi.LEAST_GAIN, rng)
+    drawn = run.draw(bounds.DRAWS, rng)
+    values, trace = (
+        {n: drawn.sites[n] for n in near.values},
+        run.trace(bounds.bound_of(drawn.log_weights).value),
+    )
+    return Posterior(near.target, values, run.outcome, trace, lambda: drawn.log_weights, near.seed)
+
+
+def _by_guide(near: Posterior, settings: SVI, max_iter: int, rng: np.random.Generator) -> Posterior:
+    guide = fit_guide(near.target, near.free, settings.guide, max_iter, rng)
+    values = near.target.values(guide.free)
+    return Posterior(near.target, values, guide.outcome, guide.trace, lambda: guide.log_weights, near.seed)
+
+
+def _standardised(joint: Joint, centre: Float[Array, " P"], spread: Float[Array, " P"]) -> None:
+    """The program as one site, in units that suit the sampler's first steps."""
+    white = numpyro.sample("white", dist.ImproperUniform(dist.constraints.real, (), centre.shape))
+    with handlers.block():
+        log_density = joint.log_density(joint.at_free(centre + spread * white))
+    numpyro.factor("log_density", log_density)
+
+
+def _by_nuts(near: Posterior, settings: NUTS, rng: np.random.Generator) -> Posterior:
+    target, (low, centre, high) = near.target, np.quantile(near.free, [0.16, 0.5, 0.84], axis=0)
+    spread = np.maximum((high - low) / 2, 1e-12)
+    starts = [{"white": (each - centre) / spread} for each in rng.choice(near.free, settings.n_chains)]
+    draws, record = nuts.sample(partial(_standardised, target.joint), (centre, spread), starts, settings, rng)
+    values = near.relabelled(target.values(centre + spread * np.concatenate(draws["white"])))
+    chains = [each.reshape(settings.n_chains, settings.n_draws, -1) for each in values.values() if each.size]
+    return Posterior(target, values, nuts.verdict(record, chains), None, None, near.seed, record=record)
+
+
+def _checked(joint: Joint, start: Values) -> None:
+    shapes = {name: site.shape for name, site in joint.sites.items()}
     for name, value in start.items():
         if shapes.get(name) != value.shape:
             raise ValueError(f"The start has {name!r} in shape {value.shape}, but the sites are {shapes}.")
-    return list(shapes)
-
-
-def _by_gradients(
-    program: Program, start: Sites, guide: Any, rng: np.random.Generator
-) -> tuple[svi.Problem, list[str]]:
-    """The problem for an autoguide, and the sites that it has added to the program's."""
-    with exact():
-        moving = moving_supports(program)
-        sites = latent_sites(trace_at(program, start, int(rng.integers(2**31)), width=2.0))
-        values = {name: np.asarray(site["value"]) for name, site in sites.items()}
-        free = {f"{name}_free": biject_to(sites[name]["fn"].support).inv(values[name]) for name in moving}
-    return svi.Problem(
-        (), values | free, handlers.reparam(program, dict.fromkeys(moving, unconstrained)), guide
-    ), list(free)
-
-
-def _optimized(
-    problem: svi.Problem, added: list[str], settings: SVI, max_iter: int, rng: np.random.Generator
-) -> Drawn:
-    run = svi.optimize(problem, settings.learning_rate, max_iter, svi.LEAST_GAIN, rng)
-    drawn = run.draw(bounds.DRAWS, rng)
-    draws = {name: values[None] for name, values in drawn.sites.items() if name not in added}
-    return Drawn(
-        draws, run.outcome, run.trace(bounds.bound_of(drawn.log_weights).value), lambda: drawn.log_weights
-    )
 
 
 def fit(
     program: Program,
-    method: SVI | NUTS | None,
-    start: Sites,
+    method: str | SVI | NUTS,
+    start: Values,
     n_init: int,
     max_iter: int,
     rng: np.random.Generator,
-) -> Drawn:
-    """In closed form if `method` is None. The others start from that if they can, and have no `start`."""
-    needs_match = method is None or (
-        isinstance(method, SVI) and (method.guide == "conjugate" or method.warm_start)
-    )
-    near = None
-    with exact():
-        latent = _checked(program, start)
-    if needs_match or not start:
-        with suppress(*() if needs_match else (NotConjugateError,)):
+) -> Posterior:
+    """By mean field if `method` is "auto" or "vbem". SVI and NUTS start from that fit."""
+    target, near = Target.of(program), None
+    _checked(target.joint, start)
+    is_conjugate = isinstance(method, SVI) and method.guide == "conjugate"
+    first_iter = max_iter if isinstance(method, str) else Settings.max_iter
+    try:
+        if not start or is_conjugate or method == "vbem":
             with exact():
-                match = read(program)
-            posterior, near = _closed_form(
-                match, n_init, max_iter if method is None else Settings.max_iter, rng
-            )
-    if method is None:
-        assert near is not None
-        return near
+                match = read(target.joint)
+            factors, near = _by_kernels(target, match, n_init, first_iter, rng)
+    except NoMatchError:
+        if is_conjugate:
+            raise ValueError(
+                'guide="conjugate" serves only a program that is one of the estimators\' models. '
+                'This one breaks conjugacy as they have it, so leave the guide at "auto".'
+            ) from None
+    near = near or _by_sites(target, start, method == "vbem", n_init, first_iter, rng)
     if isinstance(method, NUTS):
-        starts = [start] * method.n_chains
-        if near:
-            starts = [
-                {name: near.draws[name][0, i % bounds.DRAWS] for name in latent}
-                for i in range(method.n_chains)
-            ]
-        draws, record = nuts.sample(program, (), starts, method, rng)
-        return Drawn(draws, nuts.verdict(record, draws.values()), record=record)
-    if method.guide == "conjugate":
-        problem = svi.Problem((), posterior, program, lambda program, q: lambda: match.guide(q.guide()))
-        return _optimized(problem, [], method, max_iter, rng)
-    start = {name: near.draws[name][0].mean(0) for name in latent} if near else start
-    guide = guides.AUTOGUIDES.get(method.guide, guides.full_rank)
-    runs = (
-        _optimized(*_by_gradients(program, start, guide, rng), method, max_iter, rng) for _ in range(n_init)
-    )
-    return max(runs, key=lambda run: run.trace[-1])  # type: ignore[index]
+        return _by_nuts(near, method, rng)
+    if not isinstance(method, SVI):
+        # With no closed form to keep, nothing calls for mean field.
+        return near if near.closed_form else replace(_by_guide(near, SVI(), max_iter, rng), closed_form=())
+    if is_conjugate:
+        return _by_conjugate_guide(near, match, factors, method, max_iter, rng)
+    return _by_guide(near, method, max_iter, rng)

@@ -1,14 +1,14 @@
-"""Reading a NumPyro program as a `Model`, so that the closed form can fit it.
+"""Reading a NumPyro program as a `Model`, so that the hand-derived kernels and their search can fit it.
 
 The program is traced at random values, and each site is matched to a conjugate family. The match stands
 only if every site is matched, and each has the same density in the program as in the matched model at
-several other values. Nothing that a user adds is silently ignored.
+several other values. Any other program is fitted site by site.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,28 +28,16 @@ from ..model import Factors, Model
 from ..tree import KINDS, Array
 from ..weights.beta import Constant, Weights
 from ..weights.priors import Given
+from .joint import Joint
+from .survey import abstractly
 from .tracing import Program, Trace, hidden_rows, latent_sites, log_prob_at, trace_at
 
-CONJUGATE = (
-    *(dist.Dirichlet, dist.Beta, LogitBeta, dist.Gamma, dist.InverseGamma, dist.Normal),
-    *(dist.MultivariateNormal, dist.Wishart, dist.WishartCholesky, dist.InverseWishart),
-)
-"""Of several sites that are left over, one of another kind is the likelier cause."""
+SPREADS = (dist.Gamma, dist.InverseGamma, dist.Wishart, dist.WishartCholesky, dist.InverseWishart)
+CONJUGATE = (dist.Dirichlet, dist.Beta, LogitBeta, dist.Normal, dist.MultivariateNormal, *SPREADS)
 
 
-class NotConjugateError(ValueError):
-    """A program has no closed form."""
-
-
-def _refuse(names: Iterable[str], why: str) -> NoReturn:
-    raise NotConjugateError(
-        f"The site {' or '.join(map(repr, names))} breaks conjugacy: {why}. "
-        'Fit this program by SVI, with method="svi", or with method="nuts".'
-    )
-
-
-def _odd(trace: Trace, names: Iterable[str]) -> list[str]:
-    return [name for name in names if not isinstance(unwrapped(trace[name]["fn"]), CONJUGATE)]
+class NoMatchError(Exception):
+    """A program is none of the models that the kernels serve."""
 
 
 def _dirichlet(placed: Placed, q: Weights) -> Array:
@@ -119,10 +107,8 @@ class Match:
         trace = trace_at(self.program, values)
         with handlers.trace() as ours, handlers.seed(rng_seed=0), handlers.substitute(data=values):
             rows = self.guide(self.model.priors())
-        if left := [name for name in values if name not in ours and values[name].size]:
-            _refuse(
-                _odd(trace, left) or left, "it is not the conjugate prior of the weights or of the components"
-            )
+        if any(name not in ours and values[name].size for name in values):
+            raise NoMatchError
         found = {name: log_prob_at(ours[name]) for name in values if name in ours} | {
             self.site: rows.log_prob(self.x)
         }
@@ -135,39 +121,40 @@ class Match:
     def verify(self, values: dict[str, Array]) -> None:
         """Refuse the match unless, at these values, it gives each site the program's own density."""
         found = self._compiled({name: values[name] for name in self.latent})
-        for name in (name for name in (*self.latent, self.site) if name in found):
-            ours, theirs = np.asarray(found[name])
-            if not np.isclose(ours, theirs, 1e-9, 1e-6, equal_nan=True):
-                why = "its likelihood" if name == self.site else "its prior"
-                _refuse([name], f"{why} depends on the other sites in a way that has no closed form")
+        if not all(np.isclose(a, b, 1e-9, 1e-6, equal_nan=True) for a, b in map(np.asarray, found.values())):
+            raise NoMatchError
 
 
-def read(program: Program) -> Match:
-    """The model that a program is, or a `NotConjugateError` that names the site which stands in the way."""
+def _could_match(trace: Trace) -> bool:
+    """From shapes alone, which spares most other programs the time of tracing them at values."""
+    observed = [site for site in trace.values() if site["type"] == "sample" and site["is_observed"]]
+    if len(observed) != 1 or not (found := hidden_rows(trace)):
+        return False
+    rows, latent = found[1], latent_sites(trace).values()
+    if rows.log_weights.ndim > 1 or np.ndim(rows.log_transitions) > 2:
+        return False
+    if any("family" in site["infer"] for site in latent):
+        return True
+    kinds = [type(unwrapped(site["fn"])) for site in latent]
+    return all(issubclass(kind, CONJUGATE) for kind in kinds) and any(
+        issubclass(kind, SPREADS) for kind in kinds
+    )
+
+
+def read(joint: Joint) -> Match:
+    """The model that a program is, or else a `NoMatchError`."""
+    if joint.label_sites or joint.imputed or not abstractly(_could_match, program := joint.program):
+        raise NoMatchError
     trace = trace_at(program, {}, 0)
     latent, found = latent_sites(trace), hidden_rows(trace)
-    observed = [name for name, site in trace.items() if site["type"] == "sample" and name not in latent]
-    if not observed:
-        raise NotConjugateError('The program observes nothing. Pass it the data, or use method="svi".')
-    if others := [name for name in observed if not found or name != found[0]]:
-        _refuse(
-            others,
-            "the closed form takes one observed site, a HiddenBlocks, HiddenChain or MixtureSameFamily",
-        )
     assert found is not None
     name, rows, x = found
-    if rows.log_weights.ndim > 1 or np.ndim(rows.log_transitions) > 2:
-        _refuse([name], "its weights vary from row to row")
     find = partial(Placed.find, latent)
     logs = (rows.log_weights, rows.log_transitions, rows.log_mixing)
     start, moves, mixing = (None if each is None else _read_weights(each, find) for each in logs)
     components = _read_components(rows, latent, find)
     if components is None:
-        with handlers.trace() as taken, handlers.seed(rng_seed=0), handlers.replay(trace=trace):
-            _ = [each.sample(each.prior) for each in (start, moves, mixing) if each]
-        kind = type(unwrapped(rows.components)).__name__
-        why = f"the components are {kind}, and vbem has no closed form for them under these priors"
-        _refuse(_odd(trace, latent) or [each for each in latent if each not in taken] or [name], why)
+        raise NoMatchError
     assert start is not None
 
     def guide(q: Factors) -> Hidden:

@@ -155,15 +155,24 @@ def with_more(extra):
     [
         (functools.partial(counts, prior=dist.LogNormal), "lam"),
         (functools.partial(counts, link=lambda rate: rate + 1), "lam"),
-        (functools.partial(counts, link=lambda rate: jnp.minimum(rate, 50.0)), "obs"),
-        (with_more(lambda: numpyro.sample("spare", dist.Normal())), "spare"),
-        (with_more(lambda: numpyro.factor("bonus", 1.0)), "bonus"),
+        (functools.partial(counts, link=lambda rate: jnp.minimum(rate, 50.0)), "lam"),
+        (with_more(lambda: numpyro.sample("spare", dist.Laplace())), "spare"),
         (lambda size, y: counts(size, y, numpyro.sample("alpha", dist.Exponential())), "alpha"),
     ],
 )
 def test_what_breaks_conjugacy_is_named(program, site):
     with pytest.raises(ValueError, match=f"'{site}' breaks conjugacy.*SVI"):
         vbem.fit_program(program, 2, COUNTS, method="vbem")
+
+
+def test_what_a_program_adds_to_one_of_the_estimators_models_counts_in_its_bound():
+    def bound(program):
+        return vbem.fit_program(program, 2, COUNTS, method="vbem").elbo_trace[-1]
+
+    # The first is fitted site by site, and the second by the hand-derived kernels.
+    assert bound(with_more(lambda: numpyro.factor("bonus", 1.0))) == pytest.approx(
+        bound(counts) + 1, abs=1e-6
+    )
 
 
 def test_the_closed_form_selects_the_size_of_a_program():

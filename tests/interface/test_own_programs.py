@@ -149,11 +149,11 @@ def test_an_improper_site_named_energy_with_no_plate(method):
 @pytest.mark.parametrize(
     ("act", "message"),
     [
-        (lambda: vbem.fit_program(lambda: numpyro.sample("z", dist.Bernoulli(0.5))), "Sum it out"),
+        (lambda: vbem.fit_program(lambda: numpyro.sample("z", dist.Bernoulli(0.5))), "nothing to fit"),
         (lambda: vbem.fit_program(lambda: numpyro.param("p", 1.0)), "Give it a prior"),
         (lambda: vbem.fit_program(polynomial, 2, Y, start={"slope": 1}), "the sites are"),
         (lambda: vbem.fit_program(polynomial, 2, Y, method="map"), "method must be"),
-        (lambda: vbem.fit_program(polynomial, 2, Y, method="vbem"), "'y' breaks conjugacy.*SVI"),
+        (lambda: vbem.fit_program(lambda: numpyro.sample("n", dist.Poisson(2.0))), "'n' is a hidden Poisson"),
         (lambda: vbem.fit_program(polynomial, 2, Y, method=vbem.SVI(batch_size=9)), "own models"),
         (lambda: vbem.fit_program(uniform_rows, np.abs(Y)), "observed site 'y' depends on a latent"),
         (lambda: vbem.fit_program(polynomial, 2, Y, method=vbem.SVI(guide="conjugate")), "breaks conjugacy"),
