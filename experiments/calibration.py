@@ -1,148 +1,220 @@
-"""Simulation-based calibration of NUTS on a small GMM and HMM, with the coverage of VBEM's intervals.
+"""Whether intervals cover as often as they say, and whether q is the probability of the count.
 
-Parameters are drawn from the prior and rows from them, here and not by vbem. If a method's posterior is
-right, the rank of the true value among its draws is uniform. The data are always synthetic.
+The data are always synthetic, and are drawn here, not by vbem. `--data-sets` is the number for each cell,
+and a longer run takes up the batches that a shorter one left.
 
-Each model gets 100 data sets of 60 rows, one column and two states, under `GaussianPrior(0, 0.1, 6, 4)` and
-`concentration=2`. Each method gives 99 draws: for NUTS every fourth of one chain, after 200 of warm-up. Fits
-on which NUTS warns count like the others. States are named by their means, and the quantities are both
-means and the lower state's variance and weight or self-transition. p is from a χ² test of the ranks in ten
-bins. A coverage has a standard error of 0.03 to 0.05. The split into states that are apart or overlap
-selects on the true parameters, so even an exact posterior need not cover 90% within each half.
+coverage
+    A cell is a structure, a family, an overlap and a length. Two states hold 35 and 65% of the rows, and a
+    chain's stays last 12 and 22 rows. Gaussians and Student-t's (5 degrees of freedom) are 2.5 or 6 scales
+    apart. Poisson rates, and five items of three levels, overlap as much as those Gaussians do. All settings
+    are the defaults, but for the family and for a size of two where one is asked. States are matched by
+    their first parameter. The coverage is the share of all parameters' 90% intervals that hold the truth,
+    and an interval that vbem withholds counts as a miss. Fits that use another number of states are counted
+    apart, since their parameters have no true values.
+count
+    The size is drawn from one to four, the parameters from the prior, and 100 rows of one column from them.
 """
 
+import argparse
+import itertools
+import sys
+import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy import stats
 
 import vbem
 from experiments.study import Study
 
-ROWS = 60
-MEAN_PRECISION, DOF, SCALE = 0.1, 6.0, 4.0
-"""Means about three deviations from zero, so that some pairs of states overlap and others lie apart."""
+SHARES = np.array([0.35, 0.65])
+MOVES = np.eye(2) + np.array([[-0.65, 0.65], [0.35, -0.35]]) * 0.13
+"""Its stationary distribution is `SHARES`."""
 
-CONCENTRATION = 2.0
-KEPT, THINNING = 99, 4
-"""Ranks must be taken among nearly independent draws."""
+DISTANCES = {"near": 2.5, "far": 6.0}
+RATES = {"near": np.array([4.0, 10.5]), "far": np.array([4.0, 25.0])}
+ITEMS = {"near": np.array([0.635, 0.185, 0.18]), "far": np.array([0.89, 0.08, 0.03])}
+"""The levels' shares in one state. The other has them in reverse."""
 
-METHODS = {"nuts": vbem.NUTS(n_chains=1, n_warmup=200, n_draws=KEPT * THINNING), "vbem": "vbem"}
-LEVELS = np.array([0.5, 0.6, 0.7, 0.8, 0.9, 0.96])
-BINS = 10
+DOF = 5.0
+CELLS = {
+    "model": ["GMM", "HMM", "IHMM"],
+    "family": ["gaussian", "student", "poisson", "categorical"],
+    "overlap": ["near", "far"],
+    "rows": [60, 300, 3000, 30_000],
+}
+BATCH = 5
 
-
-def simulate(model: str, rng: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    variances = SCALE / rng.chisquare(DOF, 2)
-    means = rng.normal(0, np.sqrt(variances / MEAN_PRECISION))
-    start, *transitions = rng.dirichlet([CONCENTRATION] * 2, 3)
-    labels = [rng.choice(2, p=start)]
-    while len(labels) < ROWS:
-        labels.append(rng.choice(2, p=transitions[labels[-1]] if model == "HMM" else start))
-    truth = {"means": means, "covariances": variances, "weights": start, "transmat": np.array(transitions)}
-    return truth, rng.normal(means[labels], np.sqrt(variances[labels]))[:, None]
+PRIOR = {"mean": 0.0, "mean_precision": 0.1, "dof": 4.0, "scale": 4.0}
+MOST_COMPONENTS, COUNT_ROWS = 4, 100
 
 
-def quantities(model: str, draws: dict[str, np.ndarray]) -> pd.DataFrame:
-    """Functions of the parameters that do not depend on the labels, for one set of them or many."""
-    means, variances = draws["means"].reshape(-1, 2), draws["covariances"].reshape(-1, 2)
-    lower = np.arange(len(means)), means.argmin(1)
-    share = draws["transmat"].reshape(-1, 4)[:, [0, 3]] if model == "HMM" else draws["weights"].reshape(-1, 2)
-    named = {"lower mean": means[lower], "upper mean": means.max(1), "lower variance": variances[lower]}
-    return pd.DataFrame(named | {"lower stay" if model == "HMM" else "lower weight": share[lower]})
+def labelled(model: str, n: int, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The labels, and each state's parameters that govern them."""
+    if model == "GMM":
+        return rng.choice(2, n, p=SHARES), {"weight": SHARES}
+    order, leaving = (rng.choice(2, p=SHARES) + np.arange(n)) % 2, 1 - MOVES.diagonal()
+    return np.repeat(order, rng.geometric(leaving[order]))[:n], {"dwell": 1 / leaving}
 
 
-def replicate(model: str, seed: int) -> pd.DataFrame:
-    truth, x = simulate(model, np.random.default_rng(seed))
-    prior = vbem.GaussianPrior(0.0, MEAN_PRECISION, DOF, SCALE)
-    estimator = getattr(vbem, model)(2, concentration=CONCENTRATION, prior=prior, random_state=seed)
-    gap = np.ptp(truth["means"]) / np.sqrt(truth["covariances"].mean())
-    tables = []
-    for name, method in METHODS.items():
-        with warnings.catch_warnings(record=True) as complaints:
-            warnings.simplefilter("always")
-            estimator.set_params(method=method).fit(x)
-        posterior = estimator.to_arviz(n_draws=KEPT * THINNING).posterior
-        draws = quantities(
-            model, {key: each.values[0, ::THINNING] for key, each in posterior.data_vars.items()}
+def emitted(
+    family: str, overlap: str, labels: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The rows, and each state's parameters, of which the first rises with the state."""
+    if family == "poisson":
+        return rng.poisson(RATES[overlap][labels])[:, None], {"rate[x0]": RATES[overlap]}
+    if family == "categorical":
+        shares = np.array([ITEMS[overlap][::-1], ITEMS[overlap]])
+        x = (rng.random((len(labels), 5, 1)) > shares[labels].cumsum(1)[:, None, :2]).sum(2)
+        return x, {f"share[x{item}={level}]": shares[:, level] for item in range(5) for level in range(3)}
+    means = np.array([0, DISTANCES[overlap]])
+    if family == "gaussian":
+        return rng.normal(means[labels])[:, None], {"mean[x0]": means, "sd[x0]": np.ones(2)}
+    x = means[labels] + rng.standard_t(DOF, len(labels))
+    return x[:, None], {"mean[x0]": means, "scale[x0]": np.ones(2), "dof": np.full(2, DOF)}
+
+
+def covered(model: str, family: str, overlap: str, rows: int, seed: int) -> dict[str, object]:
+    rng = np.random.default_rng([seed, rows, *f"{model}{family}{overlap}".encode()])
+    labels, governing = labelled(model, rows, rng)
+    x, truth = emitted(family, overlap, labels, rng)
+    estimator, began = getattr(vbem, model)(*[2] * (model != "IHMM"), emission=family), time.process_time()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        estimator.fit(x)
+        fitted = time.process_time()
+        summary = estimator.summary()
+    found = {"fit_seconds": fitted - began, "interval_seconds": time.process_time() - fitted}
+    found["method"], wide = summary.attrs["intervals"], summary.unstack("parameter")
+    if len(wide) != 2 or getattr(estimator, "ar_order_", 0):
+        return found | {"coverage": np.nan}
+    wide, true = wide.sort_values(("estimate", next(iter(truth)))), pd.DataFrame(truth | governing)
+    lower, upper = (wide[end][true.columns].to_numpy() for end in ("lower", "upper"))
+    return found | {"coverage": ((lower < true) & (true < upper)).mean(axis=None)}
+
+
+def counted(seed: int) -> dict[str, object]:
+    rng = np.random.default_rng(seed)
+    size = rng.integers(1, MOST_COMPONENTS + 1)
+    variances = PRIOR["scale"] / rng.chisquare(PRIOR["dof"], size)
+    means = rng.normal(PRIOR["mean"], np.sqrt(variances / PRIOR["mean_precision"]))
+    labels = rng.choice(size, COUNT_ROWS, p=rng.dirichlet(np.ones(size)))
+    x = rng.normal(means[labels], np.sqrt(variances[labels]))[:, None]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model = vbem.GMM(
+            prior=vbem.GaussianPrior(**PRIOR), max_components=MOST_COMPONENTS, emission="gaussian"
         )
-        ranks = (
-            (draws < quantities(model, truth).iloc[0]).sum().rename_axis("quantity").reset_index(name="rank")
-        )
-        tables.append(ranks.assign(model=model, method=name, seed=seed, gap=gap, warned=bool(complaints)))
-    return pd.concat(tables)
+        q = model.fit(x).selection_.set_index("in_use")["q"]
+    return {
+        "size": size,
+        "top": q.idxmax(),
+        "top_q": q.max(),
+        "true_q": q.get(size, 0.0),
+        "winner": model.n_components_,
+    }
 
 
-def coverage(ranks: pd.Series, level: float) -> float:
-    """The share of true values inside the central interval."""
-    return (np.abs((ranks + 0.5) / (KEPT + 1) - 0.5) < level / 2).mean()
+def replicated(study: Study, name: str, one: partial, first: int) -> pd.DataFrame:
+    return study.step(f"{name} {first}", lambda: pd.DataFrame(one(first + i) for i in range(BATCH)))
 
 
-def histogram(ranks: pd.Series) -> np.ndarray:
-    return np.bincount(ranks * BINS // (KEPT + 1), minlength=BINS)
+def pooled(sets: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """Each cell counts as much as it has data sets with two states."""
+    return sets.groupby(by, as_index=False).agg(
+        data_sets=("coverage", "size"),
+        with_two_states=("coverage", "count"),
+        coverage=("coverage", "mean"),
+        error=("coverage", "sem"),
+        withheld=("method", lambda methods: (methods == "untrusted").sum()),
+        fit_seconds=("fit_seconds", "median"),
+        interval_seconds=("interval_seconds", "median"),
+    )
 
 
-def rank_figure(ranks: pd.DataFrame) -> Figure:
-    figure = Figure(figsize=(11, 5), layout="constrained")
-    panels = figure.subplots(2, 4, sharex=True, sharey=True).flat
-    for axes, ((method, quantity), group) in zip(panels, ranks.groupby(["method", "quantity"]), strict=True):
-        axes.axhspan(*stats.binom(len(group), 1 / BINS).interval(0.99), color="0.88")
-        axes.stairs(histogram(group["rank"]), np.linspace(0, KEPT + 1, BINS + 1), linewidth=2)
-        axes.set_title(f"{method}: {quantity}")
-    figure.suptitle(f"{ranks['model'].iloc[0]}. A uniform rank keeps 99% of the bars in the grey band.")
-    figure.supxlabel("rank of the true value among the draws")
-    figure.supylabel("data sets")
+def coverage_figure(cells: pd.DataFrame) -> Figure:
+    figure = Figure(figsize=(12, 4), layout="constrained")
+    groups = cells.groupby("model")
+    for axes, (model, own) in zip(
+        figure.subplots(1, len(groups), sharey=True, squeeze=False).flat, groups, strict=True
+    ):
+        axes.axhspan(0.87, 0.93, color="0.88")
+        for (family, overlap), line in own.groupby(["family", "overlap"]):
+            style = f"C{CELLS['family'].index(family)}" + ("o-" if overlap == "near" else "s--")
+            axes.semilogx(line["rows"], line["coverage"], style, label=f"{family}, {overlap}")
+        axes.set(title=model, xlabel="rows", ylabel="share of true values in the 90% interval")
+    axes.legend(fontsize=8)
     return figure
 
 
-def coverage_figure(ranks: pd.DataFrame) -> Figure:
-    figure = Figure(figsize=(10, 4.5), layout="constrained")
-    for axes, (model, own) in zip(figure.subplots(1, 2, sharey=True), ranks.groupby("model"), strict=True):
-        axes.plot(LEVELS, LEVELS, color="0.5", linewidth=1)
-        for (method, states), group in own.groupby(["method", "states"]):
-            style = ("C0" if method == "nuts" else "C1") + ("o-" if states == "apart" else "s--")
-            axes.plot(
-                LEVELS,
-                [coverage(group["rank"], p) for p in LEVELS],
-                style,
-                label=f"{method}, states {states}",
-            )
-        axes.set(title=model, xlabel="level of the central interval", ylabel="share of true values inside")
-    axes.legend()
+def time_figure(sets: pd.DataFrame) -> Figure:
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.subplots()
+    for method, own in sets.groupby("method"):
+        axes.loglog(own["fit_seconds"], own["interval_seconds"], ".", markersize=3, label=method)
+    axes.set(xlabel="CPU seconds of the fit", ylabel="CPU seconds of summary()")
+    axes.legend(markerscale=3)
     return figure
+
+
+def count_figure(sets: pd.DataFrame) -> Figure:
+    figure = Figure(figsize=(5, 4.5), layout="constrained")
+    axes, fifths = (
+        figure.subplots(),
+        sets.groupby(pd.qcut(sets["top_q"], 5, duplicates="drop"), observed=True),
+    )
+    axes.plot([0, 1], [0, 1], color="0.5", linewidth=1)
+    axes.errorbar(fifths["top_q"].mean(), fifths["is_right"].mean(), fifths["is_right"].sem(), fmt="o")
+    axes.set(xlabel="mean of the highest q", ylabel="share of data sets in which that size is right")
+    return figure
+
+
+def coverage(study: Study, n_sets: int) -> None:
+    cells = [dict(zip(CELLS, cell, strict=True)) for cell in itertools.product(*CELLS.values())]
+    if study.quick:
+        cells = [cell for cell in cells if cell["family"] == "gaussian" and cell["rows"] == 300][:4]
+    sets = pd.concat(
+        replicated(study, " ".join(map(str, cell.values())), partial(covered, *cell.values()), first).assign(
+            **cell
+        )
+        for cell in cells
+        for first in range(0, n_sets, BATCH)
+    )
+    study.table("coverage_by_cell", by_cell := pooled(sets, list(CELLS)))
+    study.table("coverage_by_rows", pooled(sets, ["rows"]))
+    for factor in ("model", "family"):
+        study.table(f"coverage_by_{factor}", pooled(sets[sets["rows"] >= 300], [factor]))
+    study.figure("coverage", coverage_figure(by_cell))
+    study.figure("time", time_figure(sets))
+
+
+def count(study: Study, n_sets: int) -> None:
+    sets = pd.concat(replicated(study, "count", partial(counted), first) for first in range(0, n_sets, BATCH))
+    sets["is_right"] = sets["top"] == sets["size"]
+    found = {
+        "data_sets": len(sets),
+        "mean_top_q": sets["top_q"].mean(),
+        "top_is_right": sets["is_right"].mean(),
+        "true_under_1%": (sets["true_q"] < 0.01).mean(),
+        "winner_is_right": (sets["winner"] == sets["size"]).mean(),
+        "winner_too_large": (sets["winner"] > sets["size"]).mean(),
+    }
+    study.table("count", pd.DataFrame([found]))
+    study.figure("count", count_figure(sets))
+
+
+PARTS = {"coverage": coverage, "count": count}
 
 
 def main() -> None:
-    study = Study.from_command_line(__doc__)
-    batches, batch = (1, 10) if study.quick else (4, 25)
-    ranks = pd.concat(
-        study.step(
-            f"{model}-{first}",
-            lambda model=model, first=first: pd.concat(replicate(model, first + i) for i in range(batch)),
-        )
-        for first in range(0, batches * batch, batch)
-        for model in ("GMM", "HMM")
-    )
-    ranks["states"] = np.where(ranks["gap"] < 3, "overlapping", "apart")
-    measures = {
-        "uniformity_p": lambda r: stats.chisquare(histogram(r)).pvalue,
-        "coverage_50": lambda r: coverage(r, 0.5),
-        "coverage_90": lambda r: coverage(r, 0.9),
-    }
-    study.table(
-        "calibration", ranks.groupby(["model", "quantity", "method"])["rank"].agg(**measures).reset_index()
-    )
-    by_overlap = ranks.groupby(["model", "states", "method"]).agg(
-        data_sets=("seed", "nunique"),
-        coverage_90=("rank", measures["coverage_90"]),
-        warned=("warned", "mean"),
-    )
-    study.table("coverage_by_overlap", by_overlap.reset_index())
-    for model, own in ranks.groupby("model"):
-        study.figure(f"ranks_{model.lower()}", rank_figure(own))
-    study.figure("coverage", coverage_figure(ranks))
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("--data-sets", type=int, default=200)
+    own, sys.argv[1:] = parser.parse_known_args()
+    study = Study.from_command_line(__doc__, PARTS)
+    for name in study.only or PARTS:
+        PARTS[name](study, BATCH if study.quick else own.data_sets)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def _picked(values: Array, order: Int[Array, "... K"], axis: int) -> Array:
     return np.take_along_axis(values, order.reshape(shape), axis)
 
 
-def _log_weights(sticks: Float[Array, "... K-1"], position: Int[Array, " K"]) -> Float[Array, "... K"]:
+def log_weights(sticks: Float[Array, "... K-1"], position: Int[Array, " K"]) -> Float[Array, "... K"]:
     nothing = np.zeros((*sticks.shape[:-1], 1))
     left = np.append(nothing, np.cumsum(log_expit(-sticks), axis=-1), axis=-1)
     return (np.append(log_expit(sticks), nothing, axis=-1) + left)[..., position]
@@ -38,7 +38,7 @@ def _with_columns(sites: Sites, name: str, order: Array, position: Array) -> Sit
     """The probability vectors `name` in another order, and the sticks at `position` that give them."""
     if name not in sites or order.shape[-1] == 1:
         return sites
-    logs = _picked(_log_weights(sites[f"{name}_sticks"], position), order, -1)
+    logs = _picked(log_weights(sites[f"{name}_sticks"], position), order, -1)
     return sites | {name: np.exp(logs), f"{name}_sticks": _sticks(logs, position)}
 
 

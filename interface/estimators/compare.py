@@ -36,7 +36,8 @@ class Comparison:
     Attributes
     ----------
     table : DataFrame
-        A row for each method, with the columns below.
+        A row for each method, with the columns below. "vbem" is the plain mean-field posterior, and
+        "vbem corrected" the one that `summary` shows.
     parameters : DataFrame
         For each method, state and parameter: its posterior `mean` and `sd`, its `shift` and its
         `spread_ratio`. States are numbered as by the reference.
@@ -52,7 +53,7 @@ class Comparison:
     The columns of `table` are:
 
     elbo, elbo_error
-        The bound with the labels summed out, and its standard error. Empty for NUTS.
+        The bound with the labels summed out, and its standard error. Empty for NUTS and the correction.
     importance_bound, importance_error
         A tighter bound, from groups of 50 draws.
     khat
@@ -211,6 +212,10 @@ def compare(
         fits[name], found[name] = fit, {} if name in sampled else _bounds(fit)
         in_use = np.nan if fit.labels is None else len(np.unique(fit.labels))
         found[name] |= {"held_out": fit.held_out(held_out), **times, "in_use": in_use}
+        if method == "vbem":
+            fits[other := f"{name} corrected"], more = _timed(fit.corrected)
+            spent = {key: times[key] + more[key] for key in times}
+            found[other] = {"held_out": fits[other].held_out(held_out), **spent, "in_use": in_use}
 
     truth, tables = _moments(fits[reference], _pairing(fits[reference], fits[reference])[0]), {}
     for name, fit in fits.items():

@@ -1,12 +1,14 @@
 """What `compare` needs of one method's fit, for an estimator and for a program."""
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 from numpyro.primitives import Messenger
@@ -24,14 +26,23 @@ from ...models.programs.tracing import hidden_rows, latent_sites, trace_at
 from ...models.tree import Array
 from ..reporting import summaries
 from .base import Estimator
+from .panel import panel_of
 from .programs import bound_to, fit_program
 
 
 class Contender(ABC):
-    """Making one fits it."""
+    """Making one fits it. A closed form stands for its mean-field posterior, unless it `is_corrected`."""
 
     fit: Any
     labels: Int[Array, " n"] | None
+    is_corrected = False
+
+    def corrected(self) -> Self:
+        """The same fit, standing for its corrected posterior. That is worked out here."""
+        other = copy.copy(self)
+        other.is_corrected = True
+        other.quantities({})
+        return other
 
     @abstractmethod
     def log_weights(self) -> Float[Array, " S"]: ...
@@ -68,37 +79,63 @@ class OfEstimator(Contender):
         self, method: Any, first: Any, estimator: Estimator, X: Any, lengths: ArrayLike | None = None
     ) -> None:
         self.fit = self._fitted(clone(estimator).set_params(method=method), X, lengths)
+        self.given = X, lengths
+        self.blind: dict[float, Estimator] = {}
         rows = self.fit._read(X, lengths)
-        self.rows, self.labels = replace(rows, values=np.asarray(rows.values)), self.fit.labels_
+        self.rows, self.labels = (
+            replace(rows, values=np.asarray(rows.values)),
+            panel_of(rows).to_model(self.fit.labels_),
+        )
 
     @staticmethod
     def _fitted(estimator: Estimator, X: Any, lengths: ArrayLike | None) -> Estimator:
         return estimator.fit(X, **({"lengths": lengths} if estimator._is_series else {}))
 
+    def _draws(self, estimator: Estimator, count: int) -> dict[str, Array]:
+        draws = estimator._parameter_draws if self.is_corrected else estimator._fitted.parameter_draws
+        return draws(count, 0)
+
     def log_weights(self) -> Float[Array, " S"]:
         fit = self.fit._fitted
         return bounds.log_weights_of(fit, fit.data(self.rows), bounds.DRAWS, self.fit._seed(None))
+
+    def _without(self, hidden: Bool[Array, " n"], seen: Rows) -> tuple[Any, ArrayLike | None]:
+        """The rows that are left, as the user's own tables if they were such: options may name columns."""
+        X, lengths = self.given
+        if isinstance(X, pd.DataFrame):
+            return X[panel_of(self.rows).to_table(~hidden)], None if lengths is None else seen.lengths
+        if isinstance(X, list) and isinstance(X[0], pd.DataFrame):
+            kept = np.split(panel_of(self.rows).to_table(~hidden), np.cumsum([len(each) for each in X]))
+            return [each[keep] for each, keep in zip(X, kept, strict=False)], None
+        return seen.values, seen.lengths
 
     def held_out(self, share: float) -> float:
         rows, block = self.rows, self.fit._fitted.model.structure.block
         if not (hidden := _hidden(rows.lengths, self.fit._is_series, block, share)).any():
             return np.nan
-        seen = rows.take(np.flatnonzero(~hidden))
-        fit = self._fitted(clone(self.fit), seen.values, seen.lengths)._fitted
+        if share not in self.blind:
+            seen = rows.take(np.flatnonzero(~hidden))
+            self.blind[share] = self._fitted(clone(self.fit), *self._without(hidden, seen))
+        fit = self.blind[share]._fitted
         terms, is_hidden = (
             partial(observed.log_likelihoods, fit.data(rows), fit.model),
             np.bincount(rows.blocks(block), hidden) > 0,
         )
         return (
-            _mean_density(lambda few: terms(few, True)[:, is_hidden], fit.parameter_draws(bounds.DRAWS, 0))
+            _mean_density(
+                lambda few: terms(few, True)[:, is_hidden], self._draws(self.blind[share], bounds.DRAWS)
+            )
             / hidden.sum()
         )
 
     def quantities(self, states: dict[int, int]) -> dict[tuple[Any, str], Float[Array, " S"]]:
-        named = summaries.quantities(self.fit._result)
-        if named.pop("dwell", None) is not None:
-            matrices = self.fit._fitted.parameter_draws(summaries.DRAWS, seed=0)["transmat"]
-            named |= {f"to[{ours}]": matrices[..., theirs] for ours, theirs in states.items()}
+        sites = self._draws(self.fit, summaries.DRAWS)
+        named = summaries.quantities(self.fit._result, sites)
+        named = {
+            name: draws for name, draws in named.items() if not name.startswith(("dwell", "to[", "start"))
+        }
+        if "transmat" in sites:
+            named |= {f"to[{ours}]": sites["transmat"][..., theirs] for ours, theirs in states.items()}
         return {(ours, name): named[name][:, states[ours]] for ours in states for name in named}
 
 
@@ -143,6 +180,11 @@ class OfProgram(Contender):
     def labels(self) -> Int[Array, " n"] | None:  # type: ignore[override]
         return self.fit.predict() if hidden_rows(self.trace) else None
 
+    def _draws(self, fit: Any) -> dict[str, Array]:
+        return alignment.pooled(
+            fit.draws if self.is_corrected else getattr(fit, "_mean_field_draws", fit.draws)
+        )
+
     def log_weights(self) -> Float[Array, " S"]:
         return self.fit._log_weights
 
@@ -157,12 +199,12 @@ class OfProgram(Contender):
         ).any():
             return np.nan
         blind = _Observing(self.program, name, np.where(hidden, np.nan, np.asarray(x).T).T)
-        sites, subject = alignment.pooled(fit_program(blind, **self.options).draws), Subject(self.program)
+        sites, subject = self._draws(fit_program(blind, **self.options)), Subject(self.program)
         return _mean_density(lambda few: _log_terms(few, subject=subject)[:, hidden], sites) / hidden.sum()
 
     def quantities(self, states: dict[int, int]) -> dict[tuple[Any, str], Float[Array, " S"]]:
         return {
             ("", f"{name}{list(index)}".removesuffix("[]")): draws[:, *index]
-            for name, draws in alignment.pooled(self.fit.draws).items()
+            for name, draws in self._draws(self.fit).items()
             for index in np.ndindex(draws.shape[1:])
         }

@@ -11,15 +11,19 @@ import xarray as xr
 from jaxtyping import Float
 from numpyro import handlers
 from numpyro.distributions import Unit
+from scipy.special import logsumexp
 
 from ...inference.compiled import compiled
 from ...inference.data.rows import Rows
 from ...inference.generic import nuts, observed
+from ...inference.generic.future import Future
 from ...inference.machine import memory
 from ...inference.posterior import alignment, predictive
+from ...inference.posterior.correction import Method
 from ...inference.posterior.fit import Fit
 from ...models.distributions.hidden import Hidden
 from ...models.distributions.missing import unwrapped
+from ...models.emissions.base import Sites
 from ...models.model import Model
 from ...models.programs.tracing import Program, is_improper, trace_at
 from ...models.tree import Array
@@ -30,9 +34,16 @@ DRAW = ("chain", "draw")
 INDEPENDENT_DRAWS = (
     "Independent draws in one chain. Neither R-hat nor ESS says anything of their convergence."
 )
+SHUFFLED_DRAWS = "Draws of many short chains, shuffled into one. Neither R-hat nor ESS applies."
+NOTES = {
+    Method.CHAINS: SHUFFLED_DRAWS,
+    Method.ANNEALING: SHUFFLED_DRAWS,
+    Method.MEAN_FIELD: "Mean-field draws, too narrow where states overlap. summary(X=X) corrects them.",
+    Method.UNTRUSTED: "The posterior could not be explored, and these draws may be far too narrow.",
+}
 DEPENDENT_ROWS = (
     "Each term is a density given the rows before it. The rows depend on each other, so LOO on these terms "
-    "is no cross-validation. Score the rows that follow instead, as vbem.compare does."
+    "is no cross-validation. Give to_arviz n_future, for leave-future-out instead."
 )
 
 _priors = compiled()(Model.priors)
@@ -84,17 +95,31 @@ def _by_chain(values: Array, chains: int) -> Array:
     return values.reshape(chains, -1, *values.shape[1:])
 
 
-def export(result: Result, rows: Rows, n_draws: int, seed: int, has_prior: bool) -> Any:
-    if n_draws < 1:
-        raise ValueError("n_draws must be at least 1.")
-    fit, columns = result.fit, result.columns
-    model, groups = fit.model, sampler_groups(fit.draws or {})
+def _ahead(future: Future) -> xr.Dataset:
+    variables = {
+        "elpd": (("row",), logsumexp(future.log_likelihood + future.log_weights, axis=0)),
+        "refitted": (("row",), future.refitted),
+        "log_likelihood": ((*DRAW, "row"), future.log_likelihood[None]),
+        "log_weights": ((*DRAW, "row"), future.log_weights[None]),
+    }
+    return dataset(variables, {"row": future.rows.tolist()})
+
+
+def export(
+    result: Result,
+    rows: Rows,
+    sites: Sites,
+    method: Method,
+    seed: int,
+    has_prior: bool,
+    future: Future | None,
+) -> Any:
+    """`sites` are the draws, which came by this `method`. Those of NUTS are exported whole instead."""
+    fit, columns, n_draws = result.fit, result.columns, len(next(iter(sites.values())))
+    model, groups, chains = fit.model, sampler_groups(fit.draws or {}), 1
     is_sampled = bool(groups)
     if is_sampled and fit.draws:
-        chains = len(fit.draws["diverging"])
-        sites = alignment.pooled(fit.draws)
-    else:
-        chains, sites = 1, fit.parameter_draws(n_draws, seed)
+        chains, sites = len(fit.draws["diverging"]), alignment.pooled(fit.draws)
     # Simulating draws every component for every row before it picks one.
     needed = (
         8
@@ -111,7 +136,13 @@ def export(result: Result, rows: Rows, n_draws: int, seed: int, has_prior: bool)
     lags = [f"{name} lag {lag + 1}" for lag in range(model.emission.order) for name in columns]
     labels = {"feature": columns, "other_feature": columns, "regressor": ["intercept", *lags]}
     state = "state" if result.is_series else "component"
-    note = None if is_sampled else "Every draw is the point estimate." if fit.point else INDEPENDENT_DRAWS
+    note = (
+        None
+        if is_sampled
+        else "Every draw is the point estimate."
+        if fit.point
+        else NOTES.get(method, INDEPENDENT_DRAWS)
+    )
     groups["posterior"] = dataset(_parameters(fit, sites, chains, state), labels, note)
     if has_prior:
         prior = predictive.draw_sites(_priors(model), seed + 1, n_draws=n_draws)
@@ -127,7 +158,7 @@ def export(result: Result, rows: Rows, n_draws: int, seed: int, has_prior: bool)
     unit = "row" if model.structure.block == 1 else "block"
     note = None if model.is_independent else DEPENDENT_ROWS
     groups["log_likelihood"] = dataset({"x": ((*DRAW, unit), terms)}, labels, note)
-    return container(groups)
+    return container(groups | ({"leave_future_out": _ahead(future)} if future else {}))
 
 
 def _is_data(site: dict) -> bool:

@@ -1,20 +1,78 @@
 """Tables that describe a fit: the states' parameters, and the segments of a labelling."""
 
+from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
+from scipy.special import ndtr
 
+from ...inference.posterior.fit import Fit
+from ...models.emissions.base import SHARED, Sites
 from ...models.tree import Array
 from .result import Result
 
 DRAWS = 2000
 
+MOST_FLOATS = 2**22
+"""Draws times parameters. Larger models get fewer draws, down to a quarter."""
 
-def quantities(result: Result) -> dict[str, Float[Array, "draws K"]]:
-    fit, sites = result.fit, result.fit.parameter_draws(DRAWS, seed=0)
-    named = fit.model.structure.summary(sites) | fit.emission.summary(sites, fit.scaling, result.columns)
+BOUNDED = ("weight", "start", "to[", "share[", "rate[")
+"""Parameters whose estimate can be zero or one, where curvature says nothing of their error."""
+
+
+def n_draws(fit: Fit) -> int:
+    return int(np.clip(MOST_FLOATS // fit.model.n_parameters(fit.model.capacity), DRAWS // 4, DRAWS))
+
+
+def _of_chain(sites: Sites, states: Int[Array, " k"]) -> dict[str, Float[Array, "draws K"]]:
+    if "transmat" not in sites:
+        return {}
+    return {"start": sites["startprob"]} | {f"to[{j}]": sites["transmat"][..., j] for j in states}
+
+
+def _correlations(family: Any, sites: Sites, columns: Sequence[str], scope: str = "") -> dict[str, Array]:
+    """Within each group of columns that has a full covariance."""
+    if hasattr(family, "parts"):
+        named: dict[str, Array] = {}
+        for number, (part, own) in enumerate(zip(family.parts, family.columns, strict=True)):
+            named |= _correlations(part, sites, [columns[i] for i in own], f"{scope}part{number}/")
+        return named
+    if not {f"{scope}precision_factor", f"{scope}{SHARED}/precision_factor"} & sites.keys():
+        return {}
+    matrices = sites[f"{scope}covariances"]
+    deviations = np.sqrt(np.diagonal(matrices, 0, -2, -1))
+    return {
+        f"corr[{columns[i]}, {columns[j]}]": matrices[..., i, j] / deviations[..., i] / deviations[..., j]
+        for i, j in combinations(range(matrices.shape[-1]), 2)
+    }
+
+
+def _of_emission(fit: Fit, sites: Sites, columns: Sequence[str]) -> dict[str, Float[Array, "draws K"]]:
+    """A state that emits a mixture has its overall moments, and then each component's own rows."""
+    named, (mixing, family) = fit.emission.summary(sites, fit.scaling, columns), fit.emission.split()
+    correlations = _correlations(family, sites, columns)
+    if not mixing:
+        return named | correlations
+    own = {"weight": sites["mixing"]} | family.summary(sites, fit.scaling, columns) | correlations
+    for component in range(mixing.n_categories):
+        for name, draws in own.items():
+            named[f"{name} of component {component}"] = draws[..., component] if draws.ndim == 3 else draws
+    return named
+
+
+def quantities(result: Result, sites: Sites, step: Any = None) -> dict[str, Float[Array, "draws K"]]:
+    """Each parameter as users know it, at these draws. `step` is the time between rows."""
+    fit = result.fit
+    named = fit.model.structure.summary(sites) | _of_emission(fit, sites, result.columns)
+    if step is not None and "dwell" in named:
+        if isinstance(step, pd.Timedelta):
+            named["dwell_seconds"] = named["dwell"] * step.total_seconds()
+        else:
+            named["dwell_time"] = named["dwell"] * step
+    named |= _of_chain(sites, np.flatnonzero(result.used))
     spelt = {
         f"share[{column}={code}]": f"share[{column}={level}]"
         for column, levels in result.categories.items()
@@ -23,26 +81,35 @@ def quantities(result: Result) -> dict[str, Float[Array, "draws K"]]:
     return {spelt.get(name, name): draws for name, draws in named.items()}
 
 
-def parameters(result: Result, level: float, step: Any = None) -> pd.DataFrame:
-    """Posterior medians and central intervals. Occupancy and point estimates have no interval.
+@np.errstate(all="ignore")
+def parameters(result: Result, sites: Sites, level: float, step: Any = None) -> pd.DataFrame:
+    """Medians and central intervals of these draws, or a point estimate with them and its standard error.
 
-    `step` is the time between rows.
+    Occupancy has no interval, nor has a point estimate on the edge of its range.
     """
-    occupancy = np.bincount(result.labels, minlength=len(result.used)) / len(result.labels)
-    table = {"occupancy": np.stack([occupancy, occupancy * np.nan, occupancy * np.nan])}
-    named = quantities(result)
-    if step is not None and "dwell" in named:
-        is_dated = isinstance(step, pd.Timedelta)
-        named["dwell_seconds" if is_dated else "dwell_time"] = named["dwell"] * (
-            step.total_seconds() if is_dated else step
-        )
-    for name, draws in named.items():
-        table[name] = np.quantile(draws, [0.5, (1 - level) / 2, (1 + level) / 2], axis=0, method="nearest")
-        if result.fit.point:
-            table[name][1:] = np.nan
+    named, columns = quantities(result, sites, step), ["estimate", "lower", "upper"]
+    levels = [0.5, (1 - level) / 2, (1 + level) / 2]
+    table = {name: np.quantile(draws, levels, axis=0, method="nearest") for name, draws in named.items()}
+    if result.fit.point:
+        columns.append("se")
+        for name, point in quantities(
+            result, result.fit.parameter_draws(n_draws(result.fit), 0), step
+        ).items():
+            median, *interval = table[name]
+            is_on_edge = name.startswith(BOUNDED) & (np.minimum(median, np.abs(1 - median)) < 1e-12)
+            # Quantiles pass through any change of scale, and so give the delta method's error.
+            spread = np.where(
+                is_on_edge,
+                np.nan,
+                [*interval, np.ptp(np.quantile(named[name], ndtr([-1.5, 1.5]), axis=0), axis=0) / 3],
+            )
+            table[name] = np.vstack([np.median(point, axis=0), spread])
+    occupancy = np.full((len(columns), len(result.used)), np.nan)
+    occupancy[0] = np.bincount(result.labels, minlength=len(result.used)) / len(result.labels)
+    table = {"occupancy": occupancy} | table
     index = pd.MultiIndex.from_product([np.flatnonzero(result.used), table], names=["state", "parameter"])
-    values = np.stack(list(table.values()))[..., result.used].transpose(2, 0, 1).reshape(-1, 3)
-    return pd.DataFrame(values, index, ["estimate", "lower", "upper"])
+    values = np.stack(list(table.values()))[..., result.used].transpose(2, 0, 1).reshape(-1, len(columns))
+    return pd.DataFrame(values, index, columns)
 
 
 def segments(labels: Int[Array, " n"], lengths: Int[Array, " S"]) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,11 +13,12 @@ import jinja2
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
+from matplotlib.figure import Figure
 from sklearn.base import clone
 
 from ...inference.posterior import checks
 from ...models.tree import Array
-from . import profiles
+from . import plot_residuals, profiles
 from .palette import colour, ink
 
 SURE = 0.9
@@ -27,12 +29,15 @@ SPREAD = 1.5
 
 FEW_ROWS = 5
 SHOWN_COLUMNS, SHOWN_COUNTS, SHOWN_ROWS, SHOWN_STAYS, SHOWN_PARAMETERS = 8, 7, 5, 200, 200
+SHOWN_RESIDUALS = 3
 
 VETOES = {
     "twins": "two of its states produce the same rows",
     "thin": "one has too few rows to estimate",
     "outliers": "one only collects outliers",
-    "tie": "a smaller count does as well",
+    "tie": "a smaller count does nearly as well",
+    "cap": "it is beyond the most that was allowed",
+    "missed": "the search found no such fit",
 }
 
 
@@ -72,14 +77,18 @@ class TableReport:
     @cached_property
     def _summary(self) -> pd.DataFrame:
         spare = ["occupancy", "dwell_seconds"]
-        return self.model.summary().drop(index=spare, level="parameter", errors="ignore")
+        with warnings.catch_warnings():
+            # The page itself says when there are no intervals.
+            warnings.filterwarnings("ignore", "The data barely determine")
+            return self.model.summary().drop(index=spare, level="parameter", errors="ignore")
 
     def _counts(self) -> list[dict[str, Any]]:
         """The counts nearest to the chosen one in evidence."""
         sizes = self.fitted.selection_
         if self.model is not self.fitted or len(sizes) < 2:
             return []
-        evidence = sizes["elbo" if "elbo" in sizes else "bic"] + sizes["correction"]
+        bound = sizes["elbo" if "elbo" in sizes else "bic"] + sizes["correction"]
+        evidence = sizes.get("evidence", bound)
         sizes = sizes.assign(behind=evidence[sizes["q"].idxmax()] - evidence)
         sizes["why"] = sizes["veto"].map(VETOES).fillna("") if "veto" in sizes else ""
         nearest = sizes.sort_values(["q", "behind"], ascending=[False, True]).head(SHOWN_COUNTS)
@@ -178,8 +187,8 @@ class TableReport:
         """A column for each label, with intervals where the method gives them."""
         if not self._is_plain:
             return None
-        table = self._summary.copy()
-        are_shares = table.index.get_level_values("parameter").str.match(r"share\[|weight$")
+        table = self._summary[["estimate", "lower", "upper"]].copy()
+        are_shares = table.index.get_level_values("parameter").str.match(r"share\[|weight$|start$|to\[\d+\]$")
         table[are_shares] = table[are_shares].round(3)
         cells = [
             _cell(value, 4) + ("" if np.isnan(lower) else f" ({_cell(lower, 4)} to {_cell(upper, 4)})")
@@ -188,10 +197,13 @@ class TableReport:
         wide = pd.Series(cells, table.index).unstack("state", sort=False)
         return wide.add_prefix(f"{self.noun} ").reset_index()
 
-    def _picture(self) -> str:
-        buffer = io.BytesIO()
-        self.model.plot(*self.arguments).savefig(buffer, format="png")
-        return base64.b64encode(buffer.getbuffer()).decode()
+    def _residuals(self, telling: list[str]) -> str | None:
+        """A picture of those of the most telling columns."""
+        if not self._is_plain:
+            return None
+        found = self.model.residuals(*self.arguments).set_axis(self.values.columns, axis=1)[telling]
+        found = found.loc[:, found.count() > 1].iloc[:, :SHOWN_RESIDUALS]
+        return None if found.empty else _png(plot_residuals.draw(found, self.model._is_series))
 
     def page(self) -> str:
         labels, families = (
@@ -224,12 +236,20 @@ class TableReport:
             words=profiles.in_words(self.values[telling[:SHOWN_COLUMNS]], labels, families),
             certainty=pd.Series(certainty >= SURE).groupby(labels).mean(),
             parameters=self._parameters(),
-            picture=self._picture(),
+            picture=_png(self.model.plot(*self.arguments)),
+            intervals=self._summary.attrs["intervals"] if self._is_plain else None,
+            residuals=self._residuals(telling),
             checks=list(self._checks(certainty)),
             surprises=self._surprises(telling[:SHOWN_COLUMNS]),
             most_stays=SHOWN_STAYS,
             most_parameters=SHOWN_PARAMETERS,
         )
+
+
+def _png(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    return base64.b64encode(buffer.getbuffer()).decode()
 
 
 def _percent(share: float) -> str:

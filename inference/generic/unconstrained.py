@@ -1,0 +1,106 @@
+"""The correction of a fit that is not conjugate, from its program's density over unconstrained numbers."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+from numpyro import handlers
+from numpyro.distributions import biject_to
+
+from ...models.emissions.base import Sites
+from ...models.model import Factors, Model
+from ...models.tree import Array
+from ..compiled import compiled
+from ..data.shards import Data
+from ..posterior import annealing, laplace
+from ..posterior.fit import Fit
+from ..posterior.predictive import for_each_draw
+from ..posterior.weighting import Estimate
+from . import observed
+
+BATCH = 32
+DRAWS = 1024
+
+
+def _sites_at(factors: Factors, point: Float[Array, " P"]) -> tuple[Sites, Float[Array, ""]]:
+    """All the sites, and the log density of the point."""
+    used, log_volume = 0, 0.0
+
+    def value(site: dict) -> Array | None:
+        nonlocal used, log_volume
+        if site["type"] != "sample":
+            return None
+        transform = biject_to(site["fn"].support)
+        shape = transform.inverse_shape(site["fn"].shape())
+        free = point[used : used + int(np.prod(shape))].reshape(shape)
+        used += free.size
+        log_volume += transform.log_abs_det_jacobian(free, transform(free)).sum()
+        return transform(free)
+
+    trace = handlers.trace(handlers.substitute(factors.sample, substitute_fn=value)).get_trace()
+    logs = [site["fn"].log_prob(site["value"]).sum() for site in trace.values() if site["type"] == "sample"]
+    return {name: site["value"] for name, site in trace.items()}, sum(logs) + log_volume
+
+
+@compiled()
+def _starts(posterior: Factors) -> Float[Array, "S P"]:
+    def draw(key: Array, _: Array) -> Float[Array, " P"]:
+        sites = handlers.trace(handlers.seed(posterior.sample, key)).get_trace().values()
+        latent = (site for site in sites if site["type"] == "sample")
+        return jnp.concatenate([biject_to(site["fn"].support).inv(site["value"]).ravel() for site in latent])
+
+    return for_each_draw(draw, {"draw": jnp.arange(DRAWS)}, 0)
+
+
+@compiled()
+def _constrained(model: Model, points: Float[Array, "S P"]) -> Sites:
+    return jax.vmap(lambda point: _sites_at(model.priors(), point)[0])(points)
+
+
+@compiled()
+def _log_joint(model: Model, rows: observed.Observed, points: Float[Array, "S P"], count: int) -> Array:
+    """The value and then the gradient, at each of the first `count` points."""
+
+    def log_joint(point: Float[Array, " P"]) -> Float[Array, ""]:
+        sites, log_prior = _sites_at(model.priors(), point)
+        each = observed._at_each.__wrapped__  # type: ignore[attr-defined]
+        return (
+            log_prior + each(model, rows, jax.tree.map(lambda value: value[None], sites), pointwise=False)[0]
+        )
+
+    def write(index: Array, table: Array) -> Array:
+        return table.at[index].set(jnp.append(*jax.value_and_grad(log_joint)(points[index])))
+
+    return jax.lax.fori_loop(0, count, write, jnp.zeros((len(points), 1 + points.shape[1])))
+
+
+def _batches(points: Float[Array, "S P"]) -> Float[Array, "batches B P"]:
+    return np.resize(points, (-(-len(points) // BATCH), BATCH, points.shape[1]))
+
+
+def sites_at(model: Model, points: Float[Array, "S P"]) -> Sites:
+    parts = [_constrained(model, batch) for batch in _batches(points)]
+    return jax.tree.map(lambda *each: np.concatenate(each)[: len(points)], *parts)
+
+
+def corrected(fit: Fit, data: Data, share: float) -> annealing.Corrected:
+    """The rows are this share of the fit's. A point estimate, or a sample, gets the curvature alone."""
+    rows, rng = observed.Observed.of(data.rows, data.scaling), np.random.default_rng(0)
+
+    def log_density(points: Float[Array, "S P"]) -> tuple[Float[Array, " S"], Float[Array, "S P"]]:
+        batches = enumerate(_batches(points))
+        tables = [
+            _log_joint(fit.model, rows, each, min(BATCH, len(points) - BATCH * i)) for i, each in batches
+        ]
+        table = np.concatenate(tables)[: len(points)]
+        return table[:, 0] + data.log_jacobian, table[:, 1:]
+
+    start = _starts(fit.posterior)
+    if not fit.point and share == 1:
+        return annealing.corrected(log_density, start, rng, DRAWS)
+    near = laplace.Normal.of(start)
+    if (normal := laplace.laplace(log_density, near, rng)) is None:
+        return annealing.Corrected(start, Estimate(np.nan, np.nan), False)
+    draws = normal.draw(DRAWS, rng)
+    draws = draws if share == 1 else near.mean + (draws - normal.mean) * np.sqrt(share)
+    return annealing.Corrected(draws, Estimate(np.nan, np.nan), True)
