@@ -43,10 +43,10 @@ def log_weights_of(fit: Fit, data: Data, n_draws: int, seed: int) -> Float[Array
         raise ValueError("A point estimate has no bound on the evidence. Compare such fits by `bic_`.")
     if fit.draws is not None and "log_ratio" in fit.draws:
         sites = {name: value[0, :n_draws] for name, value in fit.draws.items()}
-        return sites["log_ratio"] + observed.log_likelihoods(data, fit.model, sites)
+        return sites["log_ratio"] + observed.log_likelihoods(data, fit.model, sites) - fit.prior_cost
     parts = []
     for done in range(0, n_draws, DRAWS):
         sites = draw_sites(fit.posterior, seed + done, n_draws=min(n_draws, DRAWS))
         log_ratio = observed.log_ratios(fit.model, fit.posterior, sites)
         parts.append(log_ratio + observed.log_likelihoods(data, fit.model, sites))
-    return np.concatenate(parts)[:n_draws]
+    return np.concatenate(parts)[:n_draws] - fit.prior_cost

@@ -16,8 +16,8 @@ from .weighting import MOST_MEMORY, Estimate, effective_share, log_mean, memory,
 
 PARTICLES = 128
 
-GAUSSIAN = 0.8
-"""Weights that keep this share of the draws would move no quantile by more than their own noise."""
+GAUSSIAN = 0.97
+"""So few weights can miss a skewed tail unless they are all but equal."""
 
 KEPT = 0.6
 """The effective share of the particles that each temperature keeps."""

@@ -90,7 +90,7 @@ class Comparison:
         return plot_comparison.draw(self.table, self.parameters, self.reference)
 
 
-def _named(methods: Iterable[Any] | Mapping[str, Any]) -> dict[str, Any]:
+def _named(methods: Iterable[Any] | Mapping[str, Any], closed: tuple[str, ...]) -> dict[str, Any]:
     def name(method: Any) -> str:
         if isinstance(method, SVI) and method.guide != "auto":
             return f"svi {method.guide}"
@@ -99,7 +99,7 @@ def _named(methods: Iterable[Any] | Mapping[str, Any]) -> dict[str, Any]:
     pairs = (
         list(methods.items()) if isinstance(methods, Mapping) else [(name(each), each) for each in methods]
     )
-    if not pairs or any(method != "vbem" and settings_of(method) is None for _, method in pairs):
+    if not pairs or any(method not in closed and settings_of(method) is None for _, method in pairs):
         raise ValueError('methods must be a list of "vbem", "svi", "nuts", vbem.SVI(...) or vbem.NUTS(...).')
     if len(dict(pairs)) < len(pairs):
         raise ValueError("Two of the methods have the same name. Pass a dict from names to methods.")
@@ -184,8 +184,8 @@ def compare(
     *args, **keywords
         For an estimator, `X` and perhaps `lengths`. For a program, its arguments.
     methods : list, or dict from your own names
-        Each is "vbem", "svi", "nuts", an `SVI` or a `NUTS`. The reference is NUTS if it is among them, and
-        else the first.
+        Each is "vbem", "svi", "nuts", an `SVI` or a `NUTS`, or for a program "auto". The reference is NUTS
+        if it is among them, and else the first.
     held_out : float
         Each method is fitted once more without this share of the rows, and scored on them. 0 skips that.
         A program needs `HiddenBlocks` or `HiddenChain` for it.
@@ -201,7 +201,8 @@ def compare(
     if not 0 <= held_out < 1:
         raise ValueError("held_out is a share of the rows, from 0 to below 1.")
     kind: Callable[..., Contender] = OfEstimator if isinstance(estimator, Estimator) else OfProgram
-    named = _named(methods)
+    closed = ("vbem",) if kind is OfEstimator else ("vbem", "auto")
+    named = _named(methods, closed)
     sampled = [name for name, method in named.items() if isinstance(settings_of(method), NUTS)]
     reference, found = [*sampled, *named][0], {}
     fits: dict[str, Contender] = {}
@@ -212,7 +213,7 @@ def compare(
         fits[name], found[name] = fit, {} if name in sampled else _bounds(fit)
         in_use = np.nan if fit.labels is None else len(np.unique(fit.labels))
         found[name] |= {"held_out": fit.held_out(held_out), **times, "in_use": in_use}
-        if method == "vbem":
+        if method in closed:
             fits[other := f"{name} corrected"], more = _timed(fit.corrected)
             spent = {key: times[key] + more[key] for key in times}
             found[other] = {"held_out": fits[other].held_out(held_out), **spent, "in_use": in_use}

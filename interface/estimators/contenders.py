@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
-from numpyro.primitives import Messenger
 from scipy.special import logsumexp
 from sklearn.base import clone
 
@@ -22,12 +21,13 @@ from ...inference.posterior import alignment
 from ...inference.posterior.states import Subject
 from ...models.distributions.hidden import Hidden
 from ...models.distributions.missing import unwrapped
-from ...models.programs.tracing import hidden_rows, latent_sites, trace_at
+from ...models.programs.tracing import Observing, hidden_rows, trace_at
 from ...models.tree import Array
 from ..reporting import summaries
 from .base import Estimator
 from .panel import panel_of
-from .programs import bound_to, fit_program
+from .program_calls import bound_to
+from .programs import fit_program
 
 
 class Contender(ABC):
@@ -139,18 +139,6 @@ class OfEstimator(Contender):
         return {(ours, name): named[name][:, states[ours]] for ours in states for name in named}
 
 
-class _Observing(Messenger):
-    """Gives an observed site other values."""
-
-    def __init__(self, program: Any, name: str, x: Array) -> None:
-        super().__init__(program)
-        self.name, self.x = name, x
-
-    def process_message(self, msg: dict) -> None:
-        if msg.get("name") == self.name:
-            msg["value"] = self.x
-
-
 @compiled()
 def _log_terms(sites: dict[str, Array], *, subject: Subject) -> Float[Array, "S n"]:
     def at(one: dict[str, Array]) -> Array:
@@ -170,20 +158,18 @@ class OfProgram(Contender):
         with exact():
             self.trace = trace_at(self.program, {})
         self.options = {"method": method}
-        if first and first.options["method"] != "vbem":
+        if first and first.options["method"] not in ("vbem", "auto"):
             self.options["start"] = {
-                name: first.fit.draws[name][0].mean(0) for name in latent_sites(self.trace)
+                name: first.fit._mean_field_draws[name][0].mean(0) for name in first.fit._posterior.values
             }
         self.fit = fit_program(program, *args, **keywords, **self.options)
 
     @cached_property
     def labels(self) -> Int[Array, " n"] | None:  # type: ignore[override]
-        return self.fit.predict() if hidden_rows(self.trace) else None
+        return self.fit.predict() if self.fit._posterior.target.units else None
 
     def _draws(self, fit: Any) -> dict[str, Array]:
-        return alignment.pooled(
-            fit.draws if self.is_corrected else getattr(fit, "_mean_field_draws", fit.draws)
-        )
+        return alignment.pooled(fit.draws if self.is_corrected else fit._mean_field_draws)
 
     def log_weights(self) -> Float[Array, " S"]:
         return self.fit._log_weights
@@ -198,7 +184,7 @@ class OfProgram(Contender):
             hidden := _hidden(np.array(rows.layout.lengths), is_series, rows.structure.block, share)
         ).any():
             return np.nan
-        blind = _Observing(self.program, name, np.where(hidden, np.nan, np.asarray(x).T).T)
+        blind = Observing(self.program, name, np.where(hidden, np.nan, np.asarray(x).T).T)
         sites, subject = self._draws(fit_program(blind, **self.options)), Subject(self.program)
         return _mean_density(lambda few: _log_terms(few, subject=subject)[:, hidden], sites) / hidden.sum()
 

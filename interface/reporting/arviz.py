@@ -5,12 +5,9 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
-import jax
 import numpy as np
 import xarray as xr
 from jaxtyping import Float
-from numpyro import handlers
-from numpyro.distributions import Unit
 from scipy.special import logsumexp
 
 from ...inference.compiled import compiled
@@ -21,11 +18,8 @@ from ...inference.machine import memory
 from ...inference.posterior import alignment, predictive
 from ...inference.posterior.correction import Method
 from ...inference.posterior.fit import Fit
-from ...models.distributions.hidden import Hidden
-from ...models.distributions.missing import unwrapped
 from ...models.emissions.base import Sites
 from ...models.model import Model
-from ...models.programs.tracing import Program, is_improper, trace_at
 from ...models.tree import Array
 from .result import Result
 
@@ -159,60 +153,3 @@ def export(
     note = None if model.is_independent else DEPENDENT_ROWS
     groups["log_likelihood"] = dataset({"x": ((*DRAW, unit), terms)}, labels, note)
     return container(groups | ({"leave_future_out": _ahead(future)} if future else {}))
-
-
-def _is_data(site: dict) -> bool:
-    return site["type"] == "sample" and site["is_observed"] and not isinstance(site["fn"], Unit)
-
-
-def _log_terms(site: dict) -> Array:
-    rows = unwrapped(site["fn"])
-    return (
-        rows.log_terms(rows.log_density(site["value"]))
-        if isinstance(rows, Hidden)
-        else site["fn"].log_prob(site["value"])
-    )
-
-
-def _replicate(site: dict, key: Array) -> Array:
-    """As many values as were observed, also where no plate says so."""
-    distribution, shape = site["fn"], np.shape(site["value"])
-    if isinstance(unwrapped(distribution), Hidden):
-        return distribution.sample(key).reshape(shape)
-    batch = np.broadcast_shapes(distribution.batch_shape, shape[: len(shape) - distribution.event_dim])
-    return distribution.expand(batch).sample(key)
-
-
-@compiled()
-def _simulate(
-    draws: dict[str, Array], *, program: Program
-) -> tuple[dict[str, dict[str, Array]], dict[str, Array]]:
-    def groups(key: Array, values: dict[str, Array]) -> dict[str, dict[str, Array]]:
-        trace = trace_at(program, values)
-        data = {name: site for name, site in trace.items() if _is_data(site)}
-        prior_key, *keys = jax.random.split(key, len(data) + 1)
-        found = {
-            "posterior_predictive": {name: _replicate(site, keys.pop()) for name, site in data.items()},
-            "log_likelihood": {name: _log_terms(site) for name, site in data.items()},
-        }
-        if not is_improper(trace):
-            prior = handlers.trace(handlers.seed(program, prior_key)).get_trace()
-            found["prior"] = {name: site["value"] for name, site in prior.items() if name in values}
-        return found
-
-    observed = {name: site["value"] for name, site in trace_at(program, {}).items() if _is_data(site)}
-    return predictive.for_each_draw(groups, draws, 0), observed
-
-
-def export_program(program: Program, draws: dict[str, Array], record: dict[str, Array]) -> Any:
-    def group(arrays: dict[str, Array], leading: tuple[str, ...]) -> xr.Dataset:
-        axes = {
-            name: [f"{name}_dim_{i}" for i in range(np.ndim(v) - len(leading))] for name, v in arrays.items()
-        }
-        return dataset({name: ((*leading, *axes[name]), arrays[name]) for name in arrays}, {})
-
-    simulated, observed = _simulate(alignment.pooled(draws), program=program)
-    chains = len(next(iter(draws.values())))
-    drawn = {"posterior": draws} | jax.tree.map(lambda values: _by_chain(values, chains), simulated)
-    groups = {name: group(arrays, DRAW) for name, arrays in drawn.items()}
-    return container(groups | {"observed_data": group(observed, ())} | sampler_groups(record))

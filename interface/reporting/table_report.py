@@ -34,7 +34,6 @@ SHOWN_RESIDUALS = 3
 VETOES = {
     "twins": "two of its states produce the same rows",
     "thin": "one has too few rows to estimate",
-    "outliers": "one only collects outliers",
     "tie": "a smaller count does nearly as well",
     "cap": "it is beyond the most that was allowed",
     "missed": "the search found no such fit",
