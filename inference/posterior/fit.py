@@ -13,6 +13,9 @@ from ...models.emissions.base import RowEmission, Sites
 from ...models.emissions.columns import Scaling
 from ...models.model import Factors, Model, Potentials, Statistics
 from ...models.tree import Array
+from ..background.effects import Effects
+from ..background.residuals import Residuals
+from ..background.tracking import Background
 from ..data.placement import prepare
 from ..data.rows import Rows
 from ..data.shards import Data
@@ -43,7 +46,8 @@ class Fit:
     `point` means that the posterior stands for its mode. `statistics` are those of the E-step that
     followed it, from which VBEM can go on; SVI and NUTS have none. `draws` of the program's sites, shaped
     (chain, draw, …), are there if the posterior only has their moments. The `trace` of the bound is in the
-    data's units, and ends with this posterior's. `prior_cost` is what it has paid for learnt hyperparameters.
+    data's units, and ends with this posterior's. `prior_cost` is what it has paid for learnt
+    hyperparameters, and for a `baseline`, under which it is a fit of the residuals.
     """
 
     model: Model
@@ -57,6 +61,7 @@ class Fit:
     trace: tuple[float, ...] = ()
     kl_divergence: float = 0.0
     prior_cost: float = 0.0
+    baseline: Background | Effects | None = None
     outcome: Outcome = Outcome.CONVERGED
     labels: Float[Array, "n K"] | None = None
 
@@ -91,8 +96,21 @@ class Fit:
     def in_data_units(self) -> RowEmission:
         return self.emission.rescaled(self.scaling.center, self.scaling.unit)
 
-    def data(self, rows: Rows) -> Data:
-        return prepare(rows, self.model, self.scaling)
+    def residuals(self, rows: Rows, causal: bool = False) -> Rows:
+        """The rows less any baseline. If `causal`, that of a row depends only on the rows before it."""
+        is_done = self.baseline is None or isinstance(rows, Residuals)
+        return rows if is_done else self.baseline.residuals(rows, causal)  # type: ignore[union-attr]
+
+    def data(self, rows: Rows, causal: bool = False) -> Data:
+        return prepare(self.residuals(rows, causal), self.model, self.scaling)
+
+    def reported_draws(self, n_draws: int, seed: int) -> Sites:
+        """`parameter_draws`, with the doubt about the levels that a baseline's residuals do not show."""
+        sites = self.parameter_draws(n_draws, seed)
+        if self.baseline is None or (name := "rates" if "rates" in sites else "means") not in sites:
+            return sites
+        errors = self.baseline.level_draws(self.in_data_units.mean, n_draws, np.random.default_rng(seed))
+        return sites | {name: sites[name] + errors / self.scaling.unit}
 
     def relabelled(self, order: Int[Array, " size"]) -> Self:
         """The same fit, in which state k is the former `order[k]`. Slots that it leaves out go."""

@@ -17,11 +17,12 @@ from scipy.special import xlogy
 from ...models.model import Model, Statistics
 from ...models.tree import Array
 from ..data.shards import Data
+from ..kmeans import some
 from ..posterior.decode import best_path
 from ..posterior.fit import Fit
 from ..vbem import slots
 from ..vbem.loop import joint_evidence, maximize
-from ..vbem.starts import cluster_groups, some, sum_assigned
+from ..vbem.starts import cluster_groups, sum_assigned
 from .rule import TWIN_DIVERGENCE
 
 SPLIT_ROWS = 2048

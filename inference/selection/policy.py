@@ -14,7 +14,7 @@ from ..generic.methods import settings_of
 from ..posterior import checks, dips
 from ..posterior.cloud import Cloud
 from ..posterior.fit import Fit
-from . import remedies
+from . import baselines, remedies
 from .ascent import Ascent
 from .request import FLOAT32_ROWS, Request
 from .rule import Plan
@@ -113,14 +113,19 @@ class Policy(Request):
 
     def _amended(self, trials: Trials, trial: Trial) -> tuple[Trial, list[checks.Misfit]]:
         """With the terms that describe the recording and, for someone who asks for a count, any that pay."""
-        trial = remedies.with_rounding(trials, trial)
+        if not trial.options.exposure:
+            trial = remedies.with_rounding(trials, trial)
         misfits, asked = self._misfits(trials, trial), set(self.specification.families)
         counts = self.sweep and self.tol > 0 and trials.rows.known is None and self.prior is None
         if counts and self.may_change_family and self.specification.n_mix == 1 and self.order in (0, "auto"):
             trial = remedies.with_families(trials, trial, misfits)
         if counts and (self.may_change_family or asked & {"auto", "student"}):
             trial = remedies.with_outliers(trials, trial, any(each.kind == "tails" for each in misfits))
-        if self.tol > 0 and (counts or "auto" in asked) and not trial.options.covariates:
+        if (
+            self.tol > 0
+            and (counts or "auto" in asked)
+            and not (trial.options.covariates or trial.options.exposure)
+        ):
             trial = remedies.with_dropouts(trials, trial)
         return trial, misfits
 
@@ -140,13 +145,22 @@ class Policy(Request):
     def run(self, rows: Rows, start: Int[Array, " n"] | None, progress: Progress) -> Choice:
         trials, trial = self._as_asked(rows, start, progress)
         trial, misfits = self._amended(trials, trial)
+        is_required = self.random_effects is True or self.background not in ("auto", False)
+        if is_required or (self.is_series and self.tol > 0 and rows.known is None and self.prior is None):
+            for number, (others, other) in enumerate(list(baselines.candidates(trials, trial))):
+                if other.evidence > trial.evidence or (is_required and not number):
+                    trials, (trial, misfits) = others, self._amended(others, other)
         if self.specification.learns_durations:
             learn_durations(trial.search)
-        if terms := trial.options.terms:
+        if terms := [*trial.options.terms, *(trials.baseline.parts if trials.baseline else ())]:
             trial.search.choices |= {"terms": ", ".join(terms)}
-        return Choice(self._by_method(trials, trial.search), trial.options, misfits)
+        search = self._by_method(trials, trial.search)
+        search.rest_on(trials.baseline, trials.log_rest)
+        return Choice(search, trial.options, misfits)
 
     def refined(self, search: Search) -> Fit:
         """The method's own fit at the size that the search chose."""
         method = settings_of(self.method)
-        return _training().refined(method, search) if method else search.best
+        if not method or isinstance(search, Ascent):
+            return search.best
+        return replace(_training().refined(method, search), baseline=search.best.baseline)

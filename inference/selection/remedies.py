@@ -19,7 +19,7 @@ SMALL = 0.05
 """A state with a smaller share of the rows may only hold outliers."""
 
 
-def _states(fit: Fit) -> tuple[Float[Array, " C"], Float[Array, "C d"], Float[Array, "C d"]]:
+def moments_in_use(fit: Fit) -> tuple[Float[Array, " C"], Float[Array, "C d"], Float[Array, "C d"]]:
     """The rows, the means and the variances of the components in use, in the data's units."""
     family, own = fit.in_data_units.split()[1], fit.statistics
     rows = fit.model.emission.occupancy(own.rows, own.emission).ravel()
@@ -49,7 +49,7 @@ def with_rounding(trials: Trials, trial: Trial) -> Trial:
         trial.search.choices = choices
     if trial.options.order or trial.options.covariates or not trials.plan.settings.tol:
         return trial
-    (rows, _, variances), (scaling, _, step, blur) = _states(trial.search.best), measure(trials.sample)
+    (rows, _, variances), (scaling, _, step, blur) = moments_in_use(trial.search.best), measure(trials.sample)
     step, blur = step * scaling.unit, blur * scaling.unit
     # A variance is known to within √(2 / n) of itself. The middles of the intervals add step² / 12 to it.
     is_bent = ((step**2 / 12 + blur**2) / variances > np.sqrt(2 / rows)[:, None] / 2).any(0)
@@ -87,7 +87,7 @@ def with_outliers(trials: Trials, trial: Trial, has_tails: bool) -> Trial:
     options, is_real = trial.options, _of_family(trial, "gaussian", "student")
     if options.order or options.covariates or options.n_mix > 1 or not is_real.any():
         return trial
-    rows, _, variances = _states(trial.search.best)
+    rows, _, variances = moments_in_use(trial.search.best)
     is_wide = (variances > 4 * variances[rows.argmax()])[:, is_real].any(1)
     if has_tails or ((rows < SMALL * rows.sum()) & (is_wide | (rows < 2 + is_real.sum()))).any():
         return _better(trial, trials.challenge(trial, replace(options, outliers=True), afresh=False))
@@ -96,7 +96,7 @@ def with_outliers(trials: Trials, trial: Trial, has_tails: bool) -> Trial:
 
 def with_dropouts(trials: Trials, trial: Trial) -> Trial:
     """Tried if a column of counts has zeros that only a state of their own, or none, would give."""
-    (rows, means, _), sample = _states(trial.search.best), trials.sample
+    (rows, means, _), sample = moments_in_use(trial.search.best), trials.sample
     for column in np.flatnonzero(_of_family(trial, "poisson", "negative-binomial")):
         zeros, mean = np.average(sample.values[:, column] == 0, weights=sample.weight), means[:, column]
         expected = np.average(np.exp(-mean) * (mean > 0.5), weights=rows)

@@ -6,7 +6,7 @@ The fit with the most evidence wins, unless it is vetoed for twins, a thin state
 Fits with twins do count when lags are chosen, or lags would win by standing in for them.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import log
 from typing import Any
@@ -17,6 +17,8 @@ from scipy.special import gammaln, softmax
 
 from ...models.model import Potentials
 from ...models.tree import Array
+from ..background.effects import Effects
+from ..background.tracking import Background
 from ..data.shards import Data
 from ..posterior.fit import Fit
 from ..vbem.loop import Settings, maximize
@@ -108,6 +110,7 @@ class Rule:
             terms + data.model.structure.cost
         )
         self.is_heavy = self.work > HEAVY
+        self.log_rest = 0.0
         family = data.model.emission.split()[1]
         self.n_learnt = sum(
             family.n_learnt if name == "spread" else family.n_hyperparameters if name == "emission" else 1
@@ -129,7 +132,7 @@ class Rule:
 
     def score(self, fit: Fit, size: int) -> float:
         """The bound or, for point estimates, BIC."""
-        return fit.bound + fit.point * fit.kl_divergence - self.charge(size)
+        return fit.bound + fit.point * fit.kl_divergence - self.charge(size) + self.log_rest
 
     @cached_property
     def _prior(self) -> Potentials:
@@ -179,6 +182,15 @@ class Rule:
     @property
     def best(self) -> Fit:
         return self.fits[self.best_size]
+
+    def rest_on(self, baseline: Background | Effects | None, log_rest: float) -> None:
+        """Make the fits of a baseline's residuals those of the rows themselves, to whose scores it adds."""
+        if baseline is None:
+            return
+        rested = {fit: replace(fit, baseline=baseline) for fit in [*self.fits.values(), *self.shown.values()]}
+        self.fits, self.log_rest = {size: rested[fit] for size, fit in self.fits.items()}, log_rest
+        self.vetoed = {size: (why, rested.get(fit, fit)) for size, (why, fit) in self.vetoed.items()}
+        self.converged = [rested.get(fit, fit) for fit in self.converged]
 
     def record(self, fit: Fit, size: int, veto: str = "") -> None:
         held = self.vetoed.get(size, ("", None))[1] if veto else self.fits.get(size)

@@ -16,6 +16,8 @@ from ...models.emissions.terms import piles_of, with_terms
 from ...models.emissions.terms.piles import without_piles
 from ...models.emissions.terms.reported import AsGaussian
 from ...models.tree import Array
+from ..background.effects import Effects
+from ..background.tracking import Background
 from ..data.limits import check_memory
 from ..data.placement import prepare
 from ..data.rows import Rows
@@ -26,7 +28,10 @@ from .search import Progress, Search
 
 
 class Trial(NamedTuple):
-    """A finished search. `log_measure` turns its probabilities of discrete values into densities."""
+    """A finished search. `log_measure` turns its probabilities of discrete values into densities.
+
+    It also holds what a baseline adds.
+    """
 
     options: Options
     search: Search
@@ -48,17 +53,21 @@ class Trials:
     start: Int[Array, " n"] | None
     rng: np.random.Generator
     progress: Progress
+    baseline: Background | Effects | None = None
+    log_rest: float = 0.0
+    """What a baseline adds to the evidence of its residuals, which are then the rows."""
 
     @cached_property
     def sample(self) -> Sample:
-        return self.rows.profile(self.request.columns)
+        names = self.request.columns
+        return replace(self.rows, values=self.rows.values[:, : len(names)]).profile(names)
 
     def search_for(self, options: Options) -> Search:
         """One that has not yet run."""
         request, piles = self.request, piles_of(self.sample, options)
         sample = self.sample.mapped(lambda values: without_piles(values, piles))
         model, scaling = request.specification.model(sample, self.size, options, request.method)
-        model.emission.split()[1].check(self.rows.values, sample.names)
+        model.emission.split()[1].check(sample.whole, sample.names)
         assert isinstance(model.emission, RowEmission)
         piles = [pile.in_units(scaling) for pile in piles]
         emission = with_terms(
@@ -70,13 +79,12 @@ class Trials:
         return Search(data, self.plan, self.rng, self.progress)
 
     def _trial(self, options: Options, search: Search) -> Trial:
-        return Trial(options, search, kinds.log_measure(self.sample, options.families))
+        return Trial(options, search, kinds.log_measure(self.sample, options.families) + self.log_rest)
 
-    def run(self, options: Options) -> Trial:
-        search = self.search_for(options)
-        return self._trial(
-            options, search.run(None if self.start is None else search.data.sample_of(self.start))
-        )
+    def run(self, options: Options, labels: Int[Array, " n"] | None = None) -> Trial:
+        """From the user's labels, or else from these, or else afresh."""
+        search, labels = self.search_for(options), labels if self.start is None else self.start
+        return self._trial(options, search.run(None if labels is None else search.data.sample_of(labels)))
 
     def challenge(self, leader: Trial, options: Options, afresh: bool = True) -> Trial:
         """The trial of other options, which inherits what the leader chose."""

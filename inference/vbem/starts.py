@@ -1,14 +1,10 @@
 """Starting points: hard labels for the sample's rows, and the statistics that such labels imply."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
-from sklearn import config_context
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
 from ...models.emissions.base import Emission
 from ...models.model import Model, Statistics
@@ -16,14 +12,12 @@ from ...models.tree import Array
 from ..compiled import compiled
 from ..data.rows import Rows, pack
 from ..data.shards import Data
+from ..kmeans import KMEANS_ROWS, kmeans, some
 from .estep import assign
 from .loop import maximize
 
 BATCH = 2048
 """Rows per call of the kernel that sums assigned rows: one shape for all data."""
-
-KMEANS_ROWS = 8192
-"""A start need only be near: k-means sees at most these rows."""
 
 ROWS_PER_COMPONENT = 512
 """Enough to place a component. The statistics of more rows are scaled up from these."""
@@ -31,24 +25,6 @@ ROWS_PER_COMPONENT = 512
 
 STRETCHES = 64
 """Enough that most stretches of a short series lie within one stay."""
-
-
-def some(index: Int[Array, " n"], limit: int, rng: np.random.Generator) -> Int[Array, " m"]:
-    return index if len(index) <= limit else np.sort(rng.choice(index, limit, replace=False))
-
-
-def kmeans(
-    points: Float[Array, "n m"], weight: Float[Array, " n"], k: int, rng: np.random.Generator
-) -> Array:
-    """Labels below `k`. Some stay unused if there are too few distinct points."""
-    seen = some(np.flatnonzero(weight > 0), KMEANS_ROWS, rng)
-    if min(k, len(seen)) < 2:
-        return np.zeros(len(points), int)
-    with warnings.catch_warnings(), config_context(skip_parameter_validation=True):
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        clusterer = KMeans(min(k, len(seen)), n_init=1, max_iter=30, random_state=int(rng.integers(2**31)))
-        clusterer.fit(points[seen], sample_weight=weight[seen])
-        return (clusterer.labels_ if len(seen) == len(points) else clusterer.predict(points)).astype(int)
 
 
 def cluster_groups(

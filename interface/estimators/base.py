@@ -22,11 +22,11 @@ from ...inference.selection.search import NEARLY_FULL, Search
 from ...inference.vbem.stream import natural_step
 from ...models.emissions.columns import Options
 from ...models.tree import Array
-from ..reporting import clock
 from ..reporting.notebook import summary_html
 from ..reporting.progress import progress_bar
 from . import inputs, parameters
 from .numbering import Numbering
+from .panel import panel_of
 from .simulation import Simulation
 from .uncertainty import Uncertainty
 
@@ -68,7 +68,7 @@ class Estimator(Uncertainty, Simulation, Numbering, DensityMixin, ABC):
         self.emission_ = dict(zip(self._columns, options.families, strict=True))
         self._take(
             fit,
-            search.data if search.data.rows is rows else fit.data(rows),
+            search.data if search.data.rows is rows or fit.baseline else fit.data(rows),
             search.score(fit, search.best_size),
         )
         self._keep_sizes(search, fit)
@@ -92,7 +92,7 @@ class Estimator(Uncertainty, Simulation, Numbering, DensityMixin, ABC):
         self.n_iter_, self.outcome_ = len(fit.trace), fit.outcome
         if fit.point:
             self.bic_, self.objective_trace_ = score, np.array(fit.trace)
-            self.log_likelihood_ = fit.bound + fit.kl_divergence
+            self.log_likelihood_ = fit.bound + fit.kl_divergence + np.sum(getattr(data.rows, "log_rest", 0))
         else:
             self.elbo_, self.elbo_trace_ = score, np.array(fit.trace)
 
@@ -160,11 +160,8 @@ class Estimator(Uncertainty, Simulation, Numbering, DensityMixin, ABC):
         """A figure of the fit and its evidence, on X or the training data."""
         from ..reporting import plots
 
-        return plots.overview(
-            replace(self._result, selection=self.selection_),
-            self._given_or_training(X, lengths),
-            self._times if X is None else clock.times_of(X),
-        )
+        rows = self._given_or_training(X, lengths)
+        return plots.overview(replace(self._result, selection=self.selection_), rows, panel_of(rows).times)
 
     def _repr_html_(self) -> str:
         return (

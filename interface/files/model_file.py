@@ -116,7 +116,7 @@ SETTINGS: dict[str, Any] = {"gaussian prior": GaussianPrior, "svi": SVI, "nuts":
 NOTES = ("misfit", "emission", "categories", "left_out")
 """Attributes that are kept as JSON. An estimator lists any others in `_notes`."""
 
-FIT = ("model", "posterior", "scaling", "point", "statistics", "prior_cost")
+FIT = ("model", "posterior", "scaling", "point", "statistics", "prior_cost", "baseline")
 RESULTS = {
     "labels": "labels_",
     "pruned": "pruned_",
@@ -133,7 +133,7 @@ SCORES = {
 POSITIVE = ("/unit", "/concentration", "/remainder", "/mean_precision", "/dof", "/duration", "/size")
 """Any other value out of range shows as a logarithm that is not finite."""
 
-OPTIONAL = ("/transitions", "fit/statistics", "fit/prior_cost")
+OPTIONAL = ("/transitions", "fit/statistics", "fit/prior_cost", "fit/baseline")
 """Keys that end so are absent where they do not apply."""
 
 
@@ -240,7 +240,9 @@ def save(estimator: Any, path: str | PathLike[str], more: dict[str, Any] | None 
 
 
 def _checked_fit(arrays: Arrays) -> Fit:
-    model, posterior, scaling, point, statistics, cost = (_rebuilt(arrays, f"fit/{name}") for name in FIT)
+    model, posterior, scaling, point, statistics, cost, baseline = (
+        _rebuilt(arrays, f"fit/{name}") for name in FIT
+    )
     with exact():
         expected = [jax.eval_shape(Model.priors, model), statistics and model.no_statistics()]
     held, due = (
@@ -252,7 +254,7 @@ def _checked_fit(arrays: Arrays) -> Fit:
     ):
         raise ValueError("the shapes of its arrays disagree")
     fit = Fit.of(model, posterior, scaling, bool(point), statistics, draws=_below(arrays, "draws/") or None)
-    fit = dataclasses.replace(fit, prior_cost=float(cost or 0))
+    fit = dataclasses.replace(fit, prior_cost=float(cost or 0), baseline=baseline)
     is_positive = all(
         (array > 0).all()
         for key, array in arrays.items()

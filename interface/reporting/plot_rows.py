@@ -1,6 +1,6 @@
 """Panels that show the rows themselves, in the colours of their labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -13,6 +13,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.ticker import MultipleLocator
 from scipy.stats import norm
 
+from ...inference.background.residuals import Residuals
 from ...inference.data.rows import Rows
 from ...inference.posterior import decode
 from ...models.tree import Array
@@ -38,7 +39,8 @@ ELLIPSE = np.sqrt(-2 * np.log(1 - 0.9))
 class Labelled:
     """Rows with their best labels and memberships. `starts` are those of the sequences.
 
-    With `groups`, a label stands for all the states of that group.
+    With `groups`, a label stands for all the states of that group. Under a baseline, the `values` are
+    what it leaves of the `raw` rows, and `expected` is the baseline at each row's state.
     """
 
     values: Float[Array, "n d"]
@@ -47,16 +49,25 @@ class Labelled:
     starts: Int[Array, " S"]
     names: list[str]
     groups: Int[Array, " K"] | None = None
+    raw: Float[Array, "n d"] | None = None
+    expected: Float[Array, "n d"] | None = None
 
     @classmethod
     def of(cls, result: Result, rows: Rows) -> Self:
         if not result.is_series:
             rows = rows.thinned(POINTS)
+        rows = result.fit.residuals(rows)
         arguments = result.fit.data(rows), result.fit.model, result.fit.labelling
         # Between dollar signs Matplotlib would read mathematics.
         names = [name[:40].replace("$", r"\$") for name in result.columns]
         labels, memberships = decode.best_path(*arguments), decode.memberships(*arguments)
-        return cls(np.asarray(rows.values), labels, memberships, rows.bounds[:-1], names)
+        found = cls(np.asarray(rows.values[:, : len(names)]), labels, memberships, rows.bounds[:-1], names)
+        if not isinstance(rows, Residuals) or rows.raw is None:
+            return found
+        means = result.fit.in_data_units.mean[labels]
+        is_factor = rows.values.shape[1] > len(names)
+        expected = means * np.exp(rows.baseline) if is_factor else means + rows.baseline
+        return replace(found, raw=np.asarray(rows.raw.values), expected=expected)
 
     @cached_property
     def states(self) -> Int[Array, " used"]:
@@ -225,7 +236,7 @@ def _mark_sequences(axes: Axes, data: Labelled, stop: int) -> None:
 
 def draw_series(axes: Axes, result: Result, data: Labelled, column: int, stop: int) -> None:
     """A column's first `stop` rows against time."""
-    values, shown = data.values[:stop, column], data.sample(stop)
+    values, shown = (data.values if data.raw is None else data.raw)[:stop, column], data.sample(stop)
     if stop > POINTS:
         # The range of each bin keeps the spikes that the sample misses.
         edges = np.linspace(0, stop, BINS, endpoint=False).astype(int)
@@ -240,6 +251,16 @@ def draw_series(axes: Axes, result: Result, data: Labelled, column: int, stop: i
     colours = np.array([to_rgb(colour(state)) for state in range(data.labels.max() + 1)])
     area = np.clip(6000 / len(shown), 1.5, 12)
     axes.scatter(shown, values[shown], area, colours[data.labels[shown]], linewidths=0, rasterized=True)
+    if data.expected is not None:
+        # Within a stay the line is the baseline. It breaks where the state or the sequence changes.
+        breaks = (
+            np.flatnonzero(
+                np.diff(data.labels[shown]) | np.diff(np.searchsorted(data.starts, shown, "right"))
+            )
+            + 1
+        )
+        line = np.insert(data.expected[shown, column], breaks, np.nan)
+        axes.plot(np.insert(shown, breaks, 0), line, color="k", lw=0.7)
     axes.set_ylabel(data.names[column])
     _suit(axes.yaxis, result, data, column)
     _mark_sequences(axes, data, stop)

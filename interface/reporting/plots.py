@@ -61,8 +61,10 @@ def _draw_transitions(axes: Axes, result: Result, data: Labelled) -> None:
 def _draw_sizes(axes: Axes, result: Result, noun: str) -> None:
     sizes, name = result.selection, "bic" if result.fit.point else "elbo"
     evidence = (sizes[name] + sizes["correction"]).to_numpy()
+    if "evidence" in sizes:
+        evidence = sizes["evidence"].fillna(pd.Series(evidence, sizes.index)).to_numpy()
     vetoed = sizes.reindex(columns=["veto"], fill_value="")["veto"].ne("").to_numpy()
-    best = int(np.where(vetoed, -np.inf, evidence).argmax())
+    best = int((sizes["in_use"] - result.used.sum()).abs().to_numpy().argmin())
     below = evidence - evidence[best]
     axes.plot(sizes["in_use"][~vetoed], below[~vetoed], "o-", color=LINE, markersize=4)
     if vetoed.any():
@@ -74,8 +76,8 @@ def _draw_sizes(axes: Axes, result: Result, noun: str) -> None:
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.set_ylim(min(2 * below.min(), -12), max(2 * below.max(), 4))
     axes.set_xlim(sizes["in_use"].min() - 1, sizes["in_use"].max() + 1)
-    title = f"{'BIC' if name == 'bic' else 'Bound'} against size (★ q = {sizes['q'].iloc[best]:.2f})"
-    axes.set(title=title, xlabel=f"{noun}s in use", ylabel="nats below the best")
+    title = f"{'BIC' if name == 'bic' else 'Evidence'} against size (★ q = {sizes['q'].iloc[best]:.2f})"
+    axes.set(title=title, xlabel=f"{noun}s in use", ylabel="nats from the chosen size")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
 
 
@@ -105,7 +107,13 @@ def _draw_timeline(
             ticks = np.unique(np.linspace(0, stop - 1, 6 if stop == stops[0] else 3).astype(int))
             lanes.set_xticks(ticks, times[ticks].astype(str), size=8)
             lanes.set_xlabel("time")
-        series[0].set_title("Rows by state" if stop == stops[0] else f"The first {stop:,} rows")
+        baseline = result.fit.baseline
+        title = (
+            f"Rows by state, and the levels with their {' and '.join(baseline.parts)}"
+            if baseline
+            else "Rows by state"
+        )
+        series[0].set_title(title if stop == stops[0] else f"The first {stop:,} rows")
     for axes in grid.flat:
         axes.label_outer()
 

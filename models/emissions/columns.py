@@ -54,7 +54,7 @@ class Options:
     `chosen` says that the bound chooses the covariance and learns its prior. `rounded` asks that even a fine
     rounding count as noise. `families` names that of each column, or is "covariate" for the
     `covariates` of the emission and the `drivers` of the transitions. With `correlates_logs`, log-normal
-    columns have a joint covariance. The next three ask for the terms of those names, and `is_remedy` says
+    columns have a joint covariance. The next four ask for the terms of those names, and `is_remedy` says
     that the families took the place of the default's Gaussians.
     """
 
@@ -71,6 +71,7 @@ class Options:
     intervals: bool = False
     outliers: bool = False
     dropouts: bool = False
+    exposure: bool = False
     is_remedy: bool = False
 
     @property
@@ -81,7 +82,10 @@ class Options:
 @stored("scaling")
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Models are fitted to (x − center) / unit, since the kernels subtract raw moments."""
+    """Models are fitted to (x − center) / unit, since the kernels subtract raw moments.
+
+    Any further columns hold what vbem itself has added to the rows, and are neither scaled nor given back.
+    """
 
     center: Float[Array, " d"]
     unit: Float[Array, " d"]
@@ -92,8 +96,9 @@ class Scaling:
 
     def apply(self, values: Float[Array, "n d"]) -> Float[Array, "n d"]:
         # Column by column, which is both quicker and how the kernels read them.
-        scaled = np.subtract(values, self.center, dtype=float, order="F")
-        scaled /= self.unit
+        extra = values.shape[1] - len(self.unit)
+        scaled = np.subtract(values, np.append(self.center, np.zeros(extra)), dtype=float, order="F")
+        scaled[:, : len(self.unit)] /= self.unit
         # The square of anything larger could overflow a sum.
         if (
             np.fmax.reduce(scaled, None, initial=0) > 1e100
@@ -105,8 +110,8 @@ class Scaling:
         return scaled
 
     def undo(self, values: Float[Array, "... d"]) -> Float[Array, "... d"]:
-        return self.center + self.unit * values
+        return self.center + self.unit * values[..., : len(self.unit)]
 
     def log_jacobian(self, values: Float[Array, "n d"]) -> Float[Array, " n"]:
         """What takes a row's log density from the scaled to the data's units."""
-        return np.isnan(np.asarray(values)) @ np.log(self.unit) - np.log(self.unit).sum()
+        return np.isnan(np.asarray(values[:, : len(self.unit)])) @ np.log(self.unit) - np.log(self.unit).sum()

@@ -17,6 +17,7 @@ from ..negative_binomial import NegativeBinomial
 from ..poisson import Poisson
 from ..product import Product
 from .dropouts import ZeroInflated
+from .exposure import Exposed
 from .outliers import Contaminated
 from .piles import Pile, Piled, find_piles
 from .rounding import Rounded
@@ -54,6 +55,8 @@ def with_terms(
             part = Contaminated.around(part, own)
         if options.dropouts and isinstance(plain, Poisson | NegativeBinomial):
             part = ZeroInflated.around(part, own, prior_share)
+        if options.exposure and isinstance(plain, Poisson):
+            part = Exposed(plain)
         places = columns.tolist()
         here = [pile._replace(column=places.index(pile.column)) for pile in piles if pile.column in places]
         return Piled.around(part, here, prior_share) if here else part

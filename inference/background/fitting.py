@@ -1,0 +1,272 @@
+"""Finding a background: in turn, its filter for given labels by weighted least squares, and new labels."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from scipy import ndimage, stats
+from scipy.signal import lfilter
+
+from ...models.emissions.gaussian.spread import measure
+from ...models.tree import Array
+from ..data.rows import Rows
+from ..kmeans import kmeans
+from .tracking import HARMONICS, Background, Track, basis, gains
+
+SEARCHED_ROWS, FITTED_ROWS = 6000, 60_000
+"""The first so many rows settle the number of levels, and the filter, since a drift may take long to show."""
+
+MOST_LEVELS = 8
+"""Of the filter. The search on its residuals may find more states."""
+
+MEMORIES = (10, 50, 250, 1250, np.inf)
+"""Rows over which the regression forgets."""
+
+DOFS = np.array([2.0, 3.0, 5.0, 10.0, 30.0, 200.0])
+
+FEWEST_PERIODS = 4
+"""Anything slower is a drift."""
+
+
+class _Form(NamedTuple):
+    """Which parts a background has."""
+
+    n_lags: int = 0
+    drifts: bool = False
+    n_harmonics: int = 0
+    memory: float = np.inf
+    frequency: float = 0.0
+
+    def n_parameters(self, d: int) -> int:
+        return d * self.n_lags + (self.drifts or self.n_harmonics > 0) + 3 * (self.n_harmonics > 0)
+
+
+class Found(NamedTuple):
+    """`score` is BIC under the filter's own model, and `cost` BIC's charge for the background alone."""
+
+    score: float
+    cost: float
+    background: Background
+    track: Track
+    form: _Form
+
+
+def _frequency(left: Float[Array, "n d"]) -> float:
+    """That of the spectrum's sharpest peak, in radians a row, or 0 if noise alone could give it."""
+    n = len(left)
+    power = np.abs(np.fft.rfft((left - left.mean(0)) * np.hanning(n)[:, None], 8 * n, axis=0)) ** 2
+    around = ndimage.median_filter(power[::8], (31, 1), mode="mirror").repeat(8, axis=0)[: len(power)]
+    ratio = (power / (around + 1e-300))[8 * FEWEST_PERIODS :]
+    # Over a median, the largest of n exponentials is about log₂ n. A harmonic may be sharper, but is weaker.
+    peaks = np.where(ratio > 4 * np.log2(n), power[8 * FEWEST_PERIODS :] / power.sum(0).clip(1e-300), 0).max(
+        1, initial=0
+    )
+    return float(2 * np.pi * (peaks.argmax() + 8 * FEWEST_PERIODS) / (8 * n)) if peaks.any() else 0.0
+
+
+def _student(innovations: Float[Array, "n d"], least: Float[Array, " d"]) -> tuple[Array, float]:
+    """The scales and the degrees of freedom."""
+    squares = innovations[:: 1 + len(innovations) // 1000] ** 2
+    variance, dof = np.tile(np.median(squares, 0) * 2 + least**2, (len(DOFS), 1, 1)), DOFS[:, None, None]
+    for _ in range(5):
+        variance = ((dof + 1) * squares / (dof + squares / variance)).mean(1, keepdims=True) + least**2
+    constant = stats.t.logpdf(0, DOFS)
+    logs = constant - (np.log(variance) + (dof + 1) * np.log1p(squares / variance / dof)).mean((1, 2)) / 2
+    return np.sqrt(variance[logs.argmax(), 0]), DOFS[logs.argmax()]
+
+
+class _Fitter:
+    """Gaps are interpolated for the least squares, but not for the filter, which judges each result."""
+
+    def __init__(self, rows: Rows, parts: Collection[str]) -> None:
+        self.rows, self.parts = rows, parts
+        self.scaling, _, step, _ = measure(rows.profile())
+        self.least = self.scaling.unit * np.maximum(step / 2, 1e-6)
+        self.x = pd.DataFrame(rows.values).interpolate(limit_direction="both").fillna(0).to_numpy()
+        self.is_known = (
+            ~np.isnan(rows.values) & ~np.isnan(np.roll(rows.values, 1, 0)) & (rows.steps > 0)[:, None]
+        )
+        self.smoother = cache(self._smoother)
+
+    def _smoother(
+        self, form: _Form
+    ) -> tuple[Float[Array, " m"], Float[Array, "n m"], Float[Array, "length m"]]:
+        used = np.array([form.drifts, *(np.arange(2 * HARMONICS) < 2 * form.n_harmonics)], float)
+        used = used if form.n_harmonics else used[:1]
+        by_step = gains(int(self.rows.lengths.max()), form.frequency, used, 1 - 1 / form.memory)
+        return used, basis(self.rows.steps, form.frequency, used), by_step
+
+    def _errors(self, form: _Form, series: Float[Array, "n c"]) -> Float[Array, "n c"]:
+        """What the discounted regression fails to predict of each series."""
+        (used, terms, by_step), steps, decay = (
+            self.smoother(form._replace(n_lags=0)),
+            self.rows.steps,
+            1 - 1 / form.memory,
+        )
+        if not (own := used > 0).any():
+            return series
+        sums = lfilter([0, 1], [1, -decay], terms[:, own, None] * series[:, None], axis=0)
+        if len(self.rows.lengths) > 1:
+            sums = sums - decay ** steps[:, None, None] * sums[np.arange(len(steps)) - steps]
+        return series - np.einsum("nm,nmc->nc", by_step[steps][:, own], sums)
+
+    def _lagged(self, errors: Float[Array, "n c"]) -> Float[Array, "2 n c"]:
+        steps, time = self.rows.steps, np.arange(len(errors))
+        return np.stack([errors[time - np.minimum(lag, steps)] for lag in (1, 2)])
+
+    def _lags(self, errors: Array, weight: Array, n_lags: int) -> tuple[Float[Array, "2 d"], Array]:
+        """Each column's stable coefficients, and the innovations."""
+        lagged, lags = self._lagged(errors), np.zeros((2, errors.shape[1]))
+        if n_lags:
+            weighted = lagged[:n_lags] * weight
+            gram = np.einsum("ind,jnd->dij", weighted, lagged[:n_lags]) + self.least[
+                :, None, None
+            ] ** 2 * np.eye(n_lags)
+            lags[:n_lags] = np.linalg.solve(gram, np.einsum("ind,nd->di", weighted, errors)[..., None])[
+                ..., 0
+            ].T
+            lags[1] = lags[1].clip(-0.999, 0.999)
+            lags[0] = lags[0].clip(lags[1] - 0.999, 0.999 - lags[1])
+        return lags, errors - np.einsum("id,ind->nd", lags, lagged)
+
+    def _weights(self, innovations: Float[Array, "n d"]) -> tuple[Float[Array, "n d"], Array, float]:
+        scale, dof = _student(innovations * self.is_known, self.least)
+        return self.is_known * (dof + 1) / (dof + (innovations / scale) ** 2), scale, dof
+
+    def _best_form(self, left: Float[Array, "n d"], weight: Float[Array, "n d"]) -> _Form:
+        longest = slice(*self.rows.bounds[self.rows.lengths.argmax() :][:2])
+        frequency = _frequency(left[longest]) if "cycle" in self.parts else 0.0
+        harmonics = [0, *(each for each in (1, HARMONICS) if 0 < each * frequency < np.pi)]
+        n, best = self.is_known.sum(0), (np.inf, _Form())
+        for drifts, n_harmonics, memory in product({False, "drift" in self.parts}, harmonics, MEMORIES):
+            # A regression must remember a whole period to tell it from a drift.
+            if (memory < np.inf and not (drifts or n_harmonics)) or (
+                n_harmonics and memory * frequency < np.pi
+            ):
+                continue
+            form = _Form(0, drifts, n_harmonics, memory, frequency if n_harmonics else 0.0)
+            errors = self._errors(form, left)
+            for n_lags in range(3 if "noise" in self.parts else 1):
+                squares = (weight * self._lags(errors, weight, n_lags)[1] ** 2).sum(0) + n * self.least**2
+                form = form._replace(n_lags=n_lags)
+                best = min(
+                    best, (n @ np.log(squares + 1e-300) + form.n_parameters(len(n)) * np.log(len(left)), form)
+                )
+        return best[1]
+
+    def _levels(
+        self, form: _Form, lags: Array, weight: Array, labels: Array, plain: Array
+    ) -> tuple[Array, Array]:
+        """By generalised least squares, near their plain means, and their covariance for a unit scale."""
+        size, (n, d) = len(plain), self.x.shape
+        errors = self._errors(form, np.hstack([np.eye(size)[labels], self.x - plain[labels]]))
+        lagged, levels, covariance = self._lagged(errors), plain.copy(), np.empty((d, size, size))
+        for column in range(d):
+            white = errors - np.tensordot(lags[:, column], lagged, 1)
+            weighted = white[:, :size].T * weight[:, column]
+            covariance[column] = np.linalg.inv(weighted @ white[:, :size] + np.eye(size) / n)
+            levels[:, column] += covariance[column] @ weighted @ white[:, size + column]
+        if not form.drifts:
+            return levels, covariance
+        # A drift could take any shift of all the levels. It is defined to average zero.
+        centring = np.eye(size) - np.bincount(labels) / n
+        return levels + (self.x - levels[labels]).mean(0), centring @ covariance @ centring.T
+
+    def fitted(self, labels: Int[Array, " n"], form: _Form | None = None) -> Found:
+        labels, steps, (n, d) = np.unique(labels, return_inverse=True)[1], self.rows.steps, self.x.shape
+        counts, size = np.bincount(labels), labels.max() + 1
+        levels = plain = np.eye(size)[labels].T @ self.x / counts[:, None]
+        # Wrong labels make jumps, which must not decide the form.
+        left = self.x - plain[labels]
+        weight = self._weights(self._lags(left, self.is_known, 1)[1])[0]
+        form = form or self._best_form(left, weight)
+        for _ in range(2):
+            lags = self._lags(self._errors(form, self.x - levels[labels]), weight, form.n_lags)[0]
+            levels, covariance = self._levels(form, lags, weight, labels, plain)
+            lags, innovations = self._lags(self._errors(form, self.x - levels[labels]), weight, form.n_lags)
+            weight, scale, dof = self._weights(innovations)
+        moves = (
+            np.bincount((labels[:-1] * size + labels[1:])[steps[1:] > 0], minlength=size**2).reshape(size, -1)
+            + 0.5
+        )
+        values, directions = np.linalg.eigh(covariance)
+        doubt, spare = (
+            scale[:, None, None] * directions * np.sqrt(values.clip(0))[:, None],
+            (0, MOST_LEVELS - size),
+        )
+        used, _, by_step = self.smoother(form._replace(n_lags=0))
+        background = Background(
+            np.pad(levels, (spare, (0, 0)), "edge"),
+            np.pad(moves / moves.sum(1, keepdims=True), spare),
+            np.pad(counts / n, spare),
+            scale,
+            np.asarray(dof),
+            lags,
+            used,
+            np.asarray(form.frequency),
+            np.asarray(1 - 1 / form.memory),
+            self.scaling.center,
+            self.scaling.unit,
+            np.pad(doubt, ((0, 0), spare, spare)),
+        )
+        track, cost = background.track(self.rows, by_step)[1], form.n_parameters(d) / 2 * np.log(n)
+        own = (size * d + np.count_nonzero(moves > 1) - size) / 2 * np.log(n)
+        return Found(track.log_density.sum() - cost - own, cost, background, track, form)
+
+    def improved(self, found: Found, rounds: int) -> Found:
+        for number in range(rounds):
+            later = self.fitted(found.track.label, found.form if number % 2 else None)
+            if later.score < found.score + 1:
+                return max(found, later, key=lambda each: each.score)
+            found = later
+        return found
+
+    def starts(self, best: Found) -> Iterator[Float[Array, "n d"]]:
+        """Series whose clusters may be the levels: the rows, those less what is smooth, and the jumps."""
+        yield self.x
+        if best.form.drifts or best.form.n_harmonics:
+            yield self.x - best.track.smooth
+        changes = np.diff(self.x, axis=0, prepend=self.x[:1])
+        is_jump = (np.abs(changes) > 10 * np.median(np.abs(changes), 0) + self.least).any(1)
+        if "noise" in self.parts and is_jump.sum() > 1:
+            # The sum of the jumps wanders too, so it is drawn back to the rows, slowly against the stays.
+            pull = is_jump.mean() / 10
+            yield self.x - lfilter([1], [1, pull - 1], changes * ~is_jump[:, None], axis=0)
+
+
+def _first_rows(rows: Rows, count: int) -> Rows:
+    some = rows.between(0, min(len(rows), count))
+    return replace(some, values=np.asarray(some.values, float))
+
+
+def find_background(
+    rows: Rows, parts: Collection[str], size: int, tries_all: bool, rng: np.random.Generator
+) -> Found:
+    """The best with some of these `parts`, and at most `size` levels. It may have none of them."""
+    fitter = _Fitter(_first_rows(rows, SEARCHED_ROWS), parts)
+
+    def with_levels(count: int, starts: Iterable[Float[Array, "n d"]]) -> Found:
+        labels = (kmeans(each / fitter.scaling.unit, fitter.rows.weights, count, rng) for each in starts)
+        tried = [fitter.improved(fitter.fitted(each), 1) for each in labels]
+        return fitter.improved(max(tried, key=lambda each: each.score), 6)
+
+    best, misses = fitter.fitted(np.zeros(len(fitter.rows), int)), 0
+    for count in range(2, min(size, MOST_LEVELS) + 1):
+        found = with_levels(count, fitter.starts(best))
+        best, misses = (found, 0) if found.score > best.score else (best, misses + 1)
+        if misses == 2 and not tries_all:
+            break
+    # Spare levels help to find a background, under which fewer may then do.
+    for count in range(np.count_nonzero(best.background.shares) - 1, 1, -1):
+        if (found := with_levels(count, [fitter.x - best.track.baseline])).score < best.score:
+            break
+        best = found
+    if len(rows) <= SEARCHED_ROWS:
+        return best
+    fitter = _Fitter(_first_rows(rows, FITTED_ROWS), parts)
+    return fitter.improved(fitter.fitted(best.background.track(fitter.rows)[1].label), 3)

@@ -1,0 +1,215 @@
+"""A background in innovations form: each row's baseline is predicted from the rows before it.
+
+A row is its state's level, plus the baseline, plus an innovation. A filter over the levels says which is
+active, and takes it out. A discounted regression on what is left follows a drift and a cycle, and two lags of
+its errors follow correlated noise. Where the state is certain, the lags alone are Hamilton's switching mean.
+
+Since the baseline depends only on earlier rows, taking it away has a Jacobian of one. The states' bound on
+the residuals is therefore a bound for the rows themselves, and their predictive is a true density.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.signal import lfilter
+
+from ...models.distributions.quadrature import modules
+from ...models.emissions.gaussian.regressors import opening_log_density
+from ...models.tree import Array, pytree, stored
+from ..compiled import compiled
+from ..data.rows import Rows, bucket
+from .residuals import Residuals
+
+HARMONICS = 3
+
+RIDGE = 0.1
+"""Before any row, a drift or a harmonic is taken to be about three deviations of the noise in size."""
+
+
+class Memory(NamedTuple):
+    """The filter's belief, the regression's discounted sums, its last two errors, and the last cells."""
+
+    belief: Float[Array, "... K"]
+    sums: Float[Array, "... m d"]
+    errors: Float[Array, "... 2 d"]
+    was_seen: Bool[Array, "... d"]
+
+
+class Track(NamedTuple):
+    """Of each row: the baseline, its smooth part, the cells that have no past, and the filter's label."""
+
+    baseline: Float[Array, "... d"]
+    smooth: Float[Array, "... d"]
+    opens: Bool[Array, "... d"]
+    label: Int[Array, "..."]
+    log_density: Float[Array, "..."]
+
+
+def basis(steps: Int[Array, " n"], frequency: float, used: Float[Array, " m"]) -> Float[Array, "n m"]:
+    """Those of 1, and the cosine and the sine of each harmonic, that are `used`."""
+    number = np.arange(len(used))
+    return (
+        np.cos(frequency * np.outer(steps, (number + 1) // 2) - np.pi / 2 * (number > 0) * (1 - number % 2))
+        * used
+    )
+
+
+def gains(length: int, frequency: float, used: Float[Array, " m"], decay: float) -> Float[Array, "length m"]:
+    """What takes the discounted sums before each step of a sequence to the regression's prediction there."""
+    terms = basis(np.arange(length), frequency, used)
+    gram = lfilter([0, 1], [1, -decay], terms[:, :, None] * terms[:, None, :], axis=0)
+    return np.linalg.solve(gram + RIDGE * np.eye(len(used)), terms[..., None])[..., 0]
+
+
+@stored("background")
+@pytree
+class Background:
+    """In the data's units. The innovations are Student-t, with a `scale` for each column.
+
+    `doubt` is a square root of the covariance of the `levels`. `center` and `unit` describe a whole column,
+    and give a density to a cell that has no past.
+    """
+
+    levels: Float[Array, "K d"]
+    transitions: Float[Array, "K K"]
+    shares: Float[Array, " K"]
+    scale: Float[Array, " d"]
+    dof: Float[Array, ""]
+    lags: Float[Array, "2 d"]
+    used: Float[Array, " m"]
+    frequency: Float[Array, ""]
+    decay: Float[Array, ""]
+    center: Float[Array, " d"]
+    unit: Float[Array, " d"]
+    doubt: Float[Array, "d K K"]
+
+    @property
+    def parts(self) -> list[str]:
+        found = {"noise": self.lags.any(), "drift": self.used[0], "cycle": self.used[1:].any()}
+        return [name for name, is_used in found.items() if is_used]
+
+    @property
+    def start(self) -> Memory:
+        xp, d = modules(self.scale)[0], len(self.scale)
+        return Memory(self.shares, xp.zeros((len(self.used), d)), xp.zeros((2, d)), xp.zeros(d, bool))
+
+    def predicted(self, memory: Memory, gain: Float[Array, " m"]) -> tuple[Array, Array]:
+        """The next row's baseline, and its smooth part."""
+        smooth = (gain[:, None] * memory.sums).sum(-2)
+        return smooth + (self.lags * memory.errors).sum(-2), smooth
+
+    def advance(
+        self, memory: Memory, row: Float[Array, "... d"], terms: Array, gain: Array, is_first: Array
+    ) -> tuple[Memory, Track]:
+        """One step, on the host or under a trace. Rows of a batch follow separate sequences."""
+        xp, functions = modules(self.scale)
+        (baseline, smooth), seen = self.predicted(memory, gain), ~xp.isnan(row)
+        opens = seen & (is_first | (~memory.was_seen & (self.lags != 0).any(0)))
+        scale = xp.where(opens, self.unit, self.scale)[..., None, :]
+        distance = xp.nan_to_num((row - baseline)[..., None, :] - self.levels) / scale
+        constant = functions.gammaln((self.dof + 1) / 2) - functions.gammaln(self.dof / 2)
+        logs = (
+            constant
+            - xp.log(scale * xp.sqrt(np.pi * self.dof))
+            - (self.dof + 1) / 2 * xp.log1p(distance**2 / self.dof)
+        )
+        logs = (logs * seen[..., None, :]).sum(-1) + xp.log(memory.belief + 1e-300)
+        odds = xp.exp(logs - logs.max(-1, keepdims=True))
+        belief, label = odds / odds.sum(-1, keepdims=True), logs.argmax(-1)
+        # Halfway between two levels a baseline would suit neither, so a row with no past takes sides.
+        belief = xp.where(
+            opens.any(-1, keepdims=True), xp.arange(len(self.levels)) == label[..., None], belief
+        )
+        left = xp.where(seen, row - belief @ self.levels, baseline)
+        errors = xp.stack([left - smooth, xp.where(opens, left - smooth, memory.errors[..., 0, :])], axis=-2)
+        sums = self.decay * memory.sums + terms[:, None] * left[..., None, :]
+        track = Track(baseline, smooth, opens, label, logs.max(-1) + xp.log(odds.sum(-1)))
+        return Memory(belief @ self.transitions, sums, errors, seen), track
+
+    def track(self, rows: Rows, by_step: Float[Array, "length m"] | None = None) -> tuple[Memory, Track]:
+        """Through all the rows. `by_step` are the `gains`, if they are at hand."""
+        if by_step is None:
+            by_step = gains(int(rows.lengths.max()), self.frequency, self.used, float(self.decay))
+        columns = (
+            rows.values,
+            basis(rows.steps, self.frequency, self.used),
+            by_step[rows.steps],
+            rows.steps == 0,
+        )
+        padded = [np.resize(column, (bucket(len(rows), 1024), *column.shape[1:])) for column in columns]
+        memory, track = _scanned(self, np.asarray(padded[0], float), *padded[1:], len(rows))
+        return memory, Track(*(column[: len(rows)] for column in track))
+
+    def labels(self, rows: Rows) -> Int[Array, " n"]:
+        return np.unique(self.track(rows)[1].label, return_inverse=True)[1]
+
+    def log_opening(self, values: Float[Array, "... d"], opens: Bool[Array, "... d"]) -> Float[Array, "..."]:
+        standard = np.where(opens, (values - self.center) / self.unit, np.nan)
+        return opening_log_density(standard) - opens @ np.log(self.unit)
+
+    def residuals(self, rows: Rows, causal: bool = False) -> Residuals:
+        values = np.asarray(rows.values, float)
+        track = self.track(replace(rows, values=values))[1]
+        left = np.where(track.opens, np.nan, values - track.baseline)
+        return Residuals.of(rows, left, track.baseline, self.log_opening(values, track.opens))
+
+    def continued(self, rows: Rows | None, left: Float[Array, "S n d"]) -> Float[Array, "S n d"]:
+        """The rows that have these residuals, after a sequence or from the start of one."""
+        memory, done = (self.start, 0) if rows is None else (self.track(rows)[0], len(rows))
+        memory = Memory(*(np.broadcast_to(part, (len(left), *part.shape)) for part in memory))
+        steps = done + np.arange(left.shape[1])
+        by_step = gains(steps[-1] + 1, self.frequency, self.used, float(self.decay))[done:]
+        result = np.empty(left.shape)
+        for t, (terms, gain) in enumerate(zip(basis(steps, self.frequency, self.used), by_step, strict=True)):
+            result[:, t] = left[:, t] + self.predicted(memory, gain)[0]
+            memory = self.advance(memory, result[:, t], terms, gain, np.False_)[0]
+        return result
+
+    def follower(self) -> "Follower":
+        return Follower(self, self.start, np.zeros((len(self.used),) * 2), 0)
+
+    def level_draws(self, means: Float[Array, "K d"], n_draws: int, rng: np.random.Generator) -> Array:
+        """Of the errors that states at these means share with the nearest levels, which residuals hide."""
+        nearest = (((means[:, None] - self.levels) / self.scale) ** 2).sum(-1).argmin(1)
+        return np.einsum(
+            "dkl,sdl->skd", self.doubt[:, nearest], rng.normal(size=(n_draws, *self.doubt.shape[:2]))
+        )
+
+
+class Follower(NamedTuple):
+    """A background that is given its rows one at a time."""
+
+    background: Background
+    memory: Memory
+    gram: Float[Array, "m m"]
+    step: int
+
+    def after(self, row: Float[Array, " d"]) -> tuple["Follower", Float[Array, " d"], float]:
+        """The next follower, the row's residual, and the log density of the cells that it leaves out."""
+        own = self.background
+        terms = basis(np.array([self.step]), own.frequency, own.used)[0]
+        gain = np.linalg.solve(self.gram + RIDGE * np.eye(len(terms)), terms)
+        memory, track = own.advance(self.memory, row, terms, gain, np.bool_(self.step == 0))
+        later = Follower(own, memory, own.decay * self.gram + np.outer(terms, terms), self.step + 1)
+        return (
+            later,
+            np.where(track.opens, np.nan, row - track.baseline),
+            float(own.log_opening(row, track.opens)),
+        )
+
+
+@compiled(on="parameters")
+def _scanned(
+    background: Background, values: Array, terms: Array, gain: Array, is_first: Array, length: int
+) -> tuple[Memory, Track]:
+    def step(memory: Memory, inputs: tuple[Array, ...]) -> tuple[Memory, Track]:
+        t, *own = inputs
+        fresh = jax.tree.map(lambda new, old: jnp.where(own[-1], new, old), background.start, memory)
+        later, track = background.advance(fresh, *own)
+        return jax.tree.map(lambda new, old: jnp.where(t < length, new, old), later, memory), track
+
+    return jax.lax.scan(step, background.start, (jnp.arange(len(values)), values, terms, gain, is_first))

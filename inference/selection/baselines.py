@@ -1,0 +1,128 @@
+"""Trials of what may lie beneath the states: a background in time, or an effect of each subject."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float
+from scipy import stats
+from scipy.signal import lfilter
+
+from ...models.tree import Array
+from ..background.effects import Effects, find_effects, subjects_of
+from ..background.fitting import find_background
+from ..background.tracking import Background
+from ..data.shards import SAMPLE_ROWS
+from ..posterior.decode import best_path
+from .remedies import moments_in_use
+from .trials import Trial, Trials
+
+PARTS = ("noise", "drift", "cycle")
+
+FEWEST_ROWS = 50
+MOST_COLUMNS = 20
+
+LEVEL = 1e-4
+"""The share of clean data sets on which a check of the residuals leads to a trial."""
+
+OVERLAP = 3.0
+"""Deviations between two means."""
+
+HEAVY_TAILS = 10
+"""The degrees of freedom below which the innovations are first tried as Student-t."""
+
+
+def _standardised(trials: Trials, trial: Trial) -> Float[Array, "n d"]:
+    """The rows less their states' means, in the columns' deviations, with zeros in the gaps."""
+    fit = trial.search.best
+    labels = best_path(trial.search.data, fit.model, fit.potentials)
+    left = trials.rows.values - fit.in_data_units.mean[labels]
+    return np.nan_to_num(left / (np.sqrt(np.nan_to_num(left**2).mean(0)) + 1e-300))
+
+
+def _is_correlated(left: Float[Array, "n d"]) -> bool:
+    """With the row before, or with the average of some thirty."""
+    pasts = (lfilter([0, 1], [1, -decay], left, axis=0) for decay in (0.0, 0.97))
+    scores = [(left * past).sum(0) / np.sqrt((left**2 * past**2).sum(0) + 1e-300) for past in pasts]
+    return bool(np.abs(scores).max() > stats.norm.isf(LEVEL / 4 / left.shape[1]))
+
+
+def _tiles(trial: Trial) -> bool:
+    """Whether three states or more overlap their neighbours, as the steps into which a drift is cut do."""
+    _, means, variances = moments_in_use(trial.search.best)
+    distances = (2 * (means[:, None] - means) ** 2 / (variances[:, None] + variances)).sum(-1)
+    return bool(((distances < OVERLAP**2).sum(1) > 1).sum() > 2)
+
+
+def _subjects_differ(left: Float[Array, "n d"], subject: Array) -> bool:
+    counts = np.bincount(subject)
+    spreads = [(np.bincount(subject, column) ** 2 / counts.clip(1)).sum() for column in left.T]
+    return bool(stats.chi2.sf(max(spreads), len(counts) - 1) < LEVEL / left.shape[1])
+
+
+def _effects(trials: Trials, trial: Trial) -> Iterator[tuple[Effects, float]]:
+    request, subject, families = trials.request, subjects_of(trials.rows), set(trial.options.families)
+    are_counts = families == {"poisson"} or (
+        families == {"negative-binomial"} and "auto" in request.specification.families
+    )
+    suits = subject.max() > 1 and (are_counts or families <= {"gaussian", "student"})
+    if request.random_effects is True and not suits:
+        raise ValueError(
+            "random_effects need three subjects or more, and Gaussian, Student-t or Poisson columns alone."
+        )
+    if request.random_effects is True or (
+        request.random_effects == "auto"
+        and request.sweep
+        and suits
+        and (trial.options.order or _subjects_differ(_standardised(trials, trial), subject))
+    ):
+        yield find_effects(trials.rows, are_counts, trials.size, not request.sweep, trials.rng)
+
+
+def _backgrounds(trials: Trials, trial: Trial) -> Iterator[tuple[Background, float]]:
+    request, rows, asked = trials.request, trials.rows, trials.request.background
+    suits = set(trial.options.families) <= {"gaussian", "student"} and len(rows) >= FEWEST_ROWS
+    if asked != "auto" and asked and not suits:
+        raise ValueError(
+            f"A background needs {FEWEST_ROWS} rows or more, and Gaussian or Student-t columns alone."
+        )
+    if asked == "auto":
+        is_cheap = len(rows) <= SAMPLE_ROWS and rows.values.shape[1] <= MOST_COLUMNS
+        if not (request.sweep and suits and is_cheap and request.order in (0, "auto")):
+            return
+        if not (trial.options.order or _tiles(trial) or _is_correlated(_standardised(trials, trial))):
+            return
+    elif not asked:
+        return
+    parts = (asked,) if asked in PARTS else PARTS
+    found = find_background(rows, parts, trials.size, not request.sweep, trials.rng)
+    # Noise about one level is what lags are, and they may differ among states.
+    is_lags = trial.options.order and found.background.parts == ["noise"] and found.background.shares[1] == 0
+    if found.background.parts and not (is_lags and asked == "auto"):
+        yield found.background, found.cost
+
+
+def candidates(trials: Trials, trial: Trial) -> Iterator[tuple[Trials, Trial]]:
+    """The trials of each baseline that is asked for, or that a check of the leader's residuals suggests."""
+    request, options = trials.request, trial.options
+    is_plain = options.n_mix == 1 and not options.covariates and isinstance(trials.rows.values, np.ndarray)
+    if not is_plain and (request.random_effects is True or request.background not in ("auto", False)):
+        raise ValueError("A background and random effects need rows in memory, no covariates, and n_mix=1.")
+    if not is_plain:
+        return
+    may_be_student = (
+        request.may_change_family and request.sweep and options.covariance_type in ("full", "diag")
+    )
+    for baseline, cost in (*_effects(trials, trial), *_backgrounds(trials, trial)):
+        families = request.specification.families if request.may_change_family else options.families
+        order = 0 if isinstance(request.order, str) else request.order
+        own = replace(
+            options, families=tuple(families), order=order, is_remedy=False, intervals=False, outliers=False
+        )
+        if isinstance(baseline, Effects) and baseline.are_counts:
+            own = replace(own, families=("poisson",) * len(families), exposure=True, dropouts=False)
+        elif isinstance(baseline, Background) and baseline.dof < HEAVY_TAILS and may_be_student:
+            own = replace(own, families=("student",) * len(families), is_remedy=True)
+        rows = baseline.residuals(trials.rows)
+        others = replace(trials, rows=rows, baseline=baseline, log_rest=float(np.sum(rows.log_rest)) - cost)
+        yield others, others.run(own, baseline.labels(trials.rows))
