@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from vbem.interface.estimators.estimators import HMM as HMM
     from vbem.interface.estimators.estimators import IHMM as IHMM
     from vbem.interface.estimators.loading import load as load
+    from vbem.interface.estimators.many import fit_many as fit_many
     from vbem.interface.estimators.programs import ProgramFit as ProgramFit
     from vbem.interface.estimators.programs import fit_program as fit_program
     from vbem.interface.estimators.programs import select_size as select_size
@@ -41,6 +42,7 @@ _HOMES = {
     "Clusters": "vbem.interface.estimators.clusters",
     "MisfitWarning": "vbem.interface.estimators.base",
     "load": "vbem.interface.estimators.loading",
+    "fit_many": "vbem.interface.estimators.many",
     "compare": "vbem.interface.estimators.compare",
     "Comparison": "vbem.interface.estimators.compare",
     "fit_program": "vbem.interface.estimators.programs",

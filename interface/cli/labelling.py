@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import typer
 from jaxtyping import Int
+from numpy.typing import ArrayLike
 
 from ...models.emissions import kinds
 from ..cells.spelling import Levels
@@ -47,7 +48,12 @@ class Wanted:
     segments: Path | None = None
     report: Path | None = None
 
-    def check(self, *sources: Path) -> None:
+    def check(self, *sources: Path, is_many: bool = False) -> None:
+        if is_many and (self.save or self.plot or self.report):
+            raise ValueError(
+                "--each fits many models, so it takes no --save, --plot or --report. "
+                "In Python, vbem.fit_many returns the models."
+            )
         targets = {"-o": self.output, "--plot": self.plot, "--save": self.save, "--segments": self.segments}
         outputs.check(targets | {"--report": self.report}, sources)
 
@@ -64,11 +70,29 @@ def label_name(noun: str, table: Table) -> str:
     return name
 
 
+def as_cells(table: Table, rows: ArrayLike, values: ArrayLike) -> pa.ChunkedArray:
+    """Values for these rows as a column of the table, blank in the other rows."""
+    origin, values = np.full(len(table.whole or table), -1), np.asarray(values)
+    origin[table.offset + np.asarray(rows)] = np.arange(len(values))
+    return pa.chunked_array([values]).take(pa.array(origin, mask=origin < 0)).cast(pa.string()).fill_null("")
+
+
+def labels_in(table: Table, columns: csv.Output) -> list[int | None]:
+    """From the output, in which they follow the table's own columns."""
+    return [int(cell) if cell else None for cell in columns[len(table.columns)][1].to_pylist()]
+
+
+def write_segments(stays: pd.DataFrame, path: Path) -> None:
+    texts = stays.apply(lambda values: values.astype(str) if values.dtype.kind in "Mm" else values)
+    outputs.write_csv([(name, csv.text_column(values)) for name, values in texts.items()], path)
+
+
 @dataclass(frozen=True, eq=False)
 class Labelling:
     """`labels` belong to the rows of `features`. `is_fit` says that the model was fitted to them.
 
-    `known` names the first labels, if the table gave some of them as text.
+    `known` names the first labels, if the table gave some of them as text. `part` lists the table's rows
+    that the model is for, if those are not all.
     """
 
     table: Table
@@ -77,6 +101,7 @@ class Labelling:
     labels: Int[np.ndarray, " n"]
     is_fit: bool
     known: Sequence[str] = ()
+    part: Int[np.ndarray, " m"] | None = None
 
     @property
     def fitted(self) -> Estimator:
@@ -108,23 +133,20 @@ class Labelling:
             return "regime"
         return "state" if self.model._is_series else "cluster"
 
-    def _in_table_order(self, values: np.ndarray) -> pa.ChunkedArray:
-        """Values for the modelled rows as a column of the table, blank in the other rows."""
-        origin = np.full(len(self.table.whole or self.table), -1)
-        origin[self.table.offset + self.features.rows] = np.arange(len(values))
-        return pa.chunked_array([values]).take(pa.array(origin, mask=origin < 0))
-
-    def columns(self, proba: bool) -> csv.Output:
-        name = label_name(self.noun, self.table)
+    def added(self, name: str, proba: bool) -> dict[str, np.ndarray]:
+        """The new columns, for the modelled rows. `name` is that of the labels."""
         added = {name: self.labels}
         if proba:
             memberships = self.model.predict_proba(*_arguments(self.model, self.features))
-            for k in np.flatnonzero(
-                np.logical_not(getattr(self.model, "pruned_", False)) | (memberships.max(0) > NEGLIGIBLE)
-            ):
-                added[unused_name(f"p_{name}_{k}", self.table.names)] = memberships[:, k].round(12)
-        return csv.passed_through(self.table, self.numbers.columns) + [
-            (heading, self._in_table_order(values).cast(pa.string()).fill_null(""))
+            is_used = np.logical_not(getattr(self.model, "pruned_", False))
+            for k in np.flatnonzero(is_used | (memberships.max(0) > NEGLIGIBLE)):
+                added[f"p_{name}_{k}"] = memberships[:, k].round(12)
+        return added
+
+    def columns(self, proba: bool) -> csv.Output:
+        table, added = self.table, self.added(label_name(self.noun, self.table), proba)
+        return csv.passed_through(table, self.numbers.columns) + [
+            (unused_name(heading, table.names), as_cells(table, self.features.rows, values))
             for heading, values in added.items()
         ]
 
@@ -164,10 +186,11 @@ class Labelling:
         """What `--json` prints."""
         model, values = self.fitted, self.features.values
         means = self.numbers.groupby(self.labels).mean().to_dict("index").values()
-        empty = np.setdiff1d(np.arange(len(self.table)), self.features.rows[values.notna().any(axis=1)])
+        rows = np.arange(len(self.table)) if self.part is None else self.part
+        empty = np.setdiff1d(rows, self.features.rows[values.notna().any(axis=1)])
         facts = {
             "model": type(self.model).__name__,
-            "rows": len(self.table),
+            "rows": len(rows),
             "columns": list(values),
             "left_out": self.features.left_out,
             "emission": model.emission_,
@@ -285,13 +308,7 @@ class Labelling:
         outputs.write_all(
             {
                 wanted.output: lambda path: outputs.write_csv(columns, path),
-                wanted.segments: lambda path: outputs.write_csv(
-                    [
-                        (name, csv.text_column(values.astype(str) if values.dtype.kind in "Mm" else values))
-                        for name, values in self.segments.items()
-                    ],
-                    path,
-                ),
+                wanted.segments: lambda path: write_segments(self.segments, path),
                 wanted.save: self.model.save,
                 wanted.report: lambda path: path.write_text(self.page(warned), "utf-8", "replace"),
                 wanted.plot: lambda path: self.model.plot(*_arguments(self.model, self.features)).savefig(
@@ -300,7 +317,7 @@ class Labelling:
             }
         )
         if wanted.as_json:
-            labels = {} if wanted.output else {"labels": self._in_table_order(self.labels).to_pylist()}
+            labels = {} if wanted.output else {"labels": labels_in(self.table, columns)}
             typer.echo(json.dumps(self.facts | labels))
             return
         if wanted.output is None:
@@ -359,9 +376,8 @@ def _known_labels(table: Table, name: str) -> tuple[Int[np.ndarray, " n"], list[
     if column.numbers.is_word.any():
         cells = words(table, column)
         names = coding.levels_of(cells.rename(column.name))
-        return cells.map(Levels(names).code, na_action="ignore").to_numpy(float, na_value=-1).astype(
-            int
-        ), names
+        codes = cells.map(Levels(names).code, na_action="ignore")
+        return codes.to_numpy(float, na_value=-1).astype(int), names
     labels = np.nan_to_num(column.numbers.values, nan=-1)
     if (wrong := (labels != labels.round()) | (labels < -1) | (labels >= len(table))).any():
         row = int(wrong.argmax())
@@ -372,30 +388,58 @@ def _known_labels(table: Table, name: str) -> tuple[Int[np.ndarray, " n"], list[
     return labels.astype(int), []
 
 
+@dataclass(frozen=True, eq=False)
+class Request:
+    """A fit that is to be made. `labels` has each row of the table's known label, and `known` their names."""
+
+    model: Estimator | Regimes
+    table: Table
+    features: Features
+    labels: Int[np.ndarray, " n"] | None
+    known: list[str]
+
+    @classmethod
+    def of(cls, model: Estimator | Regimes, table: Table, features: Features, known: str | None) -> Self:
+        """The model's parameters get the columns' names as the table spells them."""
+        features = _suited(model, table, features)
+        labels, names = _known_labels(table, known) if known else (None, [])
+        if known:
+            features = replace(features, left_out=features.left_out | {table[known].name: "the known labels"})
+        if isinstance(asked := getattr(model, "emission", None), dict):
+            model.set_params(emission={table[name].name: family for name, family in asked.items()})
+        for name in coding.COVARIATES:
+            if named := getattr(model, name, None):
+                model.set_params(**{name: [column.name for column in named_columns(table, named)]})
+        if hasattr(model, "sequence"):
+            model.set_params(sequence=features.column(SEQUENCE), time=features.column(TIME))
+        return cls(model, table, features, labels, names)
+
+    @property
+    def arguments(self) -> tuple[pd.DataFrame, dict[str, Any]]:
+        """The table and the keywords for `fit`."""
+        options = {"lengths": self.features.lengths} if self.model._is_series else {}
+        if self.labels is not None:
+            options["known_labels"] = self.labels[self.features.rows]
+        return _keyed(self.model, self.features.values, self.features), options
+
+    def answered(self, model: Estimator | Regimes) -> Labelling:
+        """By this fitted model."""
+        features, left_out = self.features, getattr(model, "left_out_", {})
+        if model._is_series and not hasattr(model, "sequence"):
+            # A saved model is to find these columns in the next table, also if it has no such parameters.
+            model.left_out_ = {
+                name: why for name, why in features.left_out.items() if why in (SEQUENCE, TIME)
+            }
+        values = features.values.drop(columns=list(left_out), errors="ignore")
+        features = replace(features, values=values, left_out=features.left_out | left_out)
+        return Labelling(self.table, features, model, model.labels_, is_fit=True, known=self.known)
+
+
 def fit(model: Estimator | Regimes, table: Table, features: Features, known: str | None = None) -> Labelling:
     """`known` is the column of known labels, which must not be among the features."""
-    features = _suited(model, table, features)
-    given: dict[str, Any] = {"lengths": features.lengths} if model._is_series else {}
-    names: list[str] = []
-    if known:
-        labels, names = _known_labels(table, known)
-        given["known_labels"] = labels[features.rows]
-        features = replace(features, left_out=features.left_out | {table[known].name: "the known labels"})
-    if isinstance(asked := getattr(model, "emission", None), dict):
-        model.set_params(emission={table[name].name: family for name, family in asked.items()})
-    for name in coding.COVARIATES:
-        if named := getattr(model, name, None):
-            model.set_params(**{name: [column.name for column in named_columns(table, named)]})
-    if hasattr(model, "sequence"):
-        model.set_params(sequence=features.column(SEQUENCE), time=features.column(TIME))
-    model.fit(_keyed(model, features.values, features), **given)
-    if isinstance(model, Regimes):
-        # It has no such parameters, but a saved model is to find these columns in the next table too.
-        model.left_out_ = {name: why for name, why in features.left_out.items() if why in (SEQUENCE, TIME)}
-    left_out = getattr(model, "left_out_", {})
-    values = features.values.drop(columns=list(left_out), errors="ignore")
-    features = replace(features, values=values, left_out=features.left_out | left_out)
-    return Labelling(table, features, model, model.labels_, is_fit=True, known=names)
+    request = Request.of(model, table, features, known)
+    values, options = request.arguments
+    return request.answered(model.fit(values, **options))
 
 
 def lacks_columns(table: Table, absent: list[str]) -> ValueError:

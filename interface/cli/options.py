@@ -1,5 +1,6 @@
 """Arguments and options that several commands share, so that each is spelt and explained once."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -17,7 +18,16 @@ Emission = Annotated[
     ),
 ]
 Covariates = Annotated[
-    list[str] | None, Option("--covariates", metavar="A,B,..", help="Regress the Gaussian columns on these.")
+    list[str] | None, Option("--covariates", metavar="A,B,..", help="Regress the modelled columns on these.")
+]
+ClassCovariates = Annotated[
+    list[str] | None,
+    Option(
+        "--class-covariates", metavar="A,B,..", help="Columns that predict the cluster, or the first state."
+    ),
+]
+Each = Annotated[
+    str | None, Option("--each", metavar="COL", help="Fit a separate model for each value of this column.")
 ]
 Covariance = Annotated[
     Literal["auto", "full", "diag", "tied", "spherical"],
@@ -109,6 +119,24 @@ def emission_of(option: str | None) -> str | dict[str, str] | None:
     if "" in named and len(pairs) > 1:
         raise ValueError(f"--emission takes one name, or COLUMN=NAME for each column, not {option!r}.")
     return named.get("", named)
+
+
+def transitions_of(option: str | None, size: int | None) -> list[list[bool]] | None:
+    """The table of allowed moves that `--transitions` lists, such as 0-1,1-2 or 0>1,1>2."""
+    if option is None:
+        return None
+    moves = [
+        re.fullmatch(r"\s*(\d{1,3})\s*(?:-?>|[-:])\s*(\d{1,3})\s*", entry) for entry in option.split(",")
+    ]
+    if not all(moves):
+        raise ValueError(f"--transitions takes moves such as 0-1,1-2, between states from 0, not {option!r}.")
+    pairs = {(int(move[1]), int(move[2])) for move in moves if move}
+    needed = 1 + max(map(max, pairs))
+    if needed > (size := size or needed):
+        raise ValueError(
+            f"--transitions names state {needed - 1}, but {size} states count from 0 to {size - 1}."
+        )
+    return [[old == new or (old, new) in pairs for new in range(size)] for old in range(size)]
 
 
 def categories_in(option: str | None) -> bool | list[str]:

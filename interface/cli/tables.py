@@ -95,9 +95,11 @@ def cluster(
     ] = None,
     emission: options.Emission = None,
     covariates: options.Covariates = None,
+    class_covariates: options.ClassCovariates = None,
     covariance: options.Covariance = "auto",
     method: Method = "vbem",
     known_labels: KnownLabels = None,
+    each: options.Each = None,
     n_init: NInit = None,
     max_iter: MaxIter = None,
     tol: Tol = None,
@@ -125,6 +127,7 @@ def cluster(
     from ..files.features import select
     from ..files.table import Dialect, read_table
     from . import labelling
+    from .each import fit_and_deliver
 
     _check_sizes(components, max_components, "components")
     if (any_shape or clusters) and (
@@ -134,10 +137,11 @@ def cluster(
             "--any-shape groups plain Gaussians, and takes no --method, --emission or --covariates."
         )
     settings = given(weight_prior=weight_prior, n_init=n_init, max_iter=max_iter, tol=tol, dtype=dtype)
+    settings |= given(class_covariates=class_covariates)
     if (any_shape or clusters) and (spare := [*settings, *given(known_labels=known_labels)]):
         raise ValueError(f"--any-shape takes no --{spare[0].replace('_', '-')}.")
     wanted = labelling.Wanted(_to_file(output), proba, plot, as_json, quiet, save, report=report)
-    wanted.check(path)
+    wanted.check(path, is_many=each is not None)
     model = GMM(components or "auto", max_components=max_components, covariates=covariates, **settings)
     model.set_params(
         method=method,
@@ -149,11 +153,12 @@ def cluster(
     if any_shape or clusters:
         shared = {"covariance_type": covariance, "random_state": seed, "verbose": not quiet}
         model = Clusters(clusters or components or "auto", max_components=max_components, **shared)  # type: ignore[arg-type]
-    ignore = [*(ignore or ()), *filter(None, [known_labels])]
+    ignore = [*(ignore or ()), *filter(None, [known_labels, each])]
+    regressors = [*(covariates or ()), *(class_covariates or ())]
     with messages.kept_warnings() as warned:
         table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet, not_missing))
-        features = select(table, columns, ignore, text=options.categories_in(emission), given=covariates)
-        labelling.fit(model, table, features, known_labels).deliver(wanted, warned)
+        features = select(table, columns, ignore, text=options.categories_in(emission), given=regressors)
+        fit_and_deliver(model, table, features, known_labels, each, wanted, warned)
 
 
 def segment(
@@ -191,14 +196,36 @@ def segment(
     ] = None,
     emission: options.Emission = None,
     covariates: options.Covariates = None,
+    class_covariates: options.ClassCovariates = None,
     transition_covariates: Annotated[
         list[str] | None, Option(metavar="A,B,..", help="Columns that govern the move to the next row.")
     ] = None,
+    transitions: Annotated[
+        str | None,
+        Option(metavar="0-1,1-2,..", help="Fit an HMM with only these moves. Staying is always allowed."),
+    ] = None,
+    continuous_time: Annotated[
+        bool, Option("--continuous-time", help="Fit an HMM whose moves depend on the --time between rows.")
+    ] = False,
+    random_effects: Annotated[
+        bool | None,
+        Option(
+            "--random-effects/--no-random-effects",
+            help="Each --sequence has parameters of its own. By default: tried if the size is automatic.",
+        ),
+    ] = None,
+    background: Annotated[
+        Literal["auto", "yes", "no", "noise", "drift", "cycle"],
+        Option(
+            case_sensitive=False, help="A signal that all states share. With yes, the bound picks its kind."
+        ),
+    ] = "auto",
     time: options.Time = None,
     time_format: options.TimeFormat = None,
     covariance: options.Covariance = "full",
     method: Method = "vbem",
     known_labels: KnownLabels = None,
+    each: options.Each = None,
     n_init: NInit = None,
     max_iter: MaxIter = None,
     tol: Tol = None,
@@ -227,12 +254,20 @@ def segment(
     from ..files.features import select
     from ..files.table import Dialect, read_table
     from . import labelling
+    from .each import fit_and_deliver
 
     _check_sizes(states, max_states, "states")
-    is_finite = states or n_mix or blocks
+    if continuous_time and not time:
+        raise ValueError("--continuous-time needs the column of the times. Name it with --time.")
+    if transitions and max_states:
+        raise ValueError("--transitions fix the size, so they take no --max-states.")
+    allowed = options.transitions_of(transitions, states)
+    states = len(allowed) if allowed else states
+    is_finite = states or n_mix or blocks or continuous_time
     if is_finite and shared_weights:
         raise ValueError(
-            "--shared-weights needs the infinite HMM, so it takes no --states, --n-mix or --blocks."
+            "--shared-weights needs the infinite HMM, so it takes no --states, --n-mix or --blocks, "
+            "and no --transitions or --continuous-time."
         )
     if blocks and stickiness:
         raise ValueError("--blocks are independent of each other, so they take no --stickiness.")
@@ -240,6 +275,9 @@ def segment(
     model.set_params(
         **given(max_states=max_states, n_mix=n_mix, blocks=blocks, shared_weights=shared_weights),
         **given(n_init=n_init, max_iter=max_iter, tol=tol, dtype=dtype),
+        **given(class_covariates=class_covariates, transitions=allowed, continuous_time=continuous_time),
+        random_effects="auto" if random_effects is None else random_effects,
+        background={"yes": True, "no": False}.get(background, background),
         **given(ar_order=_number_or_auto("--ar-order", ar_order, int)),
         **given(stickiness=_number_or_auto("--stickiness", stickiness, float)),
     )
@@ -257,15 +295,15 @@ def segment(
         transition_covariates=transition_covariates,
     )
     wanted = labelling.Wanted(_to_file(output), proba, plot, as_json, quiet, save, segments, report)
-    wanted.check(path)
-    ignore = [*(ignore or ()), *filter(None, [known_labels])]
-    regressors = [*(covariates or ()), *(transition_covariates or ())]
+    wanted.check(path, is_many=each is not None)
+    ignore = [*(ignore or ()), *filter(None, [known_labels, each])]
+    regressors = [*(covariates or ()), *(transition_covariates or ()), *(class_covariates or ())]
     with messages.kept_warnings() as warned:
         table = read_table(
             path, Dialect(separator, decimal, header, missing, encoding, sheet, not_missing, time_format)
         )
         features = select(table, columns, ignore, sequence, options.categories_in(emission), time, regressors)
-        labelling.fit(model, table, features, known_labels).deliver(wanted, warned)
+        fit_and_deliver(model, table, features, known_labels, each, wanted, warned)
 
 
 def predict(

@@ -146,8 +146,8 @@ def _times(table: Table, column: Column, subject: Int[np.ndarray, " n"]) -> pd.I
     return found
 
 
-def _sequences(table: Table, column: Column) -> tuple[Int[np.ndarray, " n"], list[str]]:
-    """Each row's sequence, numbered as they first appear. An empty row stays with the one above."""
+def groups_in(table: Table, column: Column) -> tuple[Int[np.ndarray, " n"], list[str]]:
+    """Each row's group, numbered as they first appear. An empty row stays with the one above."""
     cells = column.cells.dictionary_encode().combine_chunks()
     spelt = [unicodedata.normalize("NFC", name.strip()) or None for name in cells.dictionary.to_pylist()]
     names = pd.Series(np.array(spelt, object)[np.asarray(cells.indices)])
@@ -176,7 +176,7 @@ def select(
     left_out = {column.name: "ignored" for column in named_columns(table, ignore)}
     codes, sequences = np.zeros(len(table), int), None
     if sequence is not None:
-        codes, sequences = _sequences(table, table[sequence])
+        codes, sequences = groups_in(table, table[sequence])
         left_out[table[sequence].name] = "the sequence"
     left_out |= {table[time].name: "the time"} if time else {}
     dates = _times(table, table[time], codes) if time else None
