@@ -1,6 +1,6 @@
 """A model is three independent choices: the structure of the labels, the weights and the emission."""
 
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Any, Self
 
 import jax
@@ -15,8 +15,10 @@ from .structures.base import Structure
 from .structures.blocks import Blocks
 from .tree import NEVER, Array, pytree, stored
 from .weights.beta import Weights
-from .weights.logit import Logit
-from .weights.priors import Dirichlet, WeightPrior
+from .weights.logit import Predictors, message_of
+from .weights.priors import ContinuousTime, Dirichlet, InputDependent, WeightPrior
+from .weights.released import ReleasedInputDependent
+from .weights.varying import Varying, VaryingWeights
 
 
 @stored("statistics")
@@ -25,14 +27,14 @@ class Statistics:
     """Expected sufficient statistics. Those of two data sets add.
 
     `weights` counts independent draws of a label: rows, blocks, or the openings of sequences.
-    `drive` is what an E-step adds for transitions with covariates. An edit of the states drops it.
+    `varying` is what an E-step adds for weights that vary by row. A start or a proposal may lack it.
     """
 
     weights: Float[Array, " K"]
     transitions: Float[Array, "K K"] | None
     rows: Float[Array, " K"]
     emission: Float[Array, "K *F"]
-    drive: Float[Array, "K K+q q"] | None = None
+    varying: Varying | None = None
 
     def __add__(self, other: Self) -> Self:
         return jax.tree.map(lambda a, b: a + b, self, other)
@@ -49,12 +51,19 @@ class Statistics:
 
 @pytree
 class Potentials:
-    """All that an E-step needs of q(θ): expected log weights, and the emission's coefficients."""
+    """All that an E-step needs of q(θ): expected log weights, and the emission's coefficients.
+
+    Weights that vary by row have a `RowPotential` in `varying`, and their logs here hold at typical inputs.
+    """
 
     log_weights: Float[Array, " K"]
     log_transitions: Float[Array, "K K"] | None
     coefficients: Float[Array, "K *F"]
-    drive: Logit | None = None
+    varying: Varying | None = None
+
+    @property
+    def drive(self) -> Varying | None:
+        return self.varying
 
     def dot(self, statistics: Statistics) -> Float[Array, ""]:
         """The expected log likelihood of labelled data with these statistics."""
@@ -76,29 +85,31 @@ class Factors:
 
     def update(self, statistics: Statistics) -> "Factors":
         """The M-step, when `self` is the prior."""
-        moves = (
-            (statistics.transitions,)
-            if statistics.drive is None
-            else (statistics.transitions, statistics.drive)
-        )
+        own = statistics.varying or Varying()
+
+        def updated(prior: Any, counts: Array, more: Any) -> Any:
+            return prior.update(counts) if more is None else prior.update(counts, more)
+
         return Factors(
-            self.weights.update(statistics.weights),
-            self.transitions and self.transitions.update(*moves),
+            updated(self.weights, statistics.weights, own.weights),
+            self.transitions and updated(self.transitions, statistics.transitions, own.transitions),
             self.emission.update(statistics.emission),
         )
 
-    def drive(self, point: bool) -> Logit | None:
-        """The transitions, if they depend on covariates. A point has no variance."""
-        return (
-            self.transitions.scaled(1e100 if point else 1.0) if isinstance(self.transitions, Logit) else None
+    def varying(self, point: bool) -> Varying | None:
+        """The potentials of the weights that vary by row, if any do."""
+        first, moves = (
+            each.potential(point) if isinstance(each, VaryingWeights) else None
+            for each in (self.weights, self.transitions)
         )
+        return Varying(first, moves) if first or moves else None
 
     def potentials(self, point: bool = False) -> Potentials:
         return Potentials(
             self.weights.expected_log(point),
             self.transitions and self.transitions.expected_log(point),
             self.emission.coefficients(point),
-            self.drive(point),
+            self.varying(point),
         )
 
     def kl_divergence(self, prior: "Factors", point: bool = False) -> Float[Array, ""]:
@@ -124,9 +135,7 @@ class Factors:
 
     def moment_matched(self, sites: dict[str, Float[Array, "S ..."]]) -> "Factors":
         """*Host.* The member of this family, which has no padding, that has the moments of these draws."""
-        found = [
-            weights.moment_matched(sites[f"{name}_sticks"]) for name, weights in self._weights_by_site.items()
-        ]
+        found = [weights.matched_to(name, sites) for name, weights in self._weights_by_site.items()]
         return Factors(found[0], self.transitions and found[-1], self.emission.moment_matched(sites))
 
 
@@ -160,6 +169,33 @@ class Model:
         return self.structure.is_local and self.emission.order == 0
 
     @property
+    def is_conjugate(self) -> bool:
+        """Whether an iteration is exact coordinate ascent, and so can never lower the bound."""
+        return self.emission.is_conjugate and not (self.weights.membership or self.transition_predictors)
+
+    @property
+    def transition_predictors(self) -> Predictors | None:
+        if isinstance(self.weights, ReleasedInputDependent):
+            return self.weights.predictors_in(self.emission)
+        return self.weights.predictors if isinstance(self.weights, InputDependent) else None
+
+    def inputs(
+        self, rows: Float[Array, "n d"], elapsed: Float[Array, " n"] | None
+    ) -> Float[Array, "n m"] | None:
+        """What the weights depend on. `elapsed` is the time to the next row, by default the usual one."""
+        if not self.weights.has_inputs:
+            return None
+        xp = rows.__array_namespace__()
+        columns = [
+            each.standardised(rows) for each in (self.weights.membership, self.transition_predictors) if each
+        ]
+        if isinstance(self.weights, ContinuousTime):
+            columns.append(
+                xp.ones((len(rows), 1)) if elapsed is None else elapsed[:, None] / self.weights.step
+            )
+        return xp.concatenate(columns, axis=1)
+
+    @property
     def log_exists(self) -> Float[Array, " K"]:
         return jnp.where(self.position < self.size, 0.0, NEVER)
 
@@ -167,19 +203,35 @@ class Model:
         """Free parameters with `size` states, for BIC."""
         moves = 0 if self.structure.no_transitions(1) is None else self.weights.n_parameters(size)
         each = self.emission.n_parameters + self.structure.n_parameters
-        return size * each + self.emission.n_shared + size - 1 + moves
+        terms = self.weights.membership.n_terms if self.weights.membership else 1
+        return size * each + self.emission.n_shared + terms * (size - 1) + moves
 
     def no_statistics(self) -> Statistics:
         k = self.capacity
         emission = np.zeros((k, *self.emission.statistics_shape))
-        return Statistics(np.zeros(k), self.structure.no_transitions(k), np.zeros(k), emission)
+        return self.completed(
+            Statistics(np.zeros(k), self.structure.no_transitions(k), np.zeros(k), emission)
+        )
+
+    def completed(self, statistics: Statistics) -> Statistics:
+        """*Host.* The statistics of a start or a proposal, with a guess at what only an E-step adds."""
+        if not self.weights.has_inputs:
+            return statistics
+        own, membership = statistics.varying or Varying(), self.weights.membership
+        exists = self.position < self.size
+        first = own.weights or (membership and message_of(statistics.weights, exists, membership.n_terms))
+        moves = own.transitions or self.weights.statistics_of(statistics.transitions, exists)
+        return replace(statistics, varying=Varying(first, moves) if first or moves else None)
 
     def prior(self) -> Factors:
         """The prior, before it is repeated over the states."""
         transitions = None
         if self.structure.no_transitions(1) is not None:
             transitions = self.weights.transitions(self.position, self.size)
-        return Factors(self.weights.start(self.position, self.size), transitions, self.emission)
+        start: Any = self.weights.start(self.position, self.size)
+        if self.weights.membership:
+            start = self.weights.membership.logit(jnp.zeros(self.capacity), self.position < self.size)
+        return Factors(start, transitions, self.emission)
 
     def priors(self) -> Factors:
         """The prior with one entry for each state, in the shape of a posterior."""

@@ -29,6 +29,7 @@ class Rows:
 
     `values` only needs to be sliceable, so it may be memory-mapped or a Dask array. A `subject`, numbered
     from 0, may have several sequences in a row. `time` is in seconds, or in its column's own unit.
+    Rows that are encoded for a model also hold the `inputs` on which its weights depend.
     """
 
     values: Float[Array, "n d"]
@@ -37,6 +38,7 @@ class Rows:
     known: Int[Array, " n"] | None = None
     subject: Int[Array, " n"] | None = None
     time: Float[Array, " n"] | None = None
+    inputs: Float[Array, "n m"] | None = None
 
     @classmethod
     def single(cls, values: Float[Array, "n d"]) -> Self:
@@ -53,6 +55,13 @@ class Rows:
     def steps(self) -> Int[Array, " n"]:
         """Each row's index within its sequence."""
         return np.arange(len(self)) - np.repeat(self.bounds[:-1], self.lengths)
+
+    @property
+    def elapsed(self) -> Float[Array, " n"] | None:
+        """The time from each row to the next, which is zero at the end of a sequence."""
+        if self.time is None:
+            return None
+        return np.append(np.where(self.steps[1:] > 0, np.diff(self.time), 0.0), 0.0)
 
     @property
     def weights(self) -> Float[Array, " n"]:
@@ -88,7 +97,7 @@ class Rows:
         return replace(picked, values=np.asarray(picked.values))
 
     def _pick(self, index: slice | Array, lengths: Int[Array, " S"]) -> Self:
-        columns = (self.weight, self.known, self.subject, self.time)
+        columns = (self.weight, self.known, self.subject, self.time, self.inputs)
         return type(self)(self.values[index], lengths, *(c if c is None else c[index] for c in columns))
 
     def without_repeats(self, columns: Bool[Array, " d"]) -> Self:
@@ -152,6 +161,7 @@ class Shard:
     length: Int[Array, ""]
     center: Float[Array, "w 1"] | None = None
     unit: Float[Array, "w 1"] | None = None
+    inputs: Float[Array, "m n"] | None = None
 
     def scaled(self, values: Float[Array, "w m"]) -> Float[Array, "w m"]:
         return values if self.center is None else (values - self.center) / self.unit
@@ -198,4 +208,5 @@ def pack(rows: Rows, block: int = 1, least: int = FEWEST_ROWS) -> Shard:
         pattern=pattern,
         patterns=patterns,
         length=np.asarray(length),
+        inputs=None if rows.inputs is None else spread(rows.inputs.T, 0),
     )

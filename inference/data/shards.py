@@ -13,7 +13,6 @@ import numpy as np
 from ...models.emissions.columns import Scaling
 from ...models.model import Model
 from ...models.tree import Array
-from ...models.weights.logit import InputDependent
 from ..compiled import exact
 from ..machine import cores
 from .rows import FEWEST_ROWS, SMALL_ROWS, Rows, Shard, pack
@@ -39,7 +38,9 @@ NARROW = 32
 
 def encode(rows: Rows, model: Model, scaling: Scaling) -> Rows:
     """The rows as the model's kernel reads them."""
-    return replace(rows, values=model.emission.design(scaling.apply(rows.values), rows.steps))
+    values = scaling.apply(rows.values)
+    inputs = model.inputs(values, rows.elapsed) if model.weights.has_inputs else None
+    return replace(rows, values=model.emission.design(values, rows.steps), inputs=inputs)
 
 
 def make_shard(rows: Rows, model: Model, scaling: Scaling, least: int) -> Shard:
@@ -67,7 +68,7 @@ class Data:
         self.n_rows = rows.total_weight
         target = len(rows) if model.structure.keeps_labels else self.shard_rows
         self.cuts = rows.cuts(target, model.structure.block if model.is_independent else None)
-        skips = model.structure.skips_padding and not isinstance(model.weights, InputDependent)
+        skips = model.structure.skips_padding and not model.weights.has_inputs
         fewest = SMALL_ROWS if skips and rows.values.shape[1] <= NARROW else FEWEST_ROWS
         self.least = fewest if len(self.cuts) == 1 else target
         self._plain: set[tuple[int, int]] = set()
@@ -90,7 +91,7 @@ class Data:
         shard = self._shard(cut)
         is_full = shard.pattern is None and len(shard.weight) == len(rows)
         probe = np.zeros((1, rows.values.shape[1]))
-        if is_full and emission.design(probe, np.zeros(1, int)) is probe:
+        if is_full and shard.inputs is None and emission.design(probe, np.zeros(1, int)) is probe:
             self._plain.add(cut)
         return shard
 

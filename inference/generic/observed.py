@@ -30,11 +30,15 @@ class Observed:
     weight: Float[Array, " B"] | None
     known: Int[Array, " n"] | None
     layout: Layout = static(None)
+    elapsed: Float[Array, " n"] | None = None
 
     @classmethod
     def of(cls, rows: Rows, scaling: Scaling) -> Self:
         x = scaling.apply(np.asarray(rows.values))
-        return cls(x, rows.weight, rows.known, replace(rows, values=x).layout)
+        return cls(x, rows.weight, rows.known, replace(rows, values=x).layout, rows.elapsed)
+
+    def inputs(self, model: Model) -> Float[Array, "n m"] | None:
+        return model.inputs(self.x, self.elapsed)
 
     def batch(self) -> "Observed":
         return self
@@ -86,14 +90,14 @@ def _log_likelihood(
 def program(model: Model, source: Observed | Batches) -> None:
     """What SVI and NUTS are given: the model's public program, with its states in stick order."""
     observed = source.batch()
-    rows = distribution_of_rows(model, observed.layout)
+    rows = distribution_of_rows(model, observed.layout, observed.inputs(model))
     numpyro.factor("x", _log_likelihood(rows, observed, jnp.argsort(model.position)))
 
 
 @compiled()
 def _at_each(model: Model, observed: Observed, sites: Sites, *, pointwise: bool) -> Array:
     def at(one: Sites) -> Array:
-        rows = distribution_given(model, observed.layout, one)
+        rows = distribution_given(model, observed.layout, one, observed.inputs(model))
         return _log_likelihood(rows, observed, jnp.arange(model.capacity), pointwise)
 
     return jax.lax.map(at, sites)

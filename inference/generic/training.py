@@ -63,6 +63,7 @@ class _Trainer:
         """Whether sizes may share compiled code. A spare slot is free only if q can equal the prior there."""
         model, rows = self.data.model, self.source.layout.n_rows
         is_light = rows * model.emission.n_statistics <= LIGHT and not model.weights.is_process
+        is_light = is_light and not model.weights.has_inputs
         return is_light and model.emission.split()[1].is_tame and self.settings.guide not in guides.AUTOGUIDES
 
     def from_statistics(self, model: Model, statistics: Statistics) -> Fit:

@@ -16,16 +16,18 @@ from jaxtyping import Float
 from ...models.model import Model, Potentials
 from ...models.structures import online, phases
 from ...models.tree import Array
+from ...models.weights.priors import ContinuousTime
+from ...models.weights.varying import Varying
 from ..compiled import exact
 from .fit import Fit
-from .predictive import log_mean
+from .predictive import mean_potentials
 
 
 class Memory(NamedTuple):
     """All that later rows need of the earlier ones.
 
     `messages` holds whether any row has come, the filter's and the predictive's beliefs, and the
-    covariates that govern the next move. `lags` are scaled, and NaN before a sequence begins.
+    inputs that govern the next move. `lags` are scaled, and NaN before a sequence begins.
     """
 
     messages: Float[Array, " m"]
@@ -42,33 +44,36 @@ def _log_density(model: Model, coefficients: Array, design: Float[Array, " w"]) 
     )
 
 
-def _n_drivers(potentials: Potentials) -> int:
-    return potentials.drive.means.shape[-1] - 1 if potentials.drive else 0
+def _n_inputs(model: Model) -> int:
+    logits = filter(None, (model.weights.membership, model.transition_predictors))
+    return sum(len(each.columns) for each in logits) + isinstance(model.weights, ContinuousTime)
 
 
-def _step(model: Model, labelling: Potentials, means: Potentials, inputs: Float[Array, " i"]) -> Array:
-    """From [messages, predictive log densities, design] to [two log scales, probabilities, messages]."""
-    size, ages, n_drivers = model.capacity, online.n_ages(model.structure), _n_drivers(labelling)
-    begun, beliefs, drivers, predicted, design = jnp.split(
-        inputs, np.cumsum([1, 2 * ages * size, n_drivers, size])
+def _step(model: Model, labelling: Potentials, means: Potentials, vector: Float[Array, " i"]) -> Array:
+    """From [messages, predictive densities, inputs, design] to [two log scales, probabilities, messages]."""
+    size, ages, count = model.capacity, online.n_ages(model.structure), _n_inputs(model)
+    begun, beliefs, earlier, predicted, inputs, design = jnp.split(
+        vector, np.cumsum([1, 2 * ages * size, count, size, count])
     )
 
-    def steps_of(potentials: Potentials) -> phases.Steps:
-        moves = potentials.log_transitions
-        if potentials.drive:
-            moves = potentials.drive.by_row(jnp.append(1.0, drivers)[:, None])[0]
-        return online.steps_of(model.structure, potentials.log_weights, moves)
+    def steps_of(potentials: Potentials) -> tuple[phases.Steps, Float[Array, " K"]]:
+        own = potentials.varying or Varying()
+        start = own.weights.by_row(inputs[:, None])[0] if own.weights else potentials.log_weights
+        if not own.transitions:
+            return online.steps_of(model.structure, start, potentials.log_transitions), start
+        moves = own.transitions.by_row(jnp.column_stack([earlier, inputs]))
+        before, now = (online.steps_of(model.structure, start, each) for each in moves)
+        return before._replace(entry=now.entry), start
 
     each = [
-        (steps_of(labelling), labelling.log_weights, _log_density(model, labelling.coefficients, design)),
-        (steps_of(means), means.log_weights, predicted),
+        (*steps_of(labelling), _log_density(model, labelling.coefficients, design)),
+        (*steps_of(means), predicted),
     ]
     steps, log_start, log_density = jax.tree.map(lambda *pair: jnp.stack(pair), *each)
     beliefs, log_scales = jax.vmap(phases.advance, (0, 0, 0, 0, None))(
         beliefs.reshape(2, ages, size), steps, log_start, log_density, begun[0] == 0
     )
-    messages = [jnp.ones(1), beliefs.ravel(), design[len(design) - n_drivers :]]
-    return jnp.concatenate([log_scales, jnp.exp(beliefs[0]).sum(0), *messages])
+    return jnp.concatenate([log_scales, jnp.exp(beliefs[0]).sum(0), jnp.ones(1), beliefs.ravel(), inputs])
 
 
 @lru_cache(maxsize=16)
@@ -87,13 +92,10 @@ class Filter:
         self._steps, self._log_unit = np.arange(model.emission.order + 1), np.log(fit.scaling.unit)
         window = np.full((len(self._steps), len(self._log_unit)), np.nan)
         beliefs = 2 * online.n_ages(model.structure) * model.capacity
-        self.start = Memory(np.zeros(1 + beliefs + _n_drivers(fit.labelling)), window[1:])
+        self.start = Memory(np.zeros(1 + beliefs + _n_inputs(model)), window[1:])
         width = model.emission.design(window, self._steps).shape[1]
-        inputs = np.zeros(len(self.start.messages) + model.capacity + width)
-        means = Potentials(
-            log_mean(q.weights), q.transitions and log_mean(q.transitions), None, q.drive(True)
-        )
-        leaves, tree = jax.tree.flatten((model, fit.labelling, means, inputs))
+        inputs = np.zeros(len(self.start.messages) + model.capacity + _n_inputs(model) + width)
+        leaves, tree = jax.tree.flatten((model, fit.labelling, mean_potentials(q), inputs))
         with exact():
             *self._parameters, _ = leaves = jax.device_put([np.asarray(leaf) for leaf in leaves])
             self._step = _compile(tree, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves))
@@ -103,12 +105,25 @@ class Filter:
     def __reduce__(self) -> tuple[type, tuple[Fit]]:
         return type(self), (self.fit,)
 
-    def advance(self, memory: Memory, row: Float[Array, " d"]) -> tuple[Memory, Float[Array, " K"], float]:
-        """The next memory, p(state | rows so far), and log p(row | rows before) in the data's units."""
-        model, size = self.fit.model, self.fit.model.capacity
+    def advance(
+        self, memory: Memory, row: Float[Array, " d"], elapsed: float = np.nan
+    ) -> tuple[Memory, Float[Array, " K"], float]:
+        """The next memory, p(state | rows so far), and log p(row | rows before) in the data's units.
+
+        Continuous time needs the time that has `elapsed` since the row before.
+        """
+        model, size, messages = self.fit.model, self.fit.model.capacity, memory.messages
+        if isinstance(model.weights, ContinuousTime) and messages[0]:
+            if not elapsed >= 0:
+                raise ValueError(
+                    "In continuous time each row needs its time, no earlier than the last row's."
+                )
+            messages = np.append(messages[:-1], elapsed / model.weights.step)
         window = np.concatenate([memory.lags, self.fit.scaling.apply(row[None])])
         design = model.emission.design(window, self._steps)[-1:]
-        inputs = np.concatenate([memory.messages, self._predictive(design)[:, 0], design[0]])
+        given = model.inputs(window[-1:], None)
+        own = np.zeros(0) if given is None else given[0]
+        inputs = np.concatenate([messages, self._predictive(design)[:, 0], own, design[0]])
         with exact():
             outputs = np.array(self._step(*self._parameters, inputs))
         if not np.isfinite(outputs[0] + outputs[1]):

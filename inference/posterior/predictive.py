@@ -1,8 +1,7 @@
 """The posterior predictive: densities of new rows, and draws of parameters and of rows."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -10,6 +9,7 @@ from jaxtyping import Float, Int
 from numpyro import handlers
 
 from ...models.emissions.base import RowEmission, Sites
+from ...models.emissions.columns import Scaling
 from ...models.layout import Layout
 from ...models.model import Factors, Model, Potentials
 from ...models.programs.running import distribution_given
@@ -17,8 +17,8 @@ from ...models.structures.base import Structure
 from ...models.tree import NEVER, Array
 from ...models.weights.beta import Weights
 from ..compiled import compiled
-from ..data.rows import Rows, Shard, pack
-from ..data.shards import Data
+from ..data.rows import FEWEST_ROWS, Rows, Shard
+from ..data.shards import Data, make_shard
 from ..vbem.estep import scores_from, scores_of
 
 BATCH_FLOATS = 2**21
@@ -29,11 +29,17 @@ def log_mean(weights: Weights) -> Float[Array, "*batch K"]:
         return np.maximum(np.log(weights.mean()), NEVER)
 
 
+def mean_potentials(posterior: Factors) -> Potentials:
+    """The labels' weights at their means, with no emission."""
+    moves = posterior.transitions and log_mean(posterior.transitions)
+    return Potentials(log_mean(posterior.weights), moves, None, posterior.varying(True))
+
+
 @compiled(on="rows")
 def _log_scales(
     shard: Shard, structure: Structure, means: Potentials, log_density: Float[Array, "K n"]
 ) -> Array:
-    return structure.filter(scores_from(shard, means, log_density))[1]
+    return structure.filter(scores_from(shard, means, log_density, structure.block))[1]
 
 
 def _shard_log_predictive(shard: Shard, model: Model, posterior: Factors, point: bool) -> Array:
@@ -45,12 +51,7 @@ def _shard_log_predictive(shard: Shard, model: Model, posterior: Factors, point:
         family.log_predictive(design[start : start + batch], point) for start in range(0, len(design), batch)
     ]
     parts.append(np.zeros((len(parts[0]), spare)))
-    means = Potentials(
-        log_mean(posterior.weights),
-        posterior.transitions and log_mean(posterior.transitions),
-        None,
-        posterior.drive(True),
-    )
+    means = mean_potentials(posterior)
     return shard.unpadded(_log_scales(shard, model.structure, means, np.concatenate(parts, axis=1)))
 
 
@@ -78,13 +79,30 @@ def for_each_draw(function: Callable[[Array, Sites], Any], sites: Sites, seed: i
     return jax.vmap(function)(jax.random.split(jax.random.key(seed), len(jax.tree.leaves(sites)[0])), sites)
 
 
+class Conditions(NamedTuple):
+    """What drawn rows are given: scaled rows that hold their covariates, and the inputs of the weights."""
+
+    known: Float[Array, "n d"] | None = None
+    inputs: Float[Array, "n m"] | None = None
+
+    @classmethod
+    def of(cls, rows: Rows, model: Model, scaling: Scaling) -> Self:
+        values = scaling.apply(np.asarray(rows.values))
+        is_conditional = model.emission.split()[1].is_conditional
+        return cls(values if is_conditional else None, model.inputs(values, rows.elapsed))
+
+
 @compiled()
-def draw_rows(model: Model, sites: Sites, seed: int, *, layout: Layout) -> tuple[Array, Array]:
+def draw_rows(
+    model: Model, sites: Sites, seed: int, given: Conditions | None = None, *, layout: Layout
+) -> tuple[Array, Array]:
     """A data set in scaled units, and its labels, for each draw of the parameters."""
+    known, inputs = given or Conditions()
 
     def draw(key: Array, one: Sites) -> tuple[Array, Array]:
-        rows, (labels,) = distribution_given(model, layout, one).sample_with_intermediates(key)
-        return rows.astype(float), labels
+        rows, (label_key, key) = distribution_given(model, layout, one, inputs), jax.random.split(key)
+        labels = rows.draw_labels(label_key)
+        return rows.draw_rows(key, labels, None, known).astype(float), labels
 
     return for_each_draw(draw, sites, seed)
 
@@ -95,26 +113,51 @@ def _continue(
     model: Model,
     potentials: Potentials,
     history: Array,
+    inputs: tuple[Array | None, Array | None],
+    known: Array | None,
     sites: Sites,
     seed: int,
     *,
     n_steps: int,
 ) -> tuple[Array, Array]:
-    belief, layout = model.structure.filter(scores_of(shard, model, potentials))[2], Layout((n_steps,))
-    return for_each_draw(
-        lambda key, one: distribution_given(model, layout, one).continued(key, belief, n_steps, history),
-        sites,
-        seed,
-    )
+    """`inputs` are those of the last row of the past, and of the rows to come."""
+    belief = model.structure.filter(scores_of(shard, model, potentials))[2]
+
+    def draw(key: Array, one: Sites) -> tuple[Array, Array]:
+        rows = distribution_given(model, Layout((n_steps,)), one, inputs[1])
+        before = None if inputs[0] is None else distribution_given(model, Layout((1,)), one, inputs[0])
+        return rows.continued(key, belief, n_steps, history, before, known)
+
+    return for_each_draw(draw, sites, seed)
 
 
 def forecast(
-    past: Float[Array, "T d"], model: Model, potentials: Potentials, sites: Sites, n_steps: int, seed: int
+    rows: Rows, n_steps: int, model: Model, potentials: Potentials, scaling: Scaling, sites: Sites, seed: int
 ) -> tuple[Float[Array, "draws n_steps d"], Int[Array, "draws n_steps"]]:
-    """Continue a scaled sequence, once for each draw of the parameters."""
-    rows = Rows.single(past)
-    shard = pack(replace(rows, values=model.emission.design(past, rows.steps)), model.structure.block)
+    """Draw the last `n_steps` of a sequence, of which only the covariates and the times are read.
+
+    They are in scaled units, and there is one draw of them for each of the parameters.
+    """
+    n = len(rows) - n_steps
+    past, (known, inputs) = scaling.apply(rows.values[:n]), Conditions.of(rows, model, scaling)
     # A missing lag takes the last value that its column had.
-    latest = np.maximum.accumulate(np.where(np.isnan(past), 0, np.arange(len(past))[:, None]))
-    history = np.nan_to_num(np.take_along_axis(past, latest[max(len(past) - model.emission.order, 0) :], 0))
-    return _continue(shard, model, potentials, history, sites, seed, n_steps=n_steps)
+    latest = np.maximum.accumulate(np.where(np.isnan(past), 0, np.arange(n)[:, None]))
+    history = np.nan_to_num(np.take_along_axis(past, latest[max(n - model.emission.order, 0) :], 0))
+    # Blocks take the inputs of their own first rows.
+    both = (
+        (None, None)
+        if inputs is None
+        else (inputs[n - 1 : n], np.roll(inputs[n:], -(-n % model.structure.block), 0))
+    )
+    shard = make_shard(rows.between(0, n), model, scaling, FEWEST_ROWS)
+    return _continue(
+        shard,
+        model,
+        potentials,
+        history,
+        both,
+        known if known is None else known[n:],
+        sites,
+        seed,
+        n_steps=n_steps,
+    )

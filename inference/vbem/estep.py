@@ -5,7 +5,8 @@ The products of a chunk may be float32. Sums over chunks are float64.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,8 @@ from ...models.structures.base import Scores, Stream
 from ...models.structures.blocks import Blocks
 from ...models.structures.loops import turned
 from ...models.tree import NEVER, Array
+from ...models.weights.coefficients import Message
+from ...models.weights.varying import Varying
 from ..compiled import compiled
 from ..data.rows import FEWEST_ROWS, SMALL_ROWS, Shard
 
@@ -102,10 +105,10 @@ class _Chunks:
         """Run over the chunks that hold rows, so that padding costs no time."""
         return lax.fori_loop(0, -(-self.shard.length // self.size), step, start)
 
-    def sum(self, term: Callable[[_Chunk], tuple]) -> tuple:
-        """Of a number, two vectors over the states, and their statistics."""
+    def sum(self, term: Callable[[_Chunk], tuple], *more: Any) -> tuple:
+        """Of a number, two vectors over the states, their statistics, and whatever starts from `more`."""
         zeros = jnp.zeros(len(self.coefficients))
-        start = (0.0, zeros, zeros, jnp.zeros(self.coefficients.shape))
+        start = (0.0, zeros, zeros, jnp.zeros(self.coefficients.shape), *more)
         return self.fold(lambda i, total: jax.tree.map(jnp.add, total, term(self[i])), start)
 
     def scores(self, model: Model, potentials: Potentials) -> Scores:
@@ -117,7 +120,7 @@ class _Chunks:
             return lax.dynamic_update_slice_in_dim(result, log_density, index * self.size, axis=1)
 
         empty = jnp.zeros((model.capacity, len(self.shard.weight)), self.dtype)
-        return scores_from(self.shard, potentials, self.fold(write, empty))
+        return scores_from(self.shard, potentials, self.fold(write, empty), model.structure.block)
 
     def stream(self, model: Model, potentials: Potentials) -> Stream:
         """The same, for a structure that reads them as it goes. It collects the rows and the statistics."""
@@ -147,21 +150,21 @@ class _Chunks:
         return lax.while_loop(lambda carry: carry[0].max() > NEGLIGIBLE, take_likeliest, start)[1]
 
 
-def _drivers(shard: Shard, potentials: Potentials) -> Float[Array, "q n"]:
-    """[1, the transitions' covariates], which end the design."""
-    assert potentials.drive is not None
-    return jnp.concatenate(
-        [jnp.ones_like(shard.values[:1]), shard.values[1 - potentials.drive.means.shape[-1] :]]
-    )
+def scores_from(
+    shard: Shard, potentials: Potentials, log_density: Float[Array, "K n"], block: int = 1
+) -> Scores:
+    """Weights that vary by row go with the density of each row at which a label is drawn afresh.
 
-
-def scores_from(shard: Shard, potentials: Potentials, log_density: Float[Array, "K n"]) -> Scores:
-    moves = (
-        potentials.drive.by_row(_drivers(shard, potentials))
-        if potentials.drive
-        else potentials.log_transitions
-    )
-    return Scores(potentials.log_weights, moves, log_density.T, shard.first, shard.real)
+    That is the first of each `block`, or in a chain of each sequence.
+    """
+    start, moves, own = potentials.log_weights, potentials.log_transitions, potentials.varying or Varying()
+    if own.weights:
+        opens = shard.first if moves is not None else jnp.arange(len(shard.first)) % block == 0
+        log_density += jnp.where(opens, own.weights.by_row(shard.inputs).T, 0.0)
+        start = jnp.where(start > NEVER / 2, 0.0, NEVER)
+    if own.transitions:
+        moves = own.transitions.by_row(shard.inputs)
+    return Scores(start, moves, log_density.T, shard.first, shard.real)
 
 
 def scores_of(shard: Shard, model: Model, potentials: Potentials) -> Scores:
@@ -173,23 +176,28 @@ def scores_of(shard: Shard, model: Model, potentials: Potentials) -> Scores:
 
 def _expect_locally(chunks: _Chunks, blocks: Blocks, potentials: Potentials) -> Expectation:
     """Labels and statistics in one pass, while each chunk is in the cache."""
-    shard, duration = chunks.shard, blocks.duration
+    shard, duration, logit = chunks.shard, blocks.duration, potentials.varying and potentials.varying.weights
 
     def term(chunk: _Chunk) -> tuple:
         weight, real = chunk.cut(shard.weight), chunk.cut(shard.real)
-        labels, log_totals = blocks.shares(
-            Scores(potentials.log_weights, None, chunk.log_density.T, real, real)
-        )
+        scores = Scores(potentials.log_weights, None, chunk.log_density.T, real, real)
+        if logit:
+            inputs = chunk.cut(shard.inputs)
+            own = replace(shard, first=real, real=real, inputs=inputs)
+            scores = scores_from(own, potentials, chunk.log_density, duration)
+        labels, log_totals = blocks.shares(scores)
         if chunks.is_one_block:
             rows, emission = labels[:, 0] * weight.sum(), chunks.collect_likely(chunk, labels[:, 0])
         else:
             by_row = jnp.repeat(labels, duration, axis=1).astype(chunks.dtype)
             rows, emission = chunk.collect(by_row * weight.astype(chunks.dtype))
         draws = labels @ weight[::duration] if duration > 1 else rows
-        return (log_totals * weight[::duration]).sum(), draws, rows, emission
+        varying = logit and Varying(logit.statistics(inputs[:, ::duration], (labels * weight[::duration]).T))
+        return (log_totals * weight[::duration]).sum(), draws, rows, emission, varying
 
-    log_normalizer, draws, rows, emission = chunks.sum(term)
-    return Expectation(log_normalizer, Statistics(draws, None, rows, emission))
+    nothing = logit and Varying(Message(0 * logit.means, 0 * logit.covariance))
+    log_normalizer, draws, *sums = chunks.sum(term, nothing)
+    return Expectation(log_normalizer, Statistics(draws, None, *sums))
 
 
 @compiled(on="rows")
@@ -200,7 +208,7 @@ def expect(
     chunks = _Chunks(shard, model.emission, potentials.coefficients, structure.block, dtype)
     if isinstance(structure, Blocks):
         return _expect_locally(chunks, structure, potentials)
-    if structure.streams and not potentials.drive:
+    if structure.streams and not potentials.varying:
         log_normalizer, start, transitions, sums = structure.streamed(chunks.stream(model, potentials))
         return Expectation(log_normalizer, Statistics(start, transitions, *sums))
     scores = chunks.scores(model, potentials)
@@ -210,9 +218,15 @@ def expect(
     by_row = marginals.labels.T.astype(dtype)
     *_, rows, emission = chunks.sum(lambda chunk: (0.0, 0.0, *chunk.collect(chunk.cut(by_row))))
     statistics = Statistics(marginals.start, marginals.transitions, rows, emission)
-    if potentials.drive:
-        drive = potentials.drive.statistics(_drivers(shard, potentials), marginals.transitions)
-        statistics = Statistics(marginals.start, marginals.transitions.sum(0), rows, emission, drive)
+    if own := potentials.varying:
+        opened, moves = marginals.labels * (shard.first & shard.real)[:, None], marginals.transitions
+        varying = Varying(
+            own.weights and own.weights.statistics(shard.inputs, opened),
+            own.transitions and own.transitions.statistics(shard.inputs, moves),
+        )
+        statistics = replace(
+            statistics, transitions=moves.sum(0) if own.transitions else moves, varying=varying
+        )
     return Expectation(
         marginals.log_normalizer, statistics, marginals.labels if structure.keeps_labels else None
     )

@@ -11,6 +11,10 @@ from jaxtyping import Bool, Float, Int
 
 from ...models.model import Factors, Model, Statistics
 from ...models.tree import Array
+from ...models.weights import logit
+from ...models.weights.coefficients import Message
+from ...models.weights.intensities import Jumps
+from ...models.weights.varying import Varying
 
 
 def capacity_for(size: int) -> int:
@@ -18,11 +22,21 @@ def capacity_for(size: int) -> int:
     return -(-size // 4) * 4
 
 
+def _projected(own: Jumps | Message | None, share: Float[Array, "new old"]) -> Jumps | Message | None:
+    if not isinstance(own, Jumps):
+        return own and logit.projected(own, share)
+    # The halves of a state have no jumps between them yet, which `Model.completed` will guess at.
+    return Jumps(share @ own.counts @ share.T, share @ own.time) if np.isin(share, (0, 1)).all() else None
+
+
 def project(statistics: Statistics, share: Float[Array, "new old"]) -> Statistics:
     """Give each new slot a share of the statistics of each old one."""
     transitions = None if statistics.transitions is None else share @ statistics.transitions @ share.T
     emission = np.tensordot(share, statistics.emission, 1)
-    return Statistics(share @ statistics.weights, transitions, share @ statistics.rows, emission)
+    varying = statistics.varying and Varying(
+        *(_projected(each, share) for each in (statistics.varying.weights, statistics.varying.transitions))
+    )
+    return Statistics(share @ statistics.weights, transitions, share @ statistics.rows, emission, varying)
 
 
 def merged(statistics: Statistics, keep: int, drop: int) -> Statistics:
@@ -57,7 +71,7 @@ def relabelled(model: Model, posterior: Factors, order: Int[Array, " size"]) -> 
         model.emission,
     )
     moves = posterior.transitions and posterior.transitions.of_states(order)
-    model = replace(model, structure=model.structure.reordered(order))
+    model = replace(model, structure=model.structure.reordered(order), weights=model.weights.reordered(order))
     return replace(model, position=model.position[order]), Factors(
         posterior.weights.reordered(order), moves, emission
     )

@@ -11,12 +11,13 @@ from ...models.emissions.gaussian.prior import GaussianPrior
 from ...models.specification import Specification
 from ...models.structures.blocks import Blocks
 from ...models.structures.chain import Chain, FactorizedChain
+from ...models.structures.phases import ConstrainedChain
 from ...models.tree import Array
 from ...models.weights.priors import Dirichlet, Sticks
 from ...models.weights.shared import SharedSticks
 from . import parameters
 from .dynamics import ChainEstimator
-from .requests import policy_of
+from .requests import allowed_moves, policy_of
 from .tables import TableEstimator
 
 
@@ -61,7 +62,11 @@ class GMM(TableEstimator):
         The default is Gaussian too, but if the size is automatic and the check of fit fails, other families
         and a component for outliers are tried.
     covariates : list of columns, optional
-        Columns that are not modelled, but on which each component regresses the Gaussian ones.
+        Columns that are not modelled, but on which each component regresses the others: by a logit for
+        categories, and in the logarithm for counts and positive values. Student-t and angles do not depend on
+        them.
+    class_covariates : list of columns, optional
+        Columns that are not modelled, but that predict a row's component, or a sequence's first state.
     covariance_type : "auto", "full", "diag", "tied" or "spherical"
         As in scikit-learn. With "auto" the evidence chooses, and also tunes the prior of the covariances.
         ML, MAP and models with lags or other families then take "full", or "diag" for two rows a column or
@@ -82,6 +87,8 @@ class GMM(TableEstimator):
         Stop when an iteration gains fewer nats a row. With a fixed size, 0 runs exactly `max_iter`.
     dtype : "auto", "float64" or "float32"
         The precision of the heavy products. "auto" uses float32 from 50,000 rows, where that is safe.
+    warm_start : bool
+        Start each `fit` from the last one, and give the components the numbers that they had there.
     random_state : int, RandomState or None
         The same seed gives the same result.
     verbose : bool
@@ -138,8 +145,9 @@ class GMM(TableEstimator):
         concentration: float | str | None = None,
         max_components: int | None = None,
         method: Any = "vbem",
-        emission: str | dict[Any, str] | None = "gaussian",
+        emission: str | dict[Any, str] | None = None,
         covariates: Any = None,
+        class_covariates: Any = None,
         covariance_type: str = "auto",
         prior: GaussianPrior | None = None,
         optimize_prior: bool = False,
@@ -149,6 +157,7 @@ class GMM(TableEstimator):
         max_iter: int = 1000,
         tol: float = 1e-6,
         dtype: str = "auto",
+        warm_start: bool = False,
         random_state: Any = 0,
         verbose: bool = False,
     ) -> None:
@@ -169,7 +178,7 @@ class GMM(TableEstimator):
 
     @property
     def weights_(self) -> Float[Array, " K"]:
-        """The posterior mean weights."""
+        """The posterior mean weights, at the means of any `class_covariates`."""
         return self._result.fit.posterior.weights.mean()
 
 
@@ -186,8 +195,8 @@ class HMM(ChainEstimator):
         The fewest rows that a state lasts. Only the end of a sequence may cut a stay short.
     durations : "geometric" or "negative-binomial"
         How long a state lasts beyond `min_duration`. With the first, short stays are the commonest. With the
-        second, each state can learn a typical length. That does not go with `blocks`, transition covariates,
-        SVI or NUTS, and `predict` then joins the rows' most probable states, within `min_duration`.
+        second, each state can learn a typical length. `predict` then joins the rows' most probable states,
+        within `min_duration`.
     n_mix : int
         Gaussians in each state.
     blocks : bool
@@ -213,9 +222,14 @@ class HMM(ChainEstimator):
         a cycle. True lets the evidence choose the kind. "auto" tries one only if the size is automatic.
     transition_covariates : list of columns, optional
         Columns that are not modelled, but whose values in a row govern the move to the next row.
-    method, emission, covariates, covariance_type, prior, optimize_prior, bic_penalty
+    transitions : table of booleans, n_states × n_states, optional
+        Which moves are allowed, from the state of the row to that of the column. Staying always is. This
+        fixes the number of states and which is which.
+    continuous_time : bool
+        The state can change at any moment, and the rows see it at their `time`. See `intensities_`.
+    method, emission, covariates, class_covariates, covariance_type, prior, optimize_prior, bic_penalty
         As in `GMM`.
-    moves, n_init, max_iter, tol, dtype, random_state, verbose
+    moves, n_init, max_iter, tol, dtype, warm_start, random_state, verbose
         As in `GMM`.
     """
 
@@ -236,9 +250,12 @@ class HMM(ChainEstimator):
         random_effects: bool | str = "auto",
         background: bool | str = "auto",
         method: Any = "vbem",
-        emission: str | dict[Any, str] | None = "gaussian",
+        emission: str | dict[Any, str] | None = None,
         covariates: Any = None,
+        class_covariates: Any = None,
         transition_covariates: Any = None,
+        transitions: Any = None,
+        continuous_time: bool = False,
         covariance_type: str = "full",
         prior: GaussianPrior | None = None,
         optimize_prior: bool = False,
@@ -248,20 +265,29 @@ class HMM(ChainEstimator):
         max_iter: int = 1000,
         tol: float = 1e-6,
         dtype: str = "auto",
+        warm_start: bool = False,
         random_state: Any = 0,
         verbose: bool = False,
     ) -> None:
         _keep_arguments(locals())
 
     def _policy(self) -> Policy:
-        size, sweep, concentration = _sizes(self.n_states, self.max_states, self.concentration)
+        allowed = None if self.transitions is None else allowed_moves(self.transitions, self.n_states)
+        n_states = self.n_states if allowed is None else len(allowed)
+        size, sweep, concentration = _sizes(n_states, self.max_states, self.concentration)
         fields = {"concentration": concentration}
         if not self.blocks:
             fields |= {"transition_concentration": concentration, "stickiness": self.stickiness}
         if self.n_mix > 1:
             fields["mixing_concentration"] = self.concentration or 1.0
         structure = (Blocks if self.blocks else Chain)(int(self.min_duration))
-        return policy_of(self, Specification(structure, Dirichlet, fields, int(self.n_mix)), size, sweep)
+        if allowed is not None and not self.blocks:
+            structure = ConstrainedChain(structure.duration)
+        step = self._time_step if self.continuous_time else None
+        specification = Specification(
+            structure, Dirichlet, fields, int(self.n_mix), allowed=allowed, time_step=step
+        )
+        return policy_of(self, specification, size, sweep)
 
     @property
     def weights_(self) -> Float[Array, "K M"]:
@@ -292,12 +318,12 @@ class IHMM(ChainEstimator):
         Treat neighbouring labels as independent in the posterior, which is less accurate.
     shared_weights : bool
         The sticky HDP-HMM, in which a state that is often entered from some states is expected from the
-        others too. It needs "vbem".
+        others too.
     transition_covariates : list of columns, optional
         As in `HMM`. They replace the stick-breaking prior by a search over sizes.
-    method, emission, covariates, covariance_type, prior, optimize_prior, bic_penalty
+    method, emission, covariates, class_covariates, covariance_type, prior, optimize_prior, bic_penalty
         As in `GMM`.
-    moves, n_init, max_iter, tol, dtype, random_state, verbose
+    moves, n_init, max_iter, tol, dtype, warm_start, random_state, verbose
         As in `GMM`.
 
     Notes
@@ -324,8 +350,9 @@ class IHMM(ChainEstimator):
         random_effects: bool | str = "auto",
         background: bool | str = "auto",
         method: Any = "vbem",
-        emission: str | dict[Any, str] | None = "gaussian",
+        emission: str | dict[Any, str] | None = None,
         covariates: Any = None,
+        class_covariates: Any = None,
         transition_covariates: Any = None,
         covariance_type: str = "full",
         prior: GaussianPrior | None = None,
@@ -336,16 +363,13 @@ class IHMM(ChainEstimator):
         max_iter: int = 1000,
         tol: float = 1e-6,
         dtype: str = "auto",
+        warm_start: bool = False,
         random_state: Any = 0,
         verbose: bool = False,
     ) -> None:
         _keep_arguments(locals())
 
     def _policy(self) -> Policy:
-        if self.factorized and self.min_duration > 1:
-            raise ValueError(
-                "A factorized q cannot keep a minimum duration. Set factorized=False or min_duration=1."
-            )
         if self.max_states is None:
             raise parameters.ParameterError(
                 "The 'max_states' parameter of IHMM must be a whole number from 1 up."
@@ -358,8 +382,6 @@ class IHMM(ChainEstimator):
         }
         sweep, weights = bool(self.moves and self.tol > 0), Sticks
         if self.shared_weights:
-            if self.method != "vbem":
-                raise ValueError('shared_weights=True needs method="vbem".')
             weights, fields["shared_concentration"] = SharedSticks, "auto"
         return policy_of(
             self, Specification(structure, weights, fields), self.max_states, sweep, self.distinct_states

@@ -47,7 +47,7 @@ ALLOWED = {
     **dict.fromkeys(["bic_penalty", "tol"], (NOT_NEGATIVE,)),
     **dict.fromkeys(["blocks", "distinct_states", "factorized", "optimize_prior", "moves"], (FLAG,)),
     "durations": (_named("geometric", "negative-binomial"),),
-    "shared_weights": (FLAG,),
+    **dict.fromkeys(["shared_weights", "continuous_time", "warm_start"], (FLAG,)),
     "random_effects": (FLAG, AUTO),
     "background": (FLAG, _named("auto", "noise", "drift", "cycle")),
     "weight_prior": (_named("dirichlet", "sticks"),),

@@ -1,36 +1,70 @@
 """Draws of rows from a fitted estimator."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int
 from sklearn.utils.validation import check_is_fitted
 
+from ...inference.data.limits import check_draws
+from ...inference.data.rows import Rows
 from ...inference.posterior import predictive
 from ...models.layout import Layout
 from ...models.tree import Array
-from .predictions import Predictions
+from ..reporting import clock
+from .covariates import WithCovariates
+from .panel import TIME, remembered
 
-if TYPE_CHECKING:
-    pass
 
-
-class Simulation(Predictions):
-    def _check_simulates(self) -> None:
-        check_is_fitted(self)
-        if self._fitted.emission.split()[1].is_conditional:
+class Simulation(WithCovariates):
+    def _to_draw(self, covariates: Any, n_rows: int | None) -> tuple[Float[Array, "n d"], pd.Index | None]:
+        """Rows that hold only the covariates, and their times if those are given too."""
+        table = (
+            pd.DataFrame(index=range(n_rows or 1))
+            if covariates is None
+            else self._covariate_table(covariates)
+        )
+        if absent := [name for name in self._covariates if name not in table]:
             raise ValueError(
-                "A model with covariates cannot draw rows without them. "
-                "Append rows that hold only the covariates, and call impute or predict_proba."
+                f"The rows to draw need their covariates {absent}. "
+                "Pass covariates=, a table with a row for each, or one row for all."
             )
+        if len(table) not in (1, n_rows or max(len(table), 1)):
+            raise ValueError(f"covariates has {len(table)} rows, but there are {n_rows or 1} to draw.")
+        name = remembered(self, TIME)
+        times = pd.Index(table[name]) if name in table else clock.index_of_times(table.index)
+        if times is not None and times.dtype.kind not in "Mmiuf":
+            times = pd.to_datetime(times)
+        if n_rows is not None and len(table) < n_rows:
+            return np.repeat(self._covariate_rows(table), n_rows, axis=0), None
+        return self._covariate_rows(table), times
+
+    def _ordered_seconds(self, times: pd.Index | None) -> Float[Array, " n"] | None:
+        """The times of rows to draw, if the model goes by them."""
+        if times is None or not getattr(self, "continuous_time", False):
+            return None
+        seconds = clock.seconds(times)
+        if not (np.diff(seconds) >= 0).all():
+            raise ValueError("The times of the rows to draw must rise, and follow those of any rows before.")
+        return seconds
 
     def sample(
-        self, n_samples: int = 1, random_state: Any = None
+        self, n_samples: int | None = None, random_state: Any = None, covariates: Any = None
     ) -> tuple[Float[Array, "n d"], Int[Array, " n"]]:
-        """Rows and their labels from the posterior predictive: one draw of the parameters, then the rows."""
-        self._check_simulates()
-        if n_samples < 1:
-            raise ValueError("n_samples must be at least 1.")
+        """Rows and their labels from the posterior predictive: one draw of the parameters, then the rows.
+
+        A model with covariates needs them, as a table with a row for each to draw, or one row for all.
+        `n_samples` is by default the length of that table, or 1. In continuous time the rows are the usual
+        step apart, unless the table has their times.
+        """
+        check_is_fitted(self)
         fit, seed = self._fitted, self._seed(random_state)
-        sites = fit.parameter_draws(1, seed)
-        rows, labels = predictive.draw_rows(fit.model, sites, seed + 1, layout=Layout((n_samples,)))
+        if n_samples is not None and n_samples < 1:
+            raise ValueError("n_samples must be at least 1.")
+        check_draws(fit.model, len(self._columns), n_samples or 1, 1, "n_samples")
+        values, times = self._to_draw(covariates, n_samples)
+        blank = Rows(values, np.array([len(values)]), time=self._ordered_seconds(times))
+        given, sites = predictive.Conditions.of(blank, fit.model, fit.scaling), self._parameter_draws(1, seed)
+        rows, labels = predictive.draw_rows(fit.model, sites, seed + 1, given, layout=Layout((len(values),)))
         return fit.scaling.undo(rows[0]), labels[0]

@@ -7,6 +7,7 @@ NaN cells are integrated out. A sample's intermediates are its labels.
 """
 
 import math
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +20,10 @@ from ..layout import Layout
 from ..structures.base import Scores, Structure
 from ..structures.blocks import Blocks
 from ..structures.chain import Chain
-from ..structures.phases import PhasedChain, checked_shapes
+from ..structures.phases import ConstrainedChain, PhasedChain, checked_shapes
 from ..tree import NEVER, Array
 from .missing import log_prob_of_seen
+from .rows import rows_from
 
 
 def _finite(logs: Array | None) -> Array | None:
@@ -94,35 +96,45 @@ class Hidden(dist.Distribution):
         return self.log_total(self.log_density(value))
 
     def draw_rows(
-        self, key: Array, labels: Int[Array, " T"], history: Array | None = None
+        self, key: Array, labels: Int[Array, " T"], history: Array | None = None, known: Array | None = None
     ) -> Float[Array, "T d"]:
-        """Rows for these labels. Components that look back at earlier rows provide `simulate`."""
+        """Rows for these labels, to follow the rows in `history`, with their covariates as in `known`."""
         mixing_key, key = jax.random.split(key)
         component = labels
         if self.log_mixing is not None:
             within = jax.random.categorical(mixing_key, self.log_mixing[labels])
             component = labels * self.log_mixing.shape[1] + within
-        if hasattr(self.components, "simulate"):
-            return self.components.simulate(key, component, history)
-        draws = self.components.expand((len(labels), *self.component_shape)).sample(key)
-        return draws.reshape(len(labels), -1, *self.event_shape[1:])[jnp.arange(len(labels)), component]
+        return rows_from(self.components, self.component_shape, key, component, history, known)
+
+    def draw_labels(self, key: Array) -> Int[Array, " T"]:
+        return self.structure.simulate(key, self.log_weights, self.log_transitions, self.layout.steps == 0)
 
     def continued(
-        self, key: Array, belief: Float[Array, "D K"], n_steps: int, history: Array
+        self,
+        key: Array,
+        belief: Float[Array, "D K"],
+        n_steps: int,
+        history: Array,
+        before: "Hidden | None" = None,
+        known: Array | None = None,
     ) -> tuple[Float[Array, "n_steps d"], Int[Array, " n_steps"]]:
-        """Rows and labels to follow a sequence that ended in this `Structure.belief`."""
+        """Rows and labels to follow a sequence that ended in this `Structure.belief`.
+
+        Where the transitions vary by row, those of `before`, that sequence's last row, govern the first move.
+        """
         now_key, label_key, row_key = jax.random.split(key, 3)
         age, state = jnp.divmod(jax.random.categorical(now_key, belief.ravel()), belief.shape[1])
-        labels = self.structure.simulate(
-            label_key, self.log_weights, self.log_transitions, np.zeros(n_steps, bool), (state, age + 1)
-        )
-        return self.draw_rows(row_key, labels, history), labels
+        moves = self.log_transitions
+        if before is not None and moves is not None and moves.ndim > 2:
+            # The recursions look for it at index −1.
+            moves = jnp.concatenate([moves, before.log_transitions])
+        first = np.zeros(n_steps, bool)
+        labels = self.structure.simulate(label_key, self.log_weights, moves, first, (state, age + 1))
+        return self.draw_rows(row_key, labels, history, known), labels
 
     def sample_with_intermediates(self, key: Array, sample_shape: tuple[int, ...] = ()) -> tuple[Array, list]:
-        keys, first = jax.random.split(key, (2, math.prod(sample_shape))), self.layout.steps == 0
-        labels = jax.vmap(
-            lambda k: self.structure.simulate(k, self.log_weights, self.log_transitions, first)
-        )(keys[0])
+        keys = jax.random.split(key, (2, math.prod(sample_shape)))
+        labels = jax.vmap(self.draw_labels)(keys[0])
         rows = jax.vmap(self.draw_rows)(keys[1], labels)
         return rows.reshape(self.shape(sample_shape)), [labels.reshape(*sample_shape, -1)]
 
@@ -137,8 +149,8 @@ class HiddenBlocks(Hidden):
 
     Parameters
     ----------
-    log_weights : array of shape (K,)
-        The log probability of each component.
+    log_weights : array of shape (K,) or (B, K)
+        The log probability of each component, which may differ from block to block.
     components : Distribution with batch shape (K,)
         That of one row, under each component.
     layout : Layout
@@ -191,8 +203,8 @@ class HiddenChain(Hidden):
 
     Parameters
     ----------
-    log_start : array of shape (K,)
-        The log probability of each state at the start of a sequence.
+    log_start : array of shape (K,) or (T, K)
+        The log probability of each state at the start of a sequence. Of T, those of first rows are used.
     log_transitions : array of shape (K, K) or (T, K, K)
         From the state of the row to that of the column. Of T matrices, that of row t governs the next move.
     components, layout, log_mixing
@@ -202,9 +214,13 @@ class HiddenChain(Hidden):
     shapes : array of shape (K,), optional
         A stay in state k ends only when it has drawn other states `shapes[k]` times, which makes its length
         negative binomial.
+    has_zeros : bool
+        Whether some moves are impossible. The recursions are then exact in that too, and a few times slower.
+        Otherwise a move has a probability of at least 10⁻¹⁰⁰.
     """
 
     pytree_data_fields = ("shapes",)  # type: ignore[assignment]
+    pytree_aux_fields = ("has_zeros",)  # type: ignore[assignment]
     structure_type = Chain
 
     def __init__(
@@ -216,9 +232,11 @@ class HiddenChain(Hidden):
         duration: int = 1,
         log_mixing: Float[Array, "K M"] | None = None,
         shapes: Int[Array, " K"] | None = None,
+        has_zeros: bool = False,
     ) -> None:
         super().__init__(log_start, components, layout, duration, log_mixing)
-        logs, square = jnp.maximum(log_transitions, NEVER), jnp.shape(log_start) * 2
+        self.has_zeros = has_zeros
+        logs, square = jnp.maximum(log_transitions, NEVER), jnp.shape(log_start)[-1:] * 2
         if logs.shape == (layout.n_rows - 1, *square):
             logs = jnp.concatenate([logs, jnp.zeros((1, *square))])
         if logs.shape not in (square, (layout.n_rows, *square)):
@@ -233,7 +251,16 @@ class HiddenChain(Hidden):
 
     @property
     def structure(self) -> Structure:
-        return Chain(self.duration) if self.shapes is None else PhasedChain(self.duration, self.shapes)
+        if self.shapes is not None:
+            return PhasedChain(self.duration, self.shapes)
+        return (ConstrainedChain if self.has_zeros else Chain)(self.duration)
+
+    def scores(self, log_density: Float[Array, "T K"]) -> Scores:
+        scores = super().scores(log_density)
+        if self.log_weights.ndim == 1:
+            return scores
+        opening = jnp.where(scores.first[:, None], self.log_weights, 0.0)
+        return replace(scores, log_start=jnp.zeros(opening.shape[1]), log_density=log_density + opening)
 
     def log_total(self, log_density: Float[Array, "T K"]) -> Float[Array, ""]:
         return _log_normalizer(self.structure, *vars(self.scores(log_density)).values())

@@ -1,6 +1,7 @@
 """The emission families, by the names that users give them."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from .covariates import Covariates
 from .gamma import Gamma
 from .gaussian.defaults import default_gaussian
 from .gaussian.student import Student
+from .glm.categorical import CategoricalRegression
+from .glm.hurdle import positive_regression
+from .glm.loglinear import GammaRegression, LogNormalRegression, NegativeBinomialRegression, PoissonRegression
 from .lognormal import LogNormal
 from .negative_binomial import NegativeBinomial
 from .poisson import Poisson
@@ -29,24 +33,38 @@ FAMILIES: dict[str, Callable[[Sample, Options], tuple[Scaling, RowEmission]]] = 
 }
 """Each gives the units in which to fit such rows, and the default prior in those units."""
 
+REGRESSIONS: dict[str, Callable[[Sample, Options], tuple[Scaling, RowEmission]]] = {
+    "gaussian": default_gaussian,
+    "poisson": PoissonRegression.default,
+    "negative-binomial": NegativeBinomialRegression.default,
+    "categorical": CategoricalRegression.default,
+    "gamma": partial(positive_regression, GammaRegression),
+    "lognormal": partial(positive_regression, LogNormalRegression),
+}
+"""The same for the families that can depend on covariates, which follow their own columns."""
 
-def default_family(sample: Sample, options: Options) -> tuple[Scaling, RowEmission]:
-    """The product of `options.families`, in which the columns of one name go together."""
+
+def default_family(
+    sample: Sample, options: Options, inputs: tuple[int, ...] = ()
+) -> tuple[Scaling, RowEmission]:
+    """The product of `options.families`, in which the columns of one name go together.
+
+    The `inputs` are the covariates of the weights, which no family emits.
+    """
     names = dict.fromkeys(options.families)
     if options.prior is not None and not names.keys() & {"gaussian", "student"}:
         raise ValueError("A GaussianPrior needs Gaussian or Student-t emissions.")
-    if options.order and list(names) != ["gaussian"]:
-        raise ValueError("Only Gaussian emissions with no covariates have lags. Set ar_order=0.")
-    if options.covariates and "gaussian" not in names:
-        raise ValueError("covariates are regressors of the Gaussian columns, and there are none.")
+    if options.order and "gaussian" not in names:
+        raise ValueError("Only Gaussian emissions have lags. Set ar_order=0.")
+    if options.covariates and not names.keys() & REGRESSIONS.keys():
+        raise ValueError("Student-t and von Mises columns take no covariates, and there are no others.")
     groups = []
     for name in (name for name in names if name != "covariate"):
         own, default = np.flatnonzero(np.array(options.families) == name), FAMILIES[name]
-        if name == "gaussian" and options.covariates:
-            own = np.append(own, options.covariates)
+        if name in REGRESSIONS and options.covariates:
+            own, default = np.append(own, options.covariates), REGRESSIONS[name]
         groups.append((own, default(sample.of_columns(own), options)))
-    if options.drivers:
-        # They come last in the design, where the transitions look for them.
-        own = np.array(options.drivers)
+    if inputs:
+        own = np.unique(inputs)
         groups.append((own, (Scaling.identity(len(own)), Covariates.of(sample.of_columns(own)))))
     return Product.of(groups)

@@ -15,6 +15,22 @@ from .columns import Sample, Scaling
 from .gaussian.spread import measure
 
 
+class _Given(dist.Distribution):
+    """Columns that have no density, and are copied where others are drawn."""
+
+    support = dist.constraints.real_vector
+    takes_gaps = True
+
+    def __init__(self, width: int) -> None:
+        super().__init__((), (width,), validate_args=False)
+
+    def log_prob(self, value: Float[Array, "... c"], intermediates: object = None) -> Float[Array, "..."]:
+        return jnp.zeros(value.shape[:-1])
+
+    def simulate(self, key: Array, component: Array, history: Array | None, known: Array) -> Array:
+        return jnp.asarray(known)
+
+
 @stored("covariates")
 @pytree
 class Covariates(RowEmission):
@@ -62,7 +78,7 @@ class Covariates(RowEmission):
         return self.count.sum(-1)
 
     def sites(self, layout: Layout) -> dist.Distribution:
-        return dist.Normal(self.center).to_event(1).mask(False)
+        return _Given(len(self.center))
 
     def predictive(self, point: bool) -> Density:
         return lambda design: self.count @ design[:, :0].T
@@ -92,6 +108,9 @@ class Covariates(RowEmission):
         return self
 
     def scaled(self, share: float) -> Self:
+        return self
+
+    def moment_matched(self, sites: Sites) -> Self:
         return self
 
     def guide(self, name: str) -> Self:

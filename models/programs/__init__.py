@@ -8,6 +8,8 @@ the default. Its `sample` draws the component's own sites. For a Gaussian those 
     precision = sample("precision", Wishart(prior.dof, rate_matrix=prior.scale))
     mean = sample("means", MultivariateNormal(prior.mean, precision_matrix=prior.mean_precision * precision))
 
+Covariates are tables with a row for each of `x`, and should be standardised.
+
 `lengths` are those of the sequences in `x`. Without `x`, give both `prior` and `lengths`.
 """
 
@@ -26,11 +28,15 @@ from ..emissions.patterns import FIRMNESS, Patterns
 from ..layout import Layout
 from ..tree import Array
 from .arguments import default_prior, prepare
+from .weights import allowed_moves, class_logit, continuous_moves, transition_logit
 
 __all__ = [
     "LogitBeta",
+    "allowed_moves",
     "block_hmm",
     "break_sticks",
+    "class_logit",
+    "continuous_moves",
     "default_prior",
     "emissions",
     "gmm",
@@ -39,18 +45,29 @@ __all__ = [
     "ihmm",
     "prepare",
     "regimes",
+    "transition_logit",
 ]
 
 
 def gmm(
-    n_components: int, x: Array = None, *, concentration: float = 1.0, prior: Any = None, lengths: Any = None
+    n_components: int,
+    x: Array = None,
+    *,
+    concentration: float = 1.0,
+    class_covariates: Array = None,
+    coefficient_scale: float = 2.0,
+    prior: Any = None,
+    lengths: Any = None,
 ) -> Array:
     """A mixture: each row draws a component, whatever came before."""
     x, prior, layout = prepare(x, prior, lengths)
-    weights = sample("weights", Dirichlet(jnp.full(n_components, concentration)))
+    if class_covariates is None:
+        log_weights = jnp.log(sample("weights", Dirichlet(jnp.full(n_components, concentration))))
+    else:
+        log_weights = class_logit("weights", n_components, class_covariates, coefficient_scale)
     with plate("component", n_components):
         components = prior.sample(layout)
-    return sample("x", HiddenBlocks(jnp.log(weights), components, layout), obs=x)
+    return sample("x", HiddenBlocks(log_weights, components, layout), obs=x)
 
 
 def igmm(
@@ -85,14 +102,20 @@ def block_hmm(
     n_mix: int = 1,
     concentration: float = 1.0,
     mixing_concentration: float = 1.0,
+    class_covariates: Array = None,
+    coefficient_scale: float = 2.0,
     prior: Any = None,
     lengths: Any = None,
 ) -> Array:
     """Valente and Wellekens' model: each block of `duration` rows draws a state, which is a mixture."""
     x, prior, layout = prepare(x, prior, lengths, n_mix)
-    weights = sample("weights", Dirichlet(jnp.full(n_states, concentration)))
+    if class_covariates is None:
+        log_weights = jnp.log(sample("weights", Dirichlet(jnp.full(n_states, concentration))))
+    else:
+        of_blocks = class_covariates[layout.steps % duration == 0]
+        log_weights = class_logit("weights", n_states, of_blocks, coefficient_scale)
     components, log_mixing = emissions(prior, layout, n_states, n_mix, mixing_concentration)
-    return sample("x", HiddenBlocks(jnp.log(weights), components, layout, duration, log_mixing), obs=x)
+    return sample("x", HiddenBlocks(log_weights, components, layout, duration, log_mixing), obs=x)
 
 
 def hmm(
@@ -106,22 +129,60 @@ def hmm(
     transition_concentration: float = 1.0,
     stickiness: float = 0.0,
     mixing_concentration: float = 1.0,
+    transitions: Array = None,
+    class_covariates: Array = None,
+    transition_covariates: Array = None,
+    coefficient_scale: float = 2.0,
+    shared_weights: bool = False,
+    elapsed: Array = None,
     prior: Any = None,
     lengths: Any = None,
 ) -> Array:
-    """An ergodic hidden Markov model, whose states last at least `min_duration` rows.
+    """A hidden Markov model, whose states last at least `min_duration` rows.
 
     With `shapes`, one for each state, the rows beyond those are negative binomial and not geometric.
+    `transitions` says which moves are allowed. The moves follow the `transition_covariates`, whose intercepts
+    have a part in common with `shared_weights`, or else the time that has `elapsed` from each row to the
+    next.
     """
     x, prior, layout = prepare(x, prior, lengths, n_mix)
-    start = sample("startprob", Dirichlet(jnp.full(n_states, concentration)))
-    with plate("state", n_states):
-        transmat = sample("transmat", Dirichlet(transition_concentration + stickiness * jnp.eye(n_states)))
+    if class_covariates is None:
+        log_start = jnp.log(sample("startprob", Dirichlet(jnp.full(n_states, concentration))))
+    else:
+        log_start = class_logit("startprob", n_states, class_covariates, coefficient_scale)
+    counts = transition_concentration + stickiness * jnp.eye(n_states)
+    allowed = np.eye(n_states, dtype=bool) | (True if transitions is None else jnp.asarray(transitions, bool))
+    if transition_covariates is not None:
+        log_moves = transition_logit(
+            allowed, transition_covariates, coefficient_scale, stickiness, shared_weights
+        )
+    elif elapsed is not None:
+        log_moves = continuous_moves(
+            allowed, elapsed, transition_concentration, transition_concentration + stickiness
+        )
+    else:
+        with plate("state", n_states):
+            if transitions is None:
+                log_moves = jnp.log(sample("transmat", Dirichlet(counts)))
+            else:
+                log_moves = allowed_moves(allowed, counts)
     components, log_mixing = emissions(prior, layout, n_states, n_mix, mixing_concentration)
     chain = HiddenChain(
-        jnp.log(start), jnp.log(transmat), components, layout, min_duration, log_mixing, shapes
+        log_start,
+        log_moves,
+        components,
+        layout,
+        min_duration,
+        log_mixing,
+        shapes,
+        has_zeros=transitions is not None,
     )
     return sample("x", chain, obs=x)
+
+
+def _later(counts: Float[Array, "K K"]) -> Float[Array, "K K-1"]:
+    """Σ_{i>j} counts_i: what passes each stick by."""
+    return jnp.cumsum(counts[:, :0:-1], axis=1)[:, ::-1]
 
 
 def ihmm(
@@ -134,6 +195,8 @@ def ihmm(
     alpha_shared: float | None = None,
     min_duration: int = 1,
     shapes: Any = None,
+    class_covariates: Array = None,
+    coefficient_scale: float = 2.0,
     prior: Any = None,
     lengths: Any = None,
 ) -> Array:
@@ -144,24 +207,24 @@ def ihmm(
     `shapes` are as in `hmm`.
     """
     x, prior, layout = prepare(x, prior, lengths)
-    own, before = jnp.eye(max_states, max_states - 1), jnp.tri(max_states, max_states - 1, -1)
-    sticks = sample("startprob_sticks", LogitBeta(jnp.ones(max_states - 1), alpha_start).to_event(1))
-    start = deterministic("startprob", break_sticks(sticks))
-    take: Array = 1.0
-    leave: Array = alpha
-    if alpha_shared is not None:
+    if class_covariates is None:
+        sticks = sample("startprob_sticks", LogitBeta(jnp.ones(max_states - 1), alpha_start).to_event(1))
+        log_start = jnp.log(deterministic("startprob", break_sticks(sticks)))
+    else:
+        log_start = class_logit("startprob", max_states, class_covariates, coefficient_scale)
+    stays = stickiness * jnp.eye(max_states)
+    if alpha_shared is None:
+        rows = LogitBeta(1 + stays[:, :-1], alpha + _later(stays))
+    else:
         sticks = sample(
             "transmat_shared_sticks", LogitBeta(jnp.ones(max_states - 1), alpha_shared).to_event(1)
         )
-        shared = alpha * break_sticks(sticks)
-        take, leave = shared[:-1], jnp.cumsum(shared[:0:-1])[::-1]
+        counts = alpha * break_sticks(sticks) + stays
+        rows = LogitBeta(counts[:, :-1], _later(counts))
     with plate("state", max_states):
-        sticks = sample(
-            "transmat_sticks", LogitBeta(take + stickiness * own, leave + stickiness * before).to_event(1)
-        )
-        transmat = deterministic("transmat", break_sticks(sticks))
+        transmat = deterministic("transmat", break_sticks(sample("transmat_sticks", rows.to_event(1))))
         components = prior.sample(layout)
-    chain = HiddenChain(jnp.log(start), jnp.log(transmat), components, layout, min_duration, shapes=shapes)
+    chain = HiddenChain(log_start, jnp.log(transmat), components, layout, min_duration, shapes=shapes)
     return sample("x", chain, obs=x)
 
 

@@ -1,10 +1,13 @@
 """The program that a `Model` stands for, as SVI and NUTS run it."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
+from jaxtyping import Float
 from numpyro import handlers
 
 from ..distributions.hidden import Hidden
@@ -16,19 +19,30 @@ from ..structures.chain import Chain
 from ..structures.phases import PhasedChain
 from ..tree import Array
 from ..weights.beta import Weights
-from ..weights.logit import InputDependent
-from ..weights.priors import Dirichlet, Sticks
+from ..weights.priors import ContinuousTime, Dirichlet, Sticks
 from ..weights.shared import SharedSticks
 from . import block_hmm, gmm, hmm, igmm, ihmm
 
 
-def program_of(model: Model) -> partial:
+def _varying(model: Model, inputs: Array) -> dict[str, Any]:
+    """The program's arguments for weights that vary by row, and for moves that cannot be made."""
+    weights, options = model.weights, {}
+    if first := weights.membership:
+        options["class_covariates"] = inputs[:, : len(first.columns)]
+        options["coefficient_scale"] = first.precision**-0.5
+    if moves := model.transition_predictors:
+        options["transition_covariates"] = inputs[:, -len(moves.columns) :]
+        options["coefficient_scale"] = moves.precision**-0.5
+        options["shared_weights"] = getattr(weights, "is_shared", False)
+    if isinstance(weights, ContinuousTime):
+        options["elapsed"] = inputs[:, -1]
+    if weights.allowed is not None:
+        options["transitions"] = weights.allowed
+    return options
+
+
+def program_of(model: Model, inputs: Float[Array, "n m"] | None = None) -> partial:
     """It takes `x` and `lengths`. Sticks break in the order of the slots, whatever `model.position`."""
-    if isinstance(model.weights, InputDependent):
-        raise ValueError(
-            'transition_covariates have a closed form only: use method="vbem", "map" or "ml", and `elbo_`. '
-            "For draws, write a program: vbem.HiddenChain takes transitions that vary by row."
-        )
     mixing, prior = model.emission.split()
     within = {"n_mix": mixing.n_categories, "mixing_concentration": mixing.concentration[0]} if mixing else {}
     program: Any
@@ -47,13 +61,19 @@ def program_of(model: Model) -> partial:
                 "stickiness": stickiness,
             }
             program = ihmm
-        case Chain(duration), Dirichlet() as weights:
-            program, options = hmm, {"min_duration": duration, **vars(weights)}
+        case Chain(duration), Dirichlet(start, moves, stickiness):
+            options = {
+                "min_duration": duration,
+                "concentration": start,
+                "transition_concentration": moves,
+                "stickiness": stickiness,
+            }
+            program = hmm
     if isinstance(model.structure, PhasedChain):
         options["shapes"] = model.structure.shapes
     if isinstance(model.weights, SharedSticks):
         options["alpha_shared"] = model.weights.shared_concentration
-    return partial(program, model.capacity, prior=prior, **options, **within)
+    return partial(program, model.capacity, prior=prior, **options, **within, **_varying(model, inputs))
 
 
 def _in_sticks(size: Array, name: str, dirichlet: dist.Distribution, observed: None) -> tuple[None, Array]:
@@ -65,19 +85,42 @@ def _in_sticks(size: Array, name: str, dirichlet: dist.Distribution, observed: N
     ).sample(name)
 
 
-def distribution_of_rows(model: Model, layout: Layout) -> Hidden:
-    """Run the model's program with its Dirichlets as sticks, and hand back its last site unscored."""
+def _without_padding(model: Model, rows: Hidden) -> Hidden:
+    """Sticks leave the slots that are only padding empty, where a logit gives them a share."""
+    if model.weights.membership:
+        rows.log_weights = jax.nn.log_softmax(rows.log_weights + model.log_exists)
+    if model.transition_predictors:
+        rows.log_transitions = jax.nn.log_softmax(rows.log_transitions + model.log_exists)
+    return rows
+
+
+def _observation(model: Model, layout: Layout, inputs: Float[Array, "n m"] | None) -> Hidden:
+    program = program_of(model, inputs)
+    if isinstance(model.weights, ContinuousTime):
+        program = partial(program, transitions=model.weights.transitions(model.position, model.size).possible)
+    with handlers.block(hide=["x"]), handlers.trace() as sites:
+        program(jnp.zeros((layout.n_rows, 1)), lengths=layout)
+    return _without_padding(model, sites["x"]["fn"])
+
+
+def distribution_of_rows(model: Model, layout: Layout, inputs: Float[Array, "n m"] | None = None) -> Hidden:
+    """Run the model's program with its Dirichlets as sticks, and hand back its last site unscored.
+
+    The states are in the order of their sticks. `inputs` are the model's own, if it has any.
+    """
 
     def reparameteriser(site: dict) -> Any:
         return partial(_in_sticks, model.size) if isinstance(unwrapped(site["fn"]), dist.Dirichlet) else None
 
-    with handlers.block(hide=["x"]), handlers.trace() as sites, handlers.reparam(config=reparameteriser):
-        program_of(model)(jnp.zeros((layout.n_rows, 1)), lengths=layout)
-    return sites["x"]["fn"]
+    order = jnp.argsort(model.position)
+    ordered = replace(model, structure=model.structure.reordered(order), position=jnp.arange(model.capacity))
+    with handlers.reparam(config=reparameteriser):
+        return _observation(ordered, layout, inputs)
 
 
-def distribution_given(model: Model, layout: Layout, sites: dict[str, Array]) -> Hidden:
+def distribution_given(
+    model: Model, layout: Layout, sites: dict[str, Array], inputs: Float[Array, "n m"] | None = None
+) -> Hidden:
     """The distribution of the rows at one draw of the sites, among which are the weights themselves."""
-    with handlers.seed(rng_seed=0), handlers.substitute(data=sites), handlers.trace() as trace:
-        program_of(model)(jnp.zeros((layout.n_rows, 1)), lengths=layout)
-    return trace["x"]["fn"]
+    with handlers.block(), handlers.seed(rng_seed=0), handlers.substitute(data=sites):
+        return _observation(model, layout, inputs)

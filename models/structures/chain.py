@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ..tree import Array, stored
-from . import durations, plain
+from . import durations, plain, varying
 from .base import Marginals, Scores, Stream, Structure
 
 
@@ -40,6 +40,8 @@ class Chain(Structure):
     def streamed(self, stream: Stream) -> Marginals:
         if self._is_plain(stream):
             return plain.forward_backward(stream)
+        if self.duration == 1:
+            return varying.forward_backward(stream)
         return durations.forward_backward(stream, self.duration)
 
     def best_path(self, scores: Scores) -> Int[Array, " T"]:

@@ -262,16 +262,17 @@ def forward(
 
 def simulate(
     key: Array,
-    log_start: Float[Array, " K"],
+    log_start: Float[Array, "*T K"],
     log_transitions: Float[Array, "*T K K"],
     first: Bool[Array, " T"],
     duration: int,
     after: tuple[Array, Array] | None = None,
 ) -> Int[Array, " T"]:
-    noise, time = jax.random.gumbel(key, (len(first), len(log_start))), jnp.arange(len(first))
+    noise, time = jax.random.gumbel(key, (len(first), log_start.shape[-1])), jnp.arange(len(first))
 
     def step(carry: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
-        logs = jnp.where(row[1], log_start, _into(log_transitions, row[2])[carry[0]])
+        logs = jnp.where(row[1], row[3], _into(jnp.asarray(log_transitions), row[2])[carry[0]])
         return _advance(*carry, jnp.argmax(logs + row[0]), row[1], duration)
 
-    return jax.lax.scan(step, after or (jnp.array(0), jnp.array(0)), (noise, first, time))[1]
+    rows = noise, first, time, jnp.broadcast_to(log_start, noise.shape)
+    return jax.lax.scan(step, after or (jnp.array(0), jnp.array(0)), rows)[1]

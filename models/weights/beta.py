@@ -63,6 +63,10 @@ class Weights:
     def _is_broken(self) -> Bool[Array, " K"]:
         return self.position < self.size - 1
 
+    @property
+    def _is_possible(self) -> Bool[Array, "*batch K"]:
+        return self.position < self.size
+
     def update(self, counts: Float[Array, "*batch K"]) -> Self:
         """q(v_j) = Beta(concentration_j + n_j, remainder_j + Σ_{i>j} n_i)."""
         later = counts @ self._precedes.T
@@ -75,7 +79,7 @@ class Weights:
 
     def _assemble(self, log_shares: Float[Array, "2 *batch K"]) -> Float[Array, "*batch K"]:
         taken, left = jnp.where(self._is_broken, log_shares, 0.0)
-        return jnp.where(self.position < self.size, taken + left @ self._precedes, NEVER)
+        return jnp.where(self._is_possible, taken + left @ self._precedes, NEVER)
 
     def expected_log(self, point: bool = False) -> Float[Array, "*batch K"]:
         """E log p; with `point`, log E p, which is also the mode in the softmax basis."""
@@ -105,7 +109,7 @@ class Weights:
         drawn = numpyro.sample(f"{name}_sticks", shares.to_event(event_dim))
         logits = jnp.zeros((*drawn.shape[:-1], len(self.position))).at[..., broken].set(drawn)
         log_p = self._assemble(jax.nn.log_sigmoid(jnp.stack([logits, -logits])))
-        return jnp.where(self.position < self.size, positive_exp(log_p), 0.0)
+        return jnp.where(self._is_possible, positive_exp(log_p), 0.0)
 
     def guide(self, name: str) -> Self:
         odds = free.scaled(f"{name}.odds", self.concentration / self.remainder)
@@ -121,11 +125,15 @@ class Weights:
         stick = np.minimum(self.position, len(self.position) - 2)
         return replace(self, concentration=(taken * total)[..., stick], remainder=(left * total)[..., stick])
 
+    def matched_to(self, name: str, sites: dict[str, Array]) -> Self:
+        """*Host.* With the moments of the draws at its own sites."""
+        return self.moment_matched(sites[f"{name}_sticks"])
+
     def mean(self) -> Float[Array, "*batch K"]:
         """*Host.* E p."""
         taken, left = np.where(self._is_broken, [self.concentration, self.remainder], 1.0)
         total = np.where(self._is_broken, self.concentration + self.remainder, 1.0)
-        return taken / total * np.exp(np.log(left / total) @ self._precedes) * (self.position < self.size)
+        return taken / total * np.exp(np.log(left / total) @ self._precedes) * self._is_possible
 
     def scaled(self, share: float) -> Self:
         """*Host.* The same mode, with this share of the weight."""
@@ -134,12 +142,48 @@ class Weights:
     def reordered(self, order: Int[Array, " size"]) -> Self:
         """*Host.* Category k is the former `order[k]`, and keeps its place along the stick."""
         take, leave = self.concentration[..., order], self.remainder[..., order]
-        return type(self)(take, leave, self.position[order], self.size)
+        return replace(self, concentration=take, remainder=leave, position=self.position[order])
 
     def of_states(self, order: Int[Array, " size"]) -> Self:
         """*Host.* `reordered`, for transitions, whose rows are states too."""
         moved = self.reordered(order)
         return replace(moved, concentration=moved.concentration[order], remainder=moved.remainder[order])
+
+
+@stored("constrained sticks")
+@pytree
+class ConstrainedWeights(Weights):
+    """Vectors with structural zeros: each breaks its stick among its own `allowed` categories alone."""
+
+    allowed: Bool[Array, "*batch K"]
+
+    @classmethod
+    def among(
+        cls, allowed: Bool[Array, "*batch K"], concentration: Float[Array, "*batch K"], position: Array
+    ) -> Self:
+        """The Dirichlet over the allowed categories."""
+        later = (concentration * allowed) @ (position[:, None] > position[None, :])
+        size = position.__array_namespace__().asarray(len(position))
+        return cls(concentration + ~allowed, later + (later == 0), position, size, allowed)
+
+    @property
+    def _is_possible(self) -> Bool[Array, "*batch K"]:
+        return self.allowed
+
+    @property
+    def _is_broken(self) -> Bool[Array, "*batch K"]:
+        return self.allowed & (self.allowed @ self._precedes.T > 0)
+
+    def update(self, counts: Float[Array, "*batch K"]) -> Self:
+        """A start or a proposal may count moves that cannot be."""
+        return Weights.update(self, counts * self.allowed)
+
+    def reordered(self, order: Int[Array, " size"]) -> Self:
+        return replace(Weights.reordered(self, order), allowed=self.allowed[..., order])
+
+    def of_states(self, order: Int[Array, " size"]) -> Self:
+        moved = Weights.of_states(self, order)
+        return replace(moved, allowed=moved.allowed[order])
 
 
 @pytree

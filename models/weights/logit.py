@@ -1,4 +1,4 @@
-"""Transitions that are a multinomial logit of covariates, under Böhning's quadratic bound on the softmax."""
+"""Weights or transitions that are a multinomial logit of covariates."""
 
 from dataclasses import replace
 from typing import Self
@@ -7,98 +7,204 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 from scipy.special import softmax
 
-from ..distributions.normal import RootNormal
-from ..tree import NEVER, Array, pytree, stored
-from .priors import Dirichlet
+from .. import free
+from ..emissions.covariates import Covariates
+from ..tree import NEVER, TINY, Array, pytree, static, stored
+from .coefficients import Coefficients, Message, expected_log_softmax, flat
+from .varying import RowPotential, VaryingWeights
 
 PRIOR_PRECISION = 0.25
 """Of each coefficient: odds change by a factor of about e² for a covariate's deviation."""
 
 
-@stored("logit")
+@stored("predictors")
 @pytree
-class Logit:
-    """p(i → j) ∝ exp(w_ij · z), with z = [1, covariates] and w_ij ~ N(means_ij, precision_i⁻¹).
+class Predictors:
+    """The columns on which a logit depends, and the prior precision of each of its coefficients."""
 
-    It stands in for the transitions' `Weights`, whose probabilities are then those at the covariates' means.
-    """
-
-    means: Float[Array, "K K q"]
-    precision: Float[Array, "K q q"]
-    exists: Bool[Array, " K"]
+    given: Covariates
+    precision: float = PRIOR_PRECISION
+    columns: tuple[int, ...] = static(())
 
     @property
-    def _curvature(self) -> Float[Array, ""]:
-        """The diagonal of Böhning's bound on the softmax's Hessian."""
-        return (1 - 1 / self.exists.sum()) / 2
+    def n_terms(self) -> int:
+        """q, with the intercept."""
+        return 1 + len(self.columns)
 
-    def update(self, counts: Float[Array, "K K"], drive: Float[Array, "K K+q q"] | None = None) -> Self:
-        """`drive` is what `statistics` gave. A start or a proposal has only counts, and so no slopes."""
-        if drive is None:
-            logs = jnp.where(self.exists, jnp.log(counts + 0.5), 0)
-            intercepts = logs - logs.sum(1, keepdims=True) / self.exists.sum()
-            squares = counts.sum(1)[:, None, None] * np.eye(self.means.shape[-1])
-            means = jnp.where(counts.any(), (0 * self.means).at[..., 0].set(intercepts), self.means)
-        else:
-            pull, squares = jnp.split(drive, [len(counts)], axis=1)
-            means = jnp.linalg.solve(self.precision + squares / 2, (self.means @ self.precision + pull).mT).mT
-        return type(self)(means, self.precision + self._curvature * squares, self.exists)
+    def standardised(self, rows: Float[Array, "n d"]) -> Float[Array, "n c"]:
+        return self.given.design(rows[:, np.array(self.columns)], None)
 
-    def _logs(self, z: Float[Array, "q T"]) -> Float[Array, "T K K"]:
-        return jax.nn.log_softmax(jnp.where(self.exists, jnp.einsum("ijq,qt->tij", self.means, z), NEVER))
+    def logit(self, intercepts: Float[Array, "*K K"], possible: Bool[Array, "*K K"]) -> "Logit":
+        """The prior, in which the slopes are centred on zero."""
+        means = intercepts[..., None] * (np.arange(self.n_terms) == 0)
+        precision = self.precision * jnp.eye(flat(means).shape[-1])
+        return Logit(means, jnp.tile(precision, (*means.shape[:-2], 1, 1)), possible)
 
-    def by_row(self, z: Float[Array, "q T"]) -> Float[Array, "T K K"]:
-        """A lower bound on E log p(i → j) after each row."""
-        variance = jnp.einsum("qt,iqr,rt->ti", z, jnp.linalg.inv(self.precision), z)
-        return self._logs(z) - (self._curvature * self.exists.sum() * variance / 2)[..., None]
 
-    def statistics(self, z: Float[Array, "q T"], moves: Float[Array, "T K K"]) -> Float[Array, "K K+q q"]:
-        """The linear and the quadratic term of the bound that touches at these means."""
-        leaving = moves.sum(2)
-        squares = jnp.einsum("ti,qt,rt->iqr", leaving, z, z)
-        slope = jnp.einsum("tij,qt->ijq", moves - leaving[..., None] * jnp.exp(self._logs(z)), z)
-        return jnp.concatenate([slope + self.means @ squares / 2, squares], axis=1)
+def message_of(counts: Float[Array, "*K K"], possible: Bool[Array, "*K K"], n_terms: int) -> Message:
+    """For a start or a proposal, which has only counts: their log odds, and no slopes."""
+    xp, size = (counts * possible).__array_namespace__(), counts.shape[-1]
+    counts, smoothed = counts * possible, (counts + 0.5) * possible + TINY**2
+    shares = smoothed / smoothed.sum(-1, keepdims=True)
+    hessian = counts.sum(-1)[..., None, None] * shares[..., None] * (np.eye(size) - shares[..., None, :])
+    linear = (hessian @ xp.log(shares)[..., None]) * (np.arange(n_terms) == 0)
+    curvature = hessian[..., :, None, :, None] * np.eye(n_terms)[:, None]
+    return Message(linear, curvature.reshape(*counts.shape[:-1], size * n_terms, size * n_terms))
 
-    def expected_log(self, point: bool = False) -> Float[Array, "K K"]:
-        return self._logs(np.eye(self.means.shape[-1], 1))[0]
 
-    def kl_divergence(self, prior: Self, point: bool = False) -> Float[Array, " K"]:
-        shift, ratio = self.means - prior.means, jnp.linalg.solve(self.precision, prior.precision)
-        spread = 0.0 if point else jnp.trace(ratio, 0, 1, 2) - ratio.shape[-1] - jnp.linalg.slogdet(ratio)[1]
-        return (
-            self.exists
-            * ((shift @ prior.precision * shift).sum(-1) @ self.exists + self.exists.sum() * spread)
-            / 2
+def projected(message: Message, share: Float[Array, "new old"]) -> Message | None:
+    """*Host.* The message in other slots, unless states are merged, split or dropped."""
+    size, q = message.linear.shape[-2:]
+    is_drawn = np.diagonal(message.curvature, 0, -2, -1).reshape(-1, size, q).sum((0, 2)) > TINY
+    if not np.isin(share, (0, 1)).all() or share.sum(1).max() > 1 or (is_drawn > share.any(0)).any():
+        return None
+    wide = np.kron(share, np.eye(q))
+    moved = Message(share @ message.linear, wide @ message.curvature @ wide.T)
+    return moved if moved.linear.ndim == 2 else jax.tree.map(lambda x: np.tensordot(share, x, 1), moved)
+
+
+@pytree
+class LogitMoments(RowPotential):
+    means: Float[Array, "*K K q"]
+    covariance: Float[Array, "*K Kq Kq"]
+    possible: Bool[Array, "*K K"]
+
+    def _regressors(self, inputs: Float[Array, "m n"]) -> Float[Array, "q n"]:
+        count = self.means.shape[-1] - 1
+        own = inputs[:count] if self.means.ndim == 2 else inputs[len(inputs) - count :]
+        return jnp.concatenate([jnp.ones_like(own[:1]), own])
+
+    def by_row(self, inputs: Float[Array, "m n"]) -> Float[Array, "n *K K"]:
+        logs = expected_log_softmax(self.means, self.covariance, self._regressors(inputs), self.possible)
+        return jnp.moveaxis(logs, -1, 0)
+
+    def _statistics(self, gradient: Self) -> Message:
+        return Message.of_gradient(self.means, gradient.means, gradient.covariance)
+
+
+@stored("multinomial logit")
+@pytree
+class Logit(Coefficients, VaryingWeights):
+    """p(j) ∝ exp(w_j · [1, covariates]) among the `possible` states. Transitions have a w for each origin.
+
+    No state is the reference, so that all are alike beforehand. Only differences of the w_j mean anything.
+    """
+
+    possible: Bool[Array, "*K K"]
+
+    @property
+    def _site(self) -> str:
+        return "class_coefs" if self.means.ndim == 2 else "transition_coefs"
+
+    def update(self, counts: Float[Array, "*K K"], message: Message | None = None) -> Self:
+        return self.absorb(message or message_of(counts, self.possible, self.means.shape[-1]))
+
+    def potential(self, point: bool) -> LogitMoments:
+        # On the host, a point needs no JAX.
+        covariance = np.zeros(self.precision.shape) if point else self.covariance()
+        return LogitMoments(self.means, covariance, self.possible)
+
+    def expected_log(self, point: bool = False) -> Float[Array, "*K K"]:
+        return jax.nn.log_softmax(jnp.where(self.possible, self.means[..., 0], NEVER))
+
+    def _distribution(self) -> dist.Distribution:
+        return self.distribution()
+
+    def sample(self, name: str) -> Float[Array, "*K K"]:
+        drawn = numpyro.sample(self._site, self._distribution().to_event())
+        return jax.nn.softmax(jnp.where(self.possible, drawn[..., 0], NEVER))
+
+    def matched_to(self, name: str, sites: dict[str, Array]) -> Self:
+        return self.with_moments_of(sites[self._site])
+
+    def mean(self) -> Float[Array, "*K K"]:
+        return softmax(np.where(self.possible, self.means[..., 0], -np.inf), axis=-1)
+
+    def reordered(self, order: Int[Array, " size"]) -> Self:
+        q = self.means.shape[-1]
+        cells = (order[:, None] * q + np.arange(q)).ravel()
+        return replace(
+            self,
+            means=self.means[..., order, :],
+            precision=self.precision[..., cells[:, None], cells],
+            possible=self.possible[..., order],
         )
 
-    def sample(self, name: str) -> Float[Array, "K K"]:
-        root = jnp.linalg.inv(jnp.linalg.cholesky(self.precision)).mT
-        return jax.nn.softmax(numpyro.sample(f"{name}_logits", RootNormal(self.means, root[:, None]))[..., 0])
+    def of_states(self, order: Int[Array, " size"]) -> Self:
+        moved = self.reordered(order)
+        return replace(
+            moved, means=moved.means[order], precision=moved.precision[order], possible=moved.possible[order]
+        )
 
-    def mean(self) -> Float[Array, "K K"]:
-        return softmax(np.where(self.exists, self.means[..., 0], -np.inf), axis=1)
+
+@stored("shared logit")
+@pytree
+class SharedLogit(Logit):
+    """The intercepts of all the moves into state j share a term u_j ~ N(shared_j, shared_precision⁻¹).
+
+    `means` and `precision` are those of w given that u lies at its mean, and `response` is ∂ E w / ∂u.
+    """
+
+    shared: Coefficients
+    response: Float[Array, "K Kq K"]
+
+    @classmethod
+    def of(cls, logit: Logit, precision: float) -> Self:
+        size, q = logit.means.shape[1:]
+        response = jnp.tile(np.kron(np.eye(size), np.eye(q, 1)), (size, 1, 1))
+        shared = Coefficients(jnp.zeros((size, 1)), precision * jnp.eye(size))
+        return cls(logit.means, logit.precision, logit.possible, shared, response)
+
+    def absorb(self, message: Message) -> Self:
+        """Integrate w out for the message to u, and then move w by its response to u's mean."""
+        given = Logit.absorb(self, message)
+        coupling = self.precision @ self.response
+        response = Coefficients.covariance(given) @ coupling
+        linear = jnp.vecmat(flat(given.means - self.means), coupling).sum(0)
+        shared = self.shared.absorb(
+            Message(linear[:, None], (coupling.mT @ (self.response - response)).sum(0))
+        )
+        shift = (response @ (shared.means - self.shared.means)).reshape(self.means.shape)
+        return replace(given, means=given.means + shift, shared=shared, response=response)
+
+    def covariance(self, point: bool = False) -> Float[Array, "K Kq Kq"]:
+        return (
+            Logit.covariance(self, point) + self.response @ self.shared.covariance(point) @ self.response.mT
+        )
+
+    def _given(self, shared: Float[Array, "K 1"]) -> Coefficients:
+        shift = (self.response @ (shared - self.shared.means)).reshape(self.means.shape)
+        return Coefficients(self.means + shift, self.precision)
+
+    def kl_divergence(self, prior: Self, point: bool = False) -> Float[Array, " K"]:
+        """Each origin's expected KL given u, and an equal share of that of u."""
+        rows = self._given(self.shared.means).kl_divergence(prior._given(self.shared.means), point)
+        gap = self.response - prior.response
+        rows += (gap.mT @ prior.precision @ gap * self.shared.covariance(point)).sum((1, 2)) / 2
+        return rows + self.shared.kl_divergence(prior.shared, point) / len(rows)
+
+    def _distribution(self) -> dist.Distribution:
+        return self._given(numpyro.sample("destination_effects", self.shared.distribution())).distribution()
+
+    def guide(self, name: str) -> Self:
+        response = self.response + free.shift(f"{name}.response", self.response) / 10
+        return replace(Logit.guide(self, name), shared=self.shared.guide(f"{name}.shared"), response=response)
+
+    def matched_to(self, name: str, sites: dict[str, Array]) -> Self:
+        shared = self.shared.with_moments_of(sites["destination_effects"])
+        return replace(Logit.matched_to(self, name, sites), shared=shared, response=0 * self.response)
 
     def scaled(self, share: float) -> Self:
-        return replace(self, precision=self.precision * share)
+        return replace(Logit.scaled(self, share), shared=self.shared.scaled(share))
 
     def of_states(self, order: Int[Array, " size"]) -> Self:
-        return type(self)(self.means[order][:, order], self.precision[order], self.exists[order])
-
-
-@stored("driven weights")
-@pytree
-class InputDependent(Dirichlet):
-    """A Dirichlet start, and transitions whose coefficients have these precisions beforehand."""
-
-    precisions: Float[Array, " q"] = None
-
-    def transitions(self, position: Int[Array, " K"], size: Array) -> Logit:  # type: ignore[override]
-        k, q = len(position), len(self.precisions)
-        means = jnp.log1p(self.stickiness) * np.eye(k)[..., None] * (np.arange(q) == 0)
-        return Logit(means, jnp.tile(jnp.diag(self.precisions), (k, 1, 1)), position < size)
-
-    def n_parameters(self, size: int) -> int:
-        return len(self.precisions) * size * (size - 1)
+        size, q = self.means.shape[1:]
+        response = self.response.reshape(size, size, q, size)[np.ix_(order, order, np.arange(q), order)]
+        shared = Coefficients(self.shared.means[order], self.shared.precision[np.ix_(order, order)])
+        return replace(
+            Logit.of_states(self, order), shared=shared, response=response.reshape(len(order), -1, len(order))
+        )

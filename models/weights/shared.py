@@ -10,9 +10,11 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import digamma
 from jaxtyping import Bool, Float, Int
 
+from .. import free
 from ..tree import Array, pytree, stored
 from .beta import Weights
 from .priors import Sticks
@@ -22,6 +24,9 @@ SETTLED = 1e-9
 
 LEAST = 1e-100
 """Keeps the digamma of a concentration finite."""
+
+LEAST_COUNT = 1e-6
+"""Lets a guide move a count that starts at zero."""
 
 
 def _rows(shared: Float[Array, " K"], extra: Float[Array, "K K"], like: Weights) -> Weights:
@@ -81,6 +86,17 @@ class SharedRows(Weights):
     def sample(self, name: str, event_dim: int = 1) -> Float[Array, "K K"]:
         """β, and then the rows given β, which is their exact conditional."""
         return _rows(self.alpha * self.top.sample(f"{name}_shared"), self.extra, self).sample(name, event_dim)
+
+    def guide(self, name: str) -> Self:
+        extra = free.scaled(f"{name}.extra", self.extra + LEAST_COUNT)
+        return self.given(self.top.guide(f"{name}.shared"), self.alpha, extra)
+
+    def matched_to(self, name: str, sites: dict[str, Array]) -> Self:
+        """The rows' Beta parameters are their own, so that `mean` is that of the draws. `extra` stays."""
+        rows = Weights(self.concentration, self.remainder, self.position, self.size).matched_to(name, sites)
+        left = np.where(self.position < self.size - 1, rows.remainder, LEAST)
+        top = self.top.matched_to(f"{name}_shared", sites)
+        return replace(self, concentration=rows.concentration, remainder=left, top=top)
 
     def reordered(self, order: Int[Array, " size"]) -> Self:
         """*Host.* As for any `Weights`, the caller reorders the rows of the Beta parameters."""

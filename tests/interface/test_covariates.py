@@ -37,7 +37,7 @@ def test_switching_regressions_are_counted_and_filled_from():
     assert model.impute(gap)["y"][0] == pytest.approx(model.weights_ @ [30, 72], abs=0.5)
     with pytest.raises(ValueError, match="'push' holds nan in data row 1"):
         model.predict(gap.assign(push=np.nan))
-    with pytest.raises(ValueError, match="cannot draw rows"):
+    with pytest.raises(ValueError, match="need their covariates"):
         model.sample()
 
 

@@ -1,0 +1,1 @@
+"""Generalised linear models: counts, categories and positive values that depend on covariates."""

@@ -1,0 +1,228 @@
+"""What the generalised linear families share.
+
+Their q is Gaussian. Its moments are the `coefficients` of the E-step, and the statistics are a Gaussian
+message: the quadratic that has the value and the gradient of the expected log likelihood at those moments.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jaxtyping import Bool, Float, Int
+
+from ...layout import Layout
+from ...tree import Array, pytree
+from ...weights.coefficients import Coefficients, Message, flat
+from ..base import RowEmission, Sites
+from ..columns import Sample, Scaling
+from ..covariates import Covariates
+
+
+def _vector(cells: Float[Array, "*batch d a b"]) -> Float[Array, "*batch F"]:
+    return flat(flat(cells))
+
+
+def packed_moments(q: Coefficients, point: bool) -> Float[Array, "*batch F"]:
+    """E w and −E[w wᵀ] / 2, whose product with a packed message is its expected value."""
+    means = flat(q.means)
+    second = q.covariance(point) + means[..., :, None] * means[..., None, :]
+    return jnp.concatenate([_vector(q.means), -_vector(second) / 2], axis=-1)
+
+
+def packed_message(message: Message) -> Float[Array, "*batch F"]:
+    return jnp.concatenate([_vector(message.linear), _vector(message.curvature)], axis=-1)
+
+
+def packed_size(like: Coefficients) -> int:
+    d, size, q = like.means.shape[-3:]
+    return d * size * q * (1 + size * q)
+
+
+def unpacked(packed: Float[Array, "*batch F"], like: Coefficients) -> Message:
+    first, second = jnp.split(packed, [np.prod(like.means.shape[-3:])], axis=-1)
+    batch = packed.shape[:-1]
+    return Message(
+        first.reshape(batch + like.means.shape[-3:]), second.reshape(batch + like.precision.shape[-3:])
+    )
+
+
+def moments_in(packed: Float[Array, "*batch F"], like: Coefficients) -> tuple[Array, Array]:
+    """The means and the covariance, from `packed_moments`."""
+    parts = unpacked(packed, like)
+    means = flat(parts.linear)
+    return parts.linear, -2 * parts.curvature - means[..., :, None] * means[..., None, :]
+
+
+class _Conditional(dist.Distribution):
+    """The density of a row's first columns given its last, at one draw of a family's `parameters`."""
+
+    support = dist.constraints.real_vector
+    takes_gaps = True
+
+    def __init__(self, family: "Generalized", parameters: tuple[Array, ...]) -> None:
+        self.family, self.parameters = family, parameters
+        d, _, q = parameters[0].shape[-3:]
+        super().__init__(parameters[0].shape[:-3], (d + q - 1,), validate_args=False)
+
+    def log_prob(self, value: Float[Array, "... d+c"], intermediates: object = None) -> Float[Array, "..."]:
+        y, z = self.family.responses_and_regressors(jnp.asarray(value))
+        coefs, *rest = self.parameters
+        terms = self.family.log_prob(jnp.nan_to_num(y, nan=1.0), jnp.matvec(coefs, z[..., None, :]), *rest)
+        return jnp.where(jnp.isnan(y), 0.0, terms).sum(-1)
+
+    def simulate(
+        self, key: Array, component: Int[Array, " n"], history: Array | None, known: Float[Array, "n d+c"]
+    ) -> Float[Array, "n d+c"]:
+        y, z = self.family.responses_and_regressors(known)
+        coefs, *rest = (
+            each.reshape(-1, *each.shape[len(self.batch_shape) :])[component] for each in self.parameters
+        )
+        drawn = self.family.draw(key, jnp.matvec(coefs, z[:, None]), *rest)
+        return jnp.asarray(known).at[:, : y.shape[1]].set(drawn.astype(float))
+
+
+@pytree
+class Generalized(RowEmission):
+    """Each of d columns has L linear predictors in z = [1, covariates]. A row ends with the covariates.
+
+    The statistics begin with the rows' `count`, and the message's constant. That constant's coefficient is
+    zero in a component that has seen no rows, which tells the kernel that its moments are no place to expand
+    about.
+    """
+
+    coefs: Coefficients
+    count: Float[Array, "*batch"]
+    given: Covariates
+    n_hyperparameters = 1
+    is_conditional = True
+    is_conjugate = False
+
+    @staticmethod
+    def apart_from_covariates(sample: Sample, n_covariates: int) -> tuple[Sample, Covariates]:
+        """*Host.* The modelled columns, and the covariates that follow them."""
+        own, given = np.split(np.arange(len(sample.names)), [len(sample.names) - n_covariates])
+        return sample.of_columns(own), Covariates.of(sample.of_columns(given))
+
+    @abstractmethod
+    def log_prob(self, y: Float[Array, "... d"], predictors: Float[Array, "... d L"], *rest: Array) -> Array:
+        """Of each cell. `rest` are the draws at the family's other sites."""
+
+    @abstractmethod
+    def draw(self, key: Array, predictors: Float[Array, "n d L"], *rest: Array) -> Float[Array, "n d"]: ...
+
+    @abstractmethod
+    def _check(self, y: Float[Array, "n d"], columns: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def _moments(self, predictors: Float[Array, "... d L"], sites: Sites | None) -> tuple[Array, Array]:
+        """*Host.* A cell's mean and variance, under each draw of the sites or else at their means."""
+
+    @property
+    def n_responses(self) -> int:
+        return self.coefs.means.shape[-3]
+
+    def responses_and_regressors(self, rows: Float[Array, "... d+c"]) -> tuple[Array, Float[Array, "... q"]]:
+        xp, d = rows.__array_namespace__(), self.n_responses
+        z = xp.concatenate([xp.ones_like(rows[..., :1]), self.given.design(rows[..., d:], None)], axis=-1)
+        return rows[..., :d], z
+
+    def check(self, values: Float[Array, "n d+c"], columns: Sequence[str]) -> None:
+        d = self.n_responses
+        self._check(values[:, :d], columns[:d])
+        self.given.check(values[:, d:], columns[d:])
+
+    def design(self, rows: Float[Array, "n d+c"], steps: Int[Array, " n"]) -> Float[Array, "n w"]:
+        """[is present, y, z]."""
+        y, z = self.responses_and_regressors(rows)
+        return np.column_stack([~np.isnan(y), np.nan_to_num(y), z])
+
+    def _parts(self, rows: Float[Array, "w n"]) -> tuple[Bool[Array, "d n"], Array, Float[Array, "q n"]]:
+        """Of a design, with a harmless value in each cell that is missing."""
+        xp, d = rows.__array_namespace__(), self.n_responses
+        return rows[:d] > 0, xp.where(rows[:d] > 0, rows[d : 2 * d], 1.0), rows[2 * d :]
+
+    def floats_per_row(self, n_components: int, gaps: bool) -> int:
+        return 4 * n_components * int(np.prod(self.coefs.means.shape[-3:]))
+
+    @property
+    def statistics_shape(self) -> tuple[int, ...]:
+        return (2 + packed_size(self.coefs),)
+
+    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
+        message = unpacked(statistics[..., 2 : 2 + packed_size(self.coefs)], self.coefs)
+        return replace(self, coefs=self.coefs.absorb(message), count=self.count + statistics[..., 0])
+
+    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
+        head = jnp.stack([0 * self.count, self.count > 0], axis=-1)
+        return jnp.concatenate([head, packed_moments(self.coefs, point)], axis=-1)
+
+    @staticmethod
+    def _statistics(
+        shares: Float[Array, "C n"], value: Array, message: Array, at: Array
+    ) -> Float[Array, "C F"]:
+        """Of a packed message that has this `value` at the packed moments `at`."""
+        return jnp.column_stack([shares.sum(1), value - (message * at).sum(1), message])
+
+    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
+        return self.coefs.kl_divergence(prior.coefs, point).sum(-1)
+
+    def _sample(self) -> tuple[Array, ...]:
+        return (numpyro.sample("coefs", self.coefs.distribution().to_event(1)),)
+
+    def sites(self, layout: Layout) -> dist.Distribution:
+        return _Conditional(self, self._sample())
+
+    def guide(self, name: str) -> Self:
+        return replace(self, coefs=self.coefs.guide(f"{name}.coefs"))
+
+    def moment_matched(self, sites: Sites) -> Self:
+        return replace(self, coefs=self.coefs.with_moments_of(sites["coefs"]))
+
+    @staticmethod
+    def _padded(own: Float[Array, "... d"], given: Float[Array, " c"]) -> Float[Array, "... d+c"]:
+        return np.append(own, np.broadcast_to(given, (*own.shape[:-1], len(given))), axis=-1)
+
+    @property
+    def mean(self) -> Float[Array, "*batch d+c"]:
+        """At the means of the covariates, as are `covariance` and `moments`."""
+        return self._padded(self._moments(self.coefs.means[..., 0], None)[0], self.given.center)
+
+    def covariance(self) -> Float[Array, "*batch d+c"]:
+        return self._padded(self._moments(self.coefs.means[..., 0], None)[1], self.given.unit**2)
+
+    def moments(self, sites: Sites, scaling: Scaling) -> tuple[Array, Array]:
+        means, variances = self._moments(sites["coefs"][..., 0], sites)
+        return self._padded(means, self.given.center), self._padded(variances, self.given.unit**2)
+
+    def _predictors(self, z: Float[Array, "n q"]) -> Float[Array, "n *batch d L"]:
+        return np.einsum("...q,nq->n...", self.coefs.means, z)
+
+    def expected_at(self, z: Float[Array, "n q"]) -> Float[Array, "n *batch d"]:
+        """*Host.* Each cell's mean, at the mean coefficients."""
+        return self._moments(self._predictors(z), None)[0]
+
+    def _guesses(self, z: Float[Array, "n q"], shares: Float[Array, "n C"]) -> Float[Array, "n d"]:
+        return np.einsum("nc,ncd->nd", shares, self.expected_at(z).reshape(*shares.shape, -1))
+
+    def filled(self, rows: Float[Array, "n d+c"], shares: Float[Array, "n C"]) -> Float[Array, "n d+c"]:
+        y, z = self.responses_and_regressors(rows)
+        guesses = np.where(np.isnan(y), self._guesses(z, shares), y)
+        return np.hstack([guesses, rows[:, self.n_responses :]])
+
+    @staticmethod
+    def _effects(
+        regression: Float[Array, "... q"], response: str, covariates: Sequence[str]
+    ) -> dict[str, Any]:
+        slopes = {f"slope[{response}, {name}]": regression[..., 1 + i] for i, name in enumerate(covariates)}
+        return {f"intercept[{response}]": regression[..., 0]} | slopes
+
+    def strengthened(self, *factors: float) -> Self:
+        return replace(self, coefs=self.coefs.scaled(factors[0]))
+
+    def scaled(self, share: float) -> Self:
+        return self.strengthened(share)

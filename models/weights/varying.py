@@ -1,0 +1,45 @@
+"""Weights that vary from row to row, with the rows' inputs: covariates, and the time until the next row.
+
+The inputs are one table. It holds the covariates of membership first, and what governs the transitions last.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import jax
+from jaxtyping import Float
+
+from ..tree import Array, pytree, stored
+
+
+@stored("varying")
+@pytree
+class Varying:
+    """Something for the first or only label, and for the transitions, where those vary by row."""
+
+    weights: Any = None
+    transitions: Any = None
+
+
+class RowPotential(ABC):
+    """What an E-step needs of weights that vary by row. It is a pytree of their moments."""
+
+    @abstractmethod
+    def by_row(self, inputs: Float[Array, "m n"]) -> Float[Array, "n *K K"]:
+        """The expected log weights at each row, or a lower bound on them."""
+
+    @abstractmethod
+    def _statistics(self, gradient: Self) -> Any:
+        """From the gradient of the expected log likelihood in the moments."""
+
+    def statistics(self, inputs: Float[Array, "m n"], marginals: Float[Array, "n *K K"]) -> Any:
+        """What the M-step needs beyond the counts. Those of two data sets add."""
+        pullback = jax.vjp(lambda moments: moments.by_row(inputs), self)[1]
+        return self._statistics(pullback(marginals.astype(float))[0])
+
+
+class VaryingWeights(ABC):
+    """A distribution that stands in for `Weights`. Its `expected_log` and `mean` hold at typical inputs."""
+
+    @abstractmethod
+    def potential(self, point: bool) -> RowPotential: ...
