@@ -140,8 +140,9 @@ class Background:
             by_step[rows.steps],
             rows.steps == 0,
         )
-        padded = [np.resize(column, (bucket(len(rows), 1024), *column.shape[1:])) for column in columns]
-        memory, track = _scanned(self, np.asarray(padded[0], float), *padded[1:], len(rows))
+        size = bucket(len(rows), 1024)
+        values, terms, gain, is_first = (np.resize(each, (size, *each.shape[1:])) for each in columns)
+        memory, track = _scanned(self, np.asarray(values, float), terms, gain, is_first, len(rows))
         return memory, Track(*(column[: len(rows)] for column in track))
 
     def labels(self, rows: Rows) -> Int[Array, " n"]:

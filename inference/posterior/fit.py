@@ -104,12 +104,13 @@ class Fit:
     def data(self, rows: Rows, causal: bool = False) -> Data:
         return prepare(self.residuals(rows, causal), self.model, self.scaling)
 
-    def reported_draws(self, n_draws: int, seed: int) -> Sites:
-        """`parameter_draws`, with the doubt about the levels that a baseline's residuals do not show."""
-        sites = self.parameter_draws(n_draws, seed)
+    def reported(self, sites: Sites, seed: int) -> Sites:
+        """These draws, with the doubt about the levels that a baseline's residuals do not show."""
         if self.baseline is None or (name := "rates" if "rates" in sites else "means") not in sites:
             return sites
-        errors = self.baseline.level_draws(self.in_data_units.mean, n_draws, np.random.default_rng(seed))
+        errors = self.baseline.level_draws(
+            self.in_data_units.mean, len(sites[name]), np.random.default_rng(seed)
+        )
         return sites | {name: sites[name] + errors / self.scaling.unit}
 
     def relabelled(self, order: Int[Array, " size"]) -> Self:

@@ -113,7 +113,8 @@ def candidates(trials: Trials, trial: Trial) -> Iterator[tuple[Trials, Trial]]:
     may_be_student = (
         request.may_change_family and request.sweep and options.covariance_type in ("full", "diag")
     )
-    for baseline, cost in (*_effects(trials, trial), *_backgrounds(trials, trial)):
+    found: list[tuple[Background | Effects, float]] = [*_effects(trials, trial), *_backgrounds(trials, trial)]
+    for baseline, cost in found:
         families = request.specification.families if request.may_change_family else options.families
         order = 0 if isinstance(request.order, str) else request.order
         own = replace(

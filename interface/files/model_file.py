@@ -100,6 +100,7 @@ from ...inference.compiled import exact
 from ...inference.generic.methods import NUTS, SVI
 from ...inference.posterior.fit import Fit, Outcome
 from ...models.emissions.gaussian.prior import GaussianPrior
+from ...models.emissions.product import Product
 from ...models.model import Model
 from ...models.structures.base import Structure
 from ...models.tree import KINDS
@@ -180,7 +181,11 @@ def _rebuilt(arrays: Arrays, path: str) -> Any:
     if issubclass(cls, Model | Structure):
         # Their scalars select code, and so must be Python's own.
         values |= {name: _unwrapped(value) for name, value in values.items() if isinstance(value, np.ndarray)}
-    return cls(**values)
+    record = cls(**values)
+    if isinstance(record, Product):
+        # The widths of the parts' designs belong to the code, which may have changed since.
+        return dataclasses.replace(record, spans=Product.over(record.parts, record.columns).spans)
+    return record
 
 
 def _below(arrays: Arrays, prefix: str) -> Arrays:

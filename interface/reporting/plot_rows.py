@@ -62,7 +62,7 @@ class Labelled:
         names = [name[:40].replace("$", r"\$") for name in result.columns]
         labels, memberships = decode.best_path(*arguments), decode.memberships(*arguments)
         found = cls(np.asarray(rows.values[:, : len(names)]), labels, memberships, rows.bounds[:-1], names)
-        if not isinstance(rows, Residuals) or rows.raw is None:
+        if not isinstance(rows, Residuals) or rows.raw is None or rows.baseline is None:
             return found
         means = result.fit.in_data_units.mean[labels]
         is_factor = rows.values.shape[1] > len(names)

@@ -103,7 +103,7 @@ def test_outliers_are_a_mixture_with_one_wide_gaussian():
 def test_an_exposure_multiplies_the_rate():
     logs = RNG.normal(size=100)
     x = RNG.poisson(3 * np.exp(logs))
-    family, found = fitted(np.column_stack([x, logs]), ("poisson",), 1, exposure=True)
+    found = fitted(np.column_stack([x, logs]), ("poisson",), 1, exposure=True)[1]
     rate = x.sum() / np.exp(logs).sum()
     np.testing.assert_allclose(found, stats.poisson.logpmf(x, rate * np.exp(logs)).sum(), atol=1e-3)
 

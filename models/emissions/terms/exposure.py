@@ -53,7 +53,7 @@ class Exposed(Term):
     def design(self, rows: Float[Array, "n w"], steps: Int[Array, " n"]) -> Float[Array, "n F"]:
         """The Poisson's features, with each cell's factor in the place of its presence."""
         x, logs = np.split(rows, [self.core.n_parameters], axis=1)
-        logs, counts = logs if logs.size else 0.0, np.nan_to_num(x)
+        logs, counts = logs if logs.size else np.zeros(x.shape), np.nan_to_num(x)
         constant = (counts * logs - special.gammaln(counts + 1)).sum(1)
         return np.column_stack([np.exp(logs) * ~np.isnan(x), counts, constant])
 

@@ -1,0 +1,123 @@
+"""States as levels over a background, and subjects with levels of their own. All synthetic."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.signal import lfilter
+from sklearn.metrics import adjusted_rand_score
+
+import vbem
+from helpers import markov_labels
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+N = 2000
+RNG = np.random.default_rng(0)
+LABELS, TIME, WHITE = markov_labels(RNG, 2, N, 0.985), np.arange(N), RNG.normal(0, 0.2, N)
+BENEATH = {
+    "noise": lfilter([1], [1, -0.98], WHITE),
+    "drift": TIME / 400 + WHITE,
+    "cycle": 1.5 * np.sin(TIME / 7) + WHITE,
+}
+
+
+def series(part):
+    return (2 * LABELS + BENEATH[part])[:, None]
+
+
+@pytest.fixture(scope="module")
+def wandering():
+    return vbem.HMM(2, background="noise").fit(series("noise"))
+
+
+@pytest.mark.parametrize("part", BENEATH)
+def test_levels_are_found_over_a_background(part):
+    model = vbem.HMM(max_states=8).fit(series(part))
+    assert model.n_states_ == 2 and part in model.selection_["terms"][0]
+    assert adjusted_rand_score(LABELS, model.labels_) > 0.97
+    assert np.ptp(model.means_) == pytest.approx(2, abs=0.1)
+    np.testing.assert_allclose(np.sqrt(model.covariances_.ravel()), 0.2, rtol=0.2)
+
+
+def test_white_noise_and_a_named_size_get_no_background():
+    assert "terms" not in vbem.HMM().fit((2 * LABELS + WHITE)[:, None]).selection_
+    assert not vbem.HMM(2).fit(series("drift")).baseline().any()
+
+
+def test_correlated_noise_is_hamiltons_switching_mean(wandering):
+    stays = np.diff(LABELS) == 0
+    exact = stats.norm.logpdf(WHITE[1:], 0, 0.2) + np.log(np.where(stays, 0.985, 0.015))
+    assert wandering.score_samples(series("noise"))[1:].mean() == pytest.approx(exact.mean(), abs=0.01)
+    table = wandering.summary(0.99).xs("mean[x0]", level=1).sort_values("estimate")
+    assert (table["lower"] < [0, 2]).all() and (table["upper"] > [0, 2]).all()
+
+
+def test_scores_are_a_density_that_never_looks_ahead(wandering):
+    x, grid = series("noise")[:40], np.linspace(-8, 10, 900)
+    ends = wandering.score_samples([np.vstack([x, [value]]) for value in grid]).reshape(len(grid), -1)
+    assert np.exp(ends[:, -1]).sum() * np.diff(grid)[0] == pytest.approx(1, abs=1e-3)
+    np.testing.assert_allclose(ends[:, :-1] - ends[0, :-1], 0, atol=1e-9)
+
+
+def test_a_background_is_saved_followed_and_forecast(wandering, tmp_path):
+    x = series("noise")[:300]
+    wandering.save(tmp_path / "model")
+    loaded = vbem.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict(series("noise")), wandering.labels_)
+    monitor = loaded.monitor()
+    np.testing.assert_allclose([monitor.update(row)[1] for row in x], wandering.score_samples(x), atol=1e-8)
+    future, states = loaded.forecast(x, 1, 1000)
+    likely = future[states == loaded.labels_[299]]
+    assert likely.mean() == pytest.approx(x[-1, 0], abs=0.08) and likely.std() == pytest.approx(0.2, rel=0.15)
+    assert "noise" in wandering.plot().axes[0].get_title()
+
+
+def panel(seed, n_subjects=20):
+    rng = np.random.default_rng(seed)
+    labels = np.concatenate([markov_labels(rng, 2, 100, 0.93) for _ in range(n_subjects)])
+    return rng, labels, rng.normal(size=n_subjects), np.repeat(np.arange(n_subjects), 100)
+
+
+def covered(table, truth):
+    return ((table["lower"] < truth) & (truth < table["upper"])).mean()
+
+
+def test_subjects_with_their_own_levels_have_two_states():
+    rng, labels, effects, who = panel(0, 30)
+    table = pd.DataFrame({"who": who, "x": 4 * labels + 1.5 * effects[who] + rng.normal(size=len(who))})
+    seen, new = table[who < 20], table[who >= 20]
+    model = vbem.HMM(sequence="who").fit(seen)
+    assert model.n_states_ == 2 and adjusted_rand_score(labels, model.predict(table)) > 0.95
+    assert np.corrcoef(model.effects(new)["estimate"], effects[20:])[0, 1] > 0.99
+    assert covered(model.effects(level=0.99), 1.5 * effects[:20]) > 0.9
+    assert model.effects().attrs["spread"]["x"] == pytest.approx(1.5 * effects[:20].std(), rel=0.1)
+    means = model.summary().xs("mean[x]", level=1)
+    np.testing.assert_allclose(
+        (means["upper"] - means["lower"]) / 3.29, 1.5 * effects[:20].std() / 20**0.5, rtol=0.2
+    )
+    assert model.score(new) == pytest.approx(-1.42 - 0.25, abs=0.1)
+
+
+def test_subjects_with_their_own_rates_have_two_states():
+    rng, labels, effects, who = panel(1)
+    counts = rng.poisson((4 + 12 * labels) * np.exp(effects[who] / 2))[:, None]
+    model = vbem.HMM(emission="poisson").fit(counts, lengths=[100] * 20)
+    assert model.n_states_ == 2 and adjusted_rand_score(labels, model.labels_) > 0.93
+    assert model.means_.max() / model.means_.min() == pytest.approx(4, rel=0.08)
+    assert covered(model.effects(level=0.99), np.exp(effects / 2)) > 0.9
+    monitor = model.monitor()
+    np.testing.assert_allclose(
+        [monitor.update(row)[1] for row in counts[:30]], model.score_samples(counts[:30]), atol=1e-8
+    )
+    assert model.forecast(counts[:100], 3)[0].shape == (200, 3, 1) and len(model.summary()) > 4
+
+
+@pytest.mark.parametrize("stays", [False, True])
+def test_subjects_who_do_not_differ_keep_their_states(stays):
+    rng, labels, _, who = panel(2)
+    labels = who % 2 if stays else labels
+    model = vbem.HMM().fit((4 * labels + rng.normal(size=len(who)))[:, None], lengths=[100] * 20)
+    assert model.n_states_ == 2 and "terms" not in model.selection_
+    with pytest.raises(ValueError, match="no random effects"):
+        model.effects()

@@ -1,0 +1,141 @@
+"""Estimates that the way the data were recorded, or what is no state, must not bend. All synthetic."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+from sklearn.metrics import adjusted_rand_score
+
+import vbem
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def estimates(model, name):
+    return np.sort(model.summary()["estimate"].xs(name, level=1))
+
+
+def deviations(model):
+    return np.sort(np.sqrt(model.covariances_[:, 0, 0]))
+
+
+@pytest.mark.parametrize("method", ["vbem", "ml"])
+@pytest.mark.parametrize("value", [100.0, 0.0])
+def test_a_pile_leaves_the_deviations_alone(method, value):
+    x = np.random.default_rng(0).normal(np.repeat([100, 50], 1500), 15).round(2)
+    x[:1500:20] = value
+    model = vbem.HMM(2, method=method).fit(x[:, None])
+    np.testing.assert_allclose(deviations(model), 15, rtol=0.05)
+    assert (model.sample(3000)[0].round(6) == value).mean() < 0.08
+
+
+def test_a_state_that_is_always_zero_is_reported_so():
+    is_on = np.tile(np.repeat([0, 1], 50), 5)
+    model = vbem.HMM(2).fit((is_on * np.random.default_rng(0).normal(100, 5, 500))[:, None])
+    np.testing.assert_allclose(np.sort(model.means_[:, 0]), [0, 100], atol=1)
+    assert deviations(model)[0] < 0.1
+
+
+def test_the_lung_function_has_states_narrower_than_its_column(shared):
+    table = pd.read_csv(shared / "panels" / "fev.csv")
+    model = vbem.HMM(2, method="ml").fit(table[["fev"]], lengths=table.groupby("ptnum", sort=False).size())
+    np.testing.assert_allclose(deviations(model), [16.3, 17.5], rtol=0.03)
+
+
+@pytest.mark.parametrize("step", [1.0, 1.5])
+def test_coarse_rounding_leaves_the_deviations_alone(step):
+    x = np.random.default_rng(0).normal(np.repeat([0.2, 7.3], 2000))
+    np.testing.assert_allclose(deviations(vbem.GMM(2).fit(step * (x[:, None] / step).round())), 1, rtol=0.035)
+
+
+def test_a_regression_has_the_noise_of_its_residuals():
+    rng, noise = np.random.default_rng(0), np.tile(np.repeat([1, 4], 100), 2)
+    walk = np.cumsum(3 + noise * rng.normal(size=400))
+    np.testing.assert_allclose(deviations(vbem.HMM(2, ar_order=1).fit(walk[:, None])), [1, 4], rtol=0.12)
+    table = pd.DataFrame({"y": noise * rng.normal(size=400), "price": rng.normal(size=400)})
+    table["y"] += 500 * table["price"]
+    np.testing.assert_allclose(deviations(vbem.HMM(2, covariates=["price"]).fit(table)), [1, 4], rtol=0.12)
+
+
+def test_close_levels_far_from_the_others_keep_their_widths():
+    x = np.random.default_rng(0).normal(np.repeat([0, 8, 500, 508, 1000, 1008], 60))[:, None]
+    np.testing.assert_allclose(deviations(vbem.HMM(6).fit(x)), 1, rtol=0.25)
+
+
+def test_a_row_with_a_gap_is_labelled_by_its_other_cells():
+    rng, labels = np.random.default_rng(0), np.repeat([0, 1] * 5, 60)
+    x = np.column_stack([10 * labels + rng.normal(size=600), lfilter([1], [1, -0.9], rng.normal(size=600))])
+    x[230:310, 1] = np.nan
+    assert adjusted_rand_score(labels, vbem.HMM(2, ar_order=1).fit(x).labels_) > 0.99
+
+
+@pytest.mark.parametrize("idle", [lambda rng: rng.random(200), lambda rng: rng.integers(1, 6, 200)])
+def test_an_idle_column_does_not_hide_two_clusters(idle):
+    rng, labels = np.random.default_rng(1), np.arange(200) // 100
+    for _ in range(5):
+        x = np.column_stack([6 * labels + rng.normal(size=200), rng.normal(size=200), idle(rng)])
+        assert adjusted_rand_score(labels, vbem.GMM(2).fit(x).labels_) > 0.9
+
+
+def test_a_fit_of_overlapping_clusters_ends_at_its_optimum():
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=20_000) + 2.5 * (rng.random(20_000) < 0.65))[:, None]
+    default, patient = (vbem.GMM(2, **options).fit(x) for options in ({}, {"tol": 0, "max_iter": 1500}))
+    assert default.weights_.min() == pytest.approx(patient.weights_.min(), abs=0.001)
+    assert default.n_iter_ < 100
+
+
+def test_the_models_share_their_prior_so_that_their_bounds_compare():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100, 6)) + 3 * np.repeat([0, 1, 0, 1], 25)[:, None]
+    leads = [
+        vbem.HMM(2).fit(rows).elbo_ - vbem.GMM(2, covariance_type="full").fit(rows).elbo_
+        for rows in (x, rng.permutation(x))
+    ]
+    assert leads[0] > 35 and -6 < leads[1] < 0
+
+
+def test_a_skewed_cluster_with_correlated_columns_is_one_and_keeps_the_gaussians_shapes():
+    x = np.exp(np.random.default_rng(0).multivariate_normal([0, 0], [[0.5, 0.3], [0.3, 0.5]], 1000))
+    with pytest.warns(vbem.MisfitWarning, match="skew.*fitted as lognormal"):
+        model = vbem.GMM(max_components=8).fit(x)
+    assert model.n_components_ == 1 and model.covariances_.shape == (1, 2, 2)
+    np.testing.assert_allclose(model.covariances_[0], np.cov(x.T), rtol=0.25)
+    assert estimates(model, "mean[x0]") == pytest.approx(x[:, 0].mean(), rel=0.05)
+    assert vbem.GMM(max_components=8, emission="gaussian").fit(x).n_components_ > 2
+
+
+def test_gross_outliers_are_no_cluster_and_bend_none():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(2000, 2)) + 8 * np.eye(3)[np.arange(2000) % 3, :2]
+    rows[:20] = rng.uniform(-100, 100, (20, 2))
+    model = vbem.GMM(max_components=8).fit(rows)
+    np.testing.assert_allclose(deviations(model), [1, 1, 1], rtol=0.08)
+    np.testing.assert_allclose(estimates(model, "outliers"), 0.01, atol=0.004)
+
+
+@pytest.mark.parametrize(("center", "spread"), [(50, 12), (3e5, 5e4), (1e15, 1e13)])
+def test_whole_numbers_need_not_be_counts(center, spread):
+    x = np.random.default_rng(0).normal(center, spread, (1000, 1)).round().clip(0)
+    model = vbem.GMM(emission="auto", max_components=8).fit(x)
+    assert (model.n_components_, model.emission_) == (1, {"x0": "gaussian"}) and model.elbo_ < 0
+
+
+def test_a_count_too_large_for_its_probability_is_refused():
+    with pytest.raises(ValueError, match="may be at most"):
+        vbem.GMM(1, emission="poisson").fit(np.full((5, 1), 1e15))
+
+
+def test_dropouts_leave_the_rates_alone():
+    rng, labels = np.random.default_rng(0), np.tile(np.repeat([0, 1, 2], 100), 5)
+    x = rng.poisson(np.array([4, 15, 40])[labels]) * (rng.random(1500) > 0.3)
+    model = vbem.HMM(3, emission="auto").fit(x[:, None])
+    np.testing.assert_allclose(np.sort(model.means_[:, 0]), [4, 15, 40], rtol=0.08)
+    np.testing.assert_allclose(estimates(model, "dropouts[x0]"), 0.3, atol=0.06)
+
+
+@pytest.mark.parametrize(("size", "log_likelihood"), [(3, -293.705), (4, -289.286)])
+def test_the_default_search_finds_the_published_latent_classes(shared, size, log_likelihood):
+    ratings = pd.read_csv(shared / "columns" / "carcinoma.csv")
+    model = vbem.GMM(size, emission="categorical", method="ml").fit(ratings)
+    assert model.log_likelihood_ == pytest.approx(log_likelihood, abs=0.05)
