@@ -250,6 +250,8 @@ class Labelling:
                     f"{size}: {q:.0%}" for size, q in zip(likely["in_use"], likely["q"], strict=True)
                 )
                 lines.append(f"Probability of the number of {self.noun}s: {odds}")
+            if "terms" in self.fitted.selection_:
+                lines.append(f"Also in the model, and not counted: {self.fitted.selection_['terms'].iloc[0]}")
         if self.known:
             lines.append(f"Known labels: {listed([f'{k} is {name}' for k, name in enumerate(self.known)])}")
         was_warned = REMEDIES["cycle"] in facts.get("misfit", "")

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
+from ...inference.background.tracking import Background
 from ...inference.posterior.monitor import Filter
 from ...models.tree import Array
 from ..cells import times
@@ -52,7 +53,9 @@ class Monitor:
         }
         self._time_column = remembered(model, TIME)
         self._longest_step = getattr(model, "_longest_step_", None)
+        self._is_continuous = getattr(model, "continuous_time", False)
         self._memory, self._time = self._filter.start, np.nan
+        self._follower = model._fitted.baseline and model._fitted.baseline.follower()
 
     def update(self, row: Any, time: Any = None) -> tuple[Float[Array, " K"], float]:
         """Take the next row, and say which state is active and how surprising the row is.
@@ -65,7 +68,8 @@ class Monitor:
             rules out, such as a new category, counts as missing and lowers the density.
         time : date or number, optional
             When the row was observed. By default it is the row's cell in the model's `time` column, or the
-            date that names a Series. After an exceptional gap the monitor forgets the state.
+            date that names a Series. After an exceptional gap the monitor forgets the state. A model in
+            continuous time needs it for every row.
 
         Returns
         -------
@@ -87,10 +91,14 @@ class Monitor:
             values, is_new = unseen.without_impossible(fit, values[None], self._columns, is_new)
         except ValueError as error:
             raise ValueError(str(error).replace(" in data row 1,", ",")) from None
-        is_gap = now - self._time > (self._longest_step or np.inf)
-        memory = self._filter.start if is_gap else self._memory
-        self._memory, probabilities, log_density = self._filter.advance(memory, values[0])
-        self._time = now
+        memory, follower, elapsed = self._memory, self._follower, now - self._time
+        if elapsed > (self._longest_step or np.inf) and not self._is_continuous:
+            memory = self._filter.start
+            # A subject's effect outlasts a gap, and a background does not.
+            follower = fit.baseline.follower() if isinstance(fit.baseline, Background) else follower
+        follower, left, log_rest = follower.after(values[0]) if follower else (None, values[0], 0.0)
+        self._memory, probabilities, log_density = self._filter.advance(memory, left, elapsed)
+        self._follower, self._time, log_density = follower, now, log_density + log_rest
         if is_new is not None:
             log_density += float(unseen.log_density(fit, is_new[0], self._families))
         return probabilities, log_density

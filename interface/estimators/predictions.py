@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ...inference.background.residuals import Residuals
 from ...inference.data.rows import Rows
 from ...inference.posterior import decode, predictive
 from ...models.tree import Array
@@ -83,7 +84,7 @@ class Predictions(TransformerMixin, DensityMixin, Fitted):
     def _memberships(self, rows: Rows, causal: bool = False) -> Float[Array, "n K"]:
         """In the table's order."""
         fit = self._fitted
-        shares = decode.memberships(fit.data(rows), fit.model, fit.labelling, causal=causal)
+        shares = decode.memberships(fit.data(rows, causal), fit.model, fit.labelling, causal=causal)
         return panel_of(rows).to_table(shares)
 
     def predict(self, X: Any, lengths: ArrayLike | None = None) -> Int[Array, " n"]:
@@ -121,9 +122,10 @@ class Predictions(TransformerMixin, DensityMixin, Fitted):
         A cell that the model rules out counts as an event of probability 10⁻¹².
         """
         rows, fit = self._read(X, lengths), self._fitted
-        data = fit.data(rows)
+        data = fit.data(rows, causal=True)
         scaled = predictive.log_predictive(data, fit.model, fit.posterior, fit.point)
-        logs = scaled + np.concatenate([fit.scaling.log_jacobian(rows.values[a:b]) for a, b in data.cuts])
+        jacobians = [fit.scaling.log_jacobian(data.rows.values[a:b]) for a, b in data.cuts]
+        logs = scaled + np.concatenate(jacobians) + getattr(data.rows, "log_rest", 0)
         if rows.unseen is not None:
             logs = logs + unseen.log_density(fit, rows.unseen, list(self.emission_.values()))
         return panel_of(rows).to_table(logs)
@@ -141,6 +143,18 @@ class Predictions(TransformerMixin, DensityMixin, Fitted):
         check_is_fitted(self)
         return Monitor(self)
 
+    def _guesses(self, rows: Rows) -> Float[Array, "n d"]:
+        """For the missing cells, in the model's order."""
+        fit, width = self._fitted, rows.values.shape[1]
+        left = fit.residuals(rows)
+        shares = decode.memberships(fit.data(left), fit.model, fit.labelling)
+        values = fit.scaling.apply(np.asarray(left.values[:, :width], float))
+        guesses = fit.scaling.undo(fit.emission.filled(values, shares))
+        if not isinstance(left, Residuals) or left.baseline is None:
+            return guesses
+        are_counts = left.values.shape[1] > width
+        return guesses * np.exp(left.baseline) if are_counts else guesses + left.baseline
+
     def impute(self, X: Any, lengths: ArrayLike | None = None) -> Any:
         """A copy of the table X whose missing cells hold their predictive mean, or likeliest category.
 
@@ -148,10 +162,10 @@ class Predictions(TransformerMixin, DensityMixin, Fitted):
         """
         if isinstance(X, pd.Series):
             return self.impute(X.to_frame(), lengths).iloc[:, 0].rename(X.name)
-        rows, fit = self._read(X, lengths), self._fitted
+        rows = self._read(X, lengths)
         panel = panel_of(rows)
         values = panel.to_table(np.asarray(rows.values, float))
-        guesses = fit.scaling.undo(fit.emission.filled(fit.scaling.apply(values), self._memberships(rows)))
+        guesses = panel.to_table(self._guesses(rows))
         gaps = np.isnan(values) if rows.unseen is None else np.isnan(values) & ~panel.to_table(rows.unseen)
         if not isinstance(X, pd.DataFrame):
             if getattr(X, "dtype", None) is not None and X.dtype.kind in "OUS":

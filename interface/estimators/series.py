@@ -13,10 +13,11 @@ from ...inference.posterior.fit import Fit
 from ...models.tree import Array
 from . import inputs
 from .base import Estimator
+from .baselines import Baselines
 from .panel import Panel, panel_of
 
 
-class SeriesEstimator(Estimator):
+class SeriesEstimator(Estimator, Baselines):
     _is_series = True
     _notes = (*Estimator._notes, "subjects", "_sizes", "_order", "_longest_step")
     _sizes_: list[int] | None = None

@@ -164,3 +164,21 @@ def test_a_covariate_of_text_becomes_contrasts(emission, tmp_path):
     filled = vbem.load(tmp_path / "model.npz").impute(asked)["sales"]
     np.testing.assert_allclose(filled, means[["c", "a", "b"]], atol=0.05)
     assert model.monitor().update(table.iloc[3])[1] == pytest.approx(model.score_samples(table)[3])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"random_effects": True}, {"background": "drift"}, {"continuous_time": True}],
+    ids=lambda options: next(iter(options)),
+)
+def test_the_monitor_and_impute_follow_what_lies_beneath_the_states(options):
+    shift = np.repeat([-4, 0, 4], 40) if "random_effects" in options else np.arange(120) % 40 / 10
+    table = PANEL.assign(y=PANEL["y"] + 5 * STATES + shift * ("continuous_time" not in options))
+    model = vbem.HMM(2, sequence="who", time="day", **options).fit(table)
+    own = table[80:].drop([90, 91])
+    monitor = model.monitor()
+    shares, logs = zip(*map(monitor.update, own.to_dict("records")), strict=True)
+    np.testing.assert_allclose(shares, model.filter_proba(own), atol=1e-8)
+    np.testing.assert_allclose(logs, model.score_samples(own), atol=1e-8)
+    filled = model.impute(table.assign(y=table["y"].mask(table.index == 110)))["y"][110]
+    assert filled == pytest.approx(table["y"][106:115].mean(), abs=1.2)

@@ -106,6 +106,13 @@ def test_segment_with_no_options_labels_a_row_with_no_value(run):
             "segment t.csv --states 2 --min-duration 5 --ar-order AUTO",
             vbem.HMM(2, min_duration=5, ar_order="auto"),
         ),
+        ("cluster t.csv --class-covariates a", vbem.GMM(class_covariates=["a"])),
+        ("segment t.csv --transitions 0-1", vbem.HMM(2, transitions=[[True, True], [False, True]])),
+        ("segment t.csv --continuous-time --time a", vbem.HMM(continuous_time=True)),
+        (
+            "segment t.csv --no-random-effects --background yes",
+            vbem.IHMM(random_effects=False, background=True),
+        ),
         ("cluster t.csv", vbem.GMM()),
         ("cluster t.csv --method ML --covariance diag", vbem.GMM(method="ml", covariance_type="diag")),
         ("cluster t.csv --max-components 5", vbem.GMM(max_components=5)),
