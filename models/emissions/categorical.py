@@ -14,11 +14,14 @@ from jaxtyping import Bool, Float, Int
 from ..layout import Layout
 from ..tree import TINY, Array, pytree, stored
 from ..weights.beta import Weights
-from .base import Density, Kernel, RowEmission, Sites, linear_kernel, refuse
+from .base import Collect, Density, Kernel, RowEmission, Sites, linear_kernel, refuse
 from .columns import Options, Sample, Scaling
 from .product import Product
 
 MOST_LEVELS = 200
+
+FEW_LEVELS = 16
+"""Up to this many, a product with a chunk's indicators is quicker than looking each cell up."""
 
 CONCENTRATION = 0.5
 """Jeffreys' prior."""
@@ -46,7 +49,10 @@ class _Levels(dist.Distribution):
 @stored("categorical")
 @pytree
 class Categorical(RowEmission):
-    """Columns with as many `levels` each. The features say which level a cell has, if any."""
+    """Columns with as many `levels` each. The design holds each cell's level from 0, or L if it has none.
+
+    The features are the indicators of the levels, which exist for at most a chunk of rows at a time.
+    """
 
     shares: Weights
     levels: Float[Array, "d L"]
@@ -91,8 +97,30 @@ class Categorical(RowEmission):
     def n_parameters(self) -> int:
         return self.levels.size - len(self.levels)
 
-    def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n F"]:
-        return (rows[..., None] == self.levels).reshape(len(rows), -1).astype(float)
+    def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n d"]:
+        (width, size), levels = self.levels.shape, np.asarray(self.levels)
+        if size <= width:
+            found = sum((rows > level).astype(np.int16) for level in levels.T)
+        else:
+            found = np.column_stack(list(map(np.searchsorted, levels, rows.T)))
+        is_level = levels[np.arange(width), np.minimum(found, size - 1)] == rows
+        return np.where(is_level, found, size).astype(float)
+
+    def locate(self, design: Float[Array, "n d"]) -> Float[Array, "n m"]:
+        """The indicators or, of many levels, a fixed random projection that about keeps their distances."""
+        (width, size), codes = self.levels.shape, design.astype(int)
+        if size <= FEW_LEVELS:
+            return np.eye(size + 1, size)[codes].reshape(len(design), -1)
+        m = min(width * FEW_LEVELS, 4 * FEW_LEVELS)
+        points = np.random.default_rng(0).normal(size=(width, size, m)) / np.sqrt(m)
+        points, total = np.pad(points, ((0, 0), (0, 1), (0, 0))), np.zeros((len(design), m))
+        for own, column in zip(points, codes.T, strict=True):
+            total += own[column]
+        return total
+
+    def floats_per_row(self, n_components: int, gaps: bool) -> int:
+        width, size = self.levels.shape
+        return n_components + width * (size if size <= FEW_LEVELS else n_components)
 
     def update(self, statistics: Float[Array, "*batch F"]) -> Self:
         return replace(
@@ -104,7 +132,29 @@ class Categorical(RowEmission):
         return logs.reshape(*logs.shape[:-2], -1)
 
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
-        return linear_kernel(coefficients, lambda features: features)
+        width, size = self.levels.shape
+        if size <= FEW_LEVELS:
+            return linear_kernel(
+                coefficients,
+                lambda codes: (
+                    (codes[:, None] == jnp.arange(size)[:, None])
+                    .reshape(width * size, -1)
+                    .astype(codes.dtype)
+                ),
+            )
+        # A missing cell has a level of its own, with no density and no statistic.
+        table = jnp.pad(coefficients.T.reshape(width, size, -1), ((0, 0), (0, 1), (0, 0)))
+
+        def kernel(codes: Float[Array, "d n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
+            cells = jnp.arange(width)[:, None], codes.astype(jnp.int32)
+
+            def collect(shares: Float[Array, "C n"]) -> Float[Array, "C F"]:
+                counts = jnp.zeros((width, size + 1, len(shares)), shares.dtype).at[cells].add(shares.T)
+                return counts[:, :size].reshape(width * size, -1).T
+
+            return table[cells].sum(0).T, collect
+
+        return kernel
 
     def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         return self.shares.kl_divergence(prior.shares, point).sum(-1)
@@ -122,7 +172,8 @@ class Categorical(RowEmission):
 
     def predictive(self, point: bool) -> Density:
         logs = np.log(self.shares.mean())
-        return lambda design: logs.reshape(*logs.shape[:-2], -1) @ design.T
+        logs = np.concatenate([logs, np.zeros_like(logs[..., :1])], axis=-1)
+        return lambda design: logs[..., np.arange(len(self.levels)), design.astype(int)].sum(-1)
 
     def _moments(
         self, shares: Float[Array, "... d L"]
@@ -138,8 +189,10 @@ class Categorical(RowEmission):
         return self._moments(self.shares.mean())[1] + TINY
 
     def filled(self, rows: Float[Array, "n d"], shares: Float[Array, "n C"]) -> Float[Array, "n d"]:
-        likeliest = np.tensordot(shares, self.shares.mean().reshape(-1, *self.levels.shape), 1).argmax(-1)
-        return np.where(np.isnan(rows), self.levels[np.arange(len(self.levels)), likeliest], rows)
+        result, means = np.array(rows), self.shares.mean().reshape(-1, *self.levels.shape)
+        for column, gaps in enumerate(np.isnan(rows).T):
+            result[gaps, column] = self.levels[column][(shares[gaps] @ means[:, column]).argmax(-1)]
+        return result
 
     def moments(self, sites: Sites, scaling: Scaling) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
         return self._moments(sites["shares"])
