@@ -47,18 +47,6 @@ def _platform() -> str:
     return repr([versions, target, processor, cores(), os.environ.get("XLA_FLAGS")])
 
 
-def _digest() -> str:
-    package, digest = Path(__file__).parent, hashlib.sha256()
-    for folder in (package, package.parent / "models"):
-        for file in sorted(folder.rglob("*.py")):
-            digest.update(file.read_bytes())
-    return digest.hexdigest()
-
-
-SOURCE = _digest()
-"""Of the code that the kernels are traced from. By the first fit, an upgrade may have replaced the files."""
-
-
 def name_of(description: str) -> str:
     settings = {name: value for name, value in jax.config.values.items() if "compilation_cache" not in name}
     return hashlib.sha256(f"{_platform()} {sorted(settings.items())} {description}".encode()).hexdigest()

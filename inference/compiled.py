@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.stages import Compiled
 
+from ..models import source
 from ..models.structures import loops
 from . import code_cache
 from .machine import cores
@@ -48,12 +49,23 @@ _making: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 @contextmanager
 def exact() -> Iterator[None]:
-    """Float64 by default, and products at the full precision of their type, which a GPU must be asked for."""
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+    """Float64, and products at the full precision of their type, which a GPU must be asked for.
+
+    The caller's settings for debugging JAX do not reach vbem's kernels.
+    """
+    with (
+        jax.enable_x64(True),
+        jax.default_matmul_precision("highest"),
+        jax.disable_jit(False),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
         yield
 
 
 def _options(work: Work, leaves: list[Any]) -> dict[str, Any]:
+    if jax.default_backend() != "cpu":
+        return {}
     options: dict[str, Any] = QUICK_COMPILATION | {"xla_cpu_parallel_codegen_split_count": cores()}
     options |= loops.COMPILER_OPTIONS if work == "rows" else {}
     if any(leaf.size >= LARGE[work] for leaf in leaves):
@@ -89,10 +101,12 @@ def _code(function: Callable, work: Work, tree: Any, leaves: list[Any], statics:
     # Code that came from JAX's own cache would be broken if kept again. A new name is never found there.
     flat.__name__ = f"{function.__name__}_{secrets.token_hex(8)}"
     lower = functools.cache(lambda: jax.jit(flat, keep_unused=not is_fixed).lower(*arguments.pack(leaves)))
-    options, is_fixed = _options(work, leaves), work != "program" and "<" not in function.__qualname__
+    options = _options(work, leaves)
+    # After an upgrade, this process may hold code of two versions, which only a trace tells apart.
+    is_fixed = work != "program" and "<" not in function.__qualname__ and source.digest() == source.AT_IMPORT
     if is_fixed:
         shapes = [(leaf.shape, leaf.dtype) for leaf in leaves]
-        place = f"{code_cache.SOURCE} {function.__module__} {function.__qualname__}"
+        place = f"{source.AT_IMPORT} {function.__module__} {function.__qualname__}"
         name = code_cache.name_of(f"{place} {tree} {shapes} {statics} {options}")
     else:
         name = code_cache.name_of(f"{lower().as_text().replace(flat.__name__, '')} {options}")

@@ -2,3 +2,5 @@
 
 # ArviZ 1.x leaves NumPyro lazily loaded. Importing a submodule first would then load that one twice.
 import numpyro  # noqa: F401
+
+from . import source  # noqa: F401

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 from scipy import special
 
+import vbem
 from vbem.inference import code_cache, compiled, machine
+from vbem.models import source
 from vbem.models.distributions.special import digamma, gammaln, positive_log
 
 TRACES = []
@@ -38,6 +40,24 @@ def test_kept_code_needs_no_trace_and_a_damaged_entry_is_replaced(code_folder):
             assert result["values"].tolist() == [0, 2, 4] and result["signs"].tolist() == [False, True, True]
             assert len(TRACES) == traces
     assert scaled(np.ones(3), factor=3)["values"][0] == 3
+
+
+def test_code_traced_after_an_upgrade_is_not_kept_under_the_name_of_either_version(code_folder, monkeypatch):
+    with monkeypatch.context() as upgrade:
+        upgrade.setattr(source, "digest", lambda: "upgraded")
+        scaled(np.ones(3), factor=2)
+    for version in (source.AT_IMPORT, "upgraded"):
+        forget()
+        monkeypatch.setattr(source, "digest", lambda version=version: version)
+        monkeypatch.setattr(source, "AT_IMPORT", version)
+        scaled(np.ones(3), factor=2)
+        assert TRACES
+
+
+def test_settings_for_debugging_jax_do_not_break_a_fit(code_folder):
+    rows = np.random.default_rng(0).normal(size=(60, 2)) + 9 * (np.arange(60) // 30)[:, None]
+    with jax.disable_jit(), jax.numpy_rank_promotion("raise"):
+        assert vbem.HMM(2).fit(rows).segments()["start"].tolist() == [0, 30]
 
 
 def test_code_that_was_removed_can_be_kept_again_beside_that_of_jax(code_folder):
