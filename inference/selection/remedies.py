@@ -15,6 +15,8 @@ from ..posterior.fit import Fit
 from .rule import HOLDS
 from .trials import Trial, Trials
 
+COUNTS = ("poisson", "negative-binomial")
+
 SMALL = 0.05
 """A state with a smaller share of the rows may only hold outliers."""
 
@@ -94,23 +96,34 @@ def with_outliers(trials: Trials, trial: Trial, has_tails: bool) -> Trial:
     return trial
 
 
-def with_dropouts(trials: Trials, trial: Trial) -> Trial:
-    """Tried if a column of counts has zeros that only a state of their own, or none, would give."""
-    (rows, means, _), sample = moments_in_use(trial.search.best), trials.sample
-    for column in np.flatnonzero(_of_family(trial, "poisson", "negative-binomial")):
-        zeros, mean = np.average(sample.values[:, column] == 0, weights=sample.weight), means[:, column]
-        expected = np.average(np.exp(-mean) * (mean > 0.5), weights=rows)
-        if zeros > expected + 3 * np.sqrt((expected + 1 / rows.sum()) / rows.sum()) and mean.max() > 0.5:
-            options = replace(trial.options, dropouts=True)
-            trial = _better(trial, trials.challenge(trial, options))
-            break
-    else:
-        return trial
-    asked = trials.request.specification.families
-    simpler = tuple(
-        "poisson" if name == "negative-binomial" and own != name else name
-        for own, name in zip(asked, options.families, strict=True)
+def _has_excess_zeros(trials: Trials, trial: Trial, column: int) -> bool:
+    """Whether a column has zeros that only a state of their own, or none, would give."""
+    rows, means, _ = moments_in_use(trial.search.best)
+    zeros = np.average(trials.sample.values[:, column] == 0, weights=trials.sample.weight)
+    expected = np.average(np.exp(-means[:, column].clip(0)) * (means[:, column] > 0.5), weights=rows)
+    return means[:, column].max() > 0.5 and zeros > expected + 3 * np.sqrt(
+        (expected + 1 / rows.sum()) / rows.sum()
     )
-    if simpler == options.families:
-        return trial
-    return _better(trial, trials.challenge(trial, replace(options, families=simpler)))
+
+
+def with_dropouts(trials: Trials, trial: Trial) -> Trial:
+    """Tried for counts with too many zeros. Where vbem chose their family, it tries both that count."""
+    asked, found = trials.request.specification.families, trial.options.families
+    columns = [
+        column
+        for column, name in enumerate(found)
+        if (name in COUNTS or (asked[column] == "auto" and "count" in kinds.kind_of(trials.sample, column)))
+        and _has_excess_zeros(trials, trial, column)
+    ]
+    choices = (
+        tuple(
+            family if column in columns and asked[column] != name else name
+            for column, name in enumerate(found)
+        )
+        for family in COUNTS
+    )
+    for families in dict.fromkeys(choices) if columns else ():
+        trial = _better(
+            trial, trials.challenge(trial, replace(trial.options, families=families, dropouts=True))
+        )
+    return trial

@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float, Int
 
 from ...distributions.missing import log_prob_of_seen
 from ...layout import Layout
-from ...tree import Array, pytree, static, stored
+from ...tree import TINY, Array, pytree, static, stored
 from ...weights.beta import Weights
 from ..base import Collect, Density, Kernel, RowEmission, Sites, by_column
 from ..columns import Sample, Scaling
@@ -179,9 +179,9 @@ class Piled(WithShares):
             is_all = (self.shares.remainder[..., own[-1], 0] < 1) & (masses[..., own].sum(-1) > 0.6)
             weights = masses[..., own] / masses[..., own].sum(-1, keepdims=True)
             mean = weights @ self.values[own]
-            variance = (
-                weights * ((self.values[own] - mean[..., None]) ** 2 + self.widths[own] ** 2 / 12)
-            ).sum(-1)
+            variance = (weights * (self.values[own] - mean[..., None]) ** 2).sum(-1) + TINY * self.widths[
+                own[0]
+            ] ** 2
             center, unit = scaling.center[column], scaling.unit[column]
             means[..., column] = np.where(is_all, center + unit * mean, means[..., column])
             variances[..., column] = np.where(is_all, unit**2 * variance, variances[..., column])
