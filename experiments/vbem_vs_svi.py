@@ -152,7 +152,7 @@ def compared(study: Study, case: Case) -> pd.DataFrame:
     stem = case.name.lower().replace(" ", "_")
     study.figure(f"{stem}_comparison", comparison.plot())
     if is_sampled:
-        fits = {name: comparison.fits[name] for name in (*BOTH, "nuts")}
+        fits = {name: comparison.fits[name] for name in ("vbem corrected", "svi", "nuts")}
         study.figure(f"{stem}_posteriors", overlay(fits))
         study.figure(f"{stem}_predictive", predictive_check(case, fits))
     return comparison.table.assign(outcome=[fit.outcome_ for fit in comparison.fits.values()]).reset_index()

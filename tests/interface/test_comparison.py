@@ -32,7 +32,8 @@ def test_vbem_is_overconfident_where_components_overlap_and_the_notes_say_so(com
     assert table.loc["vbem", "least_spread_ratio"] < 0.8 and table.loc["nuts", "spread_ratio"] == 1
     assert any(note.startswith("vbem is overconfident") for note in comparison.notes)
     assert table.loc["svi", "elbo"] > table.loc["vbem", "elbo"]
-    assert (table["importance_bound"] > table["elbo"]).iloc[:2].all()
+    assert (table["importance_bound"] > table["elbo"])[["vbem", "svi"]].all()
+    assert comparison.parameters.loc["vbem corrected", "spread_ratio"].between(0.8, 1.25).all()
     assert (table["largest_shift"] < 1).all()
     differing = hamming(comparison.fits["nuts"].labels_, comparison.fits["vbem"].labels_)
     assert table.loc["vbem", "agreement"] == pytest.approx(1 - differing)
@@ -118,7 +119,7 @@ def test_the_command_prints_each_methods_bound(comparison, tmp_path, capsys):
     command = ["compare", str(tmp_path / "table.csv"), "--model", "gmm", "--size", "2", "--held-out", "0"]
     assert main([*command, "--json", "--plot", str(tmp_path / "plot.png")]) == 0
     printed = json.loads(capsys.readouterr().out)
-    assert {name: row["elbo"] for name, row in printed.items()} == pytest.approx(
+    assert {name: row["elbo"] for name, row in printed.items() if row["elbo"]} == pytest.approx(
         comparison.table["elbo"].dropna().to_dict(), abs=0.05
     )
     assert printed["svi"]["held_out"] is None and (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
