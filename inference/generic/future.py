@@ -40,6 +40,7 @@ def leave_future_out(fit: Fit, rows: Rows, n_future: int, n_draws: int, seed: in
         raise ValueError(
             f"n_future must lie between 1 and {rows.lengths.max() - 1}, so that some rows are left to fit."
         )
+    rows = fit.residuals(rows, causal=True)
     left, data = np.repeat(rows.lengths, rows.lengths) - rows.steps, fit.data(rows)
     chosen = np.flatnonzero(left <= n_future)
     shape = n_draws, len(chosen)

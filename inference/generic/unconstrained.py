@@ -10,16 +10,22 @@ from numpyro.distributions import biject_to
 from ...models.emissions.base import Sites
 from ...models.model import Factors, Model
 from ...models.tree import Array
+from .. import serial
 from ..compiled import compiled
 from ..data.shards import Data
 from ..posterior import annealing, laplace
 from ..posterior.fit import Fit
-from ..posterior.predictive import for_each_draw
 from ..posterior.weighting import Estimate
 from . import observed
 
 BATCH = 32
 DRAWS = 1024
+
+MANY = 4000
+"""Rows times states from which annealing takes many times as long as the fit."""
+
+GAUSSIAN = {False: 0.7, True: 0.1}
+"""The effective share of the draws that lets the curvature stand, by whether the rows are that many."""
 
 
 def _sites_at(factors: Factors, point: Float[Array, " P"]) -> tuple[Sites, Float[Array, ""]]:
@@ -44,17 +50,17 @@ def _sites_at(factors: Factors, point: Float[Array, " P"]) -> tuple[Sites, Float
 
 @compiled()
 def _starts(posterior: Factors) -> Float[Array, "S P"]:
-    def draw(key: Array, _: Array) -> Float[Array, " P"]:
+    def draw(key: Array) -> Float[Array, " P"]:
         sites = handlers.trace(handlers.seed(posterior.sample, key)).get_trace().values()
         latent = (site for site in sites if site["type"] == "sample")
         return jnp.concatenate([biject_to(site["fn"].support).inv(site["value"]).ravel() for site in latent])
 
-    return for_each_draw(draw, {"draw": jnp.arange(DRAWS)}, 0)
+    return serial.mapped(draw, np.inf, jax.random.split(jax.random.key(0), DRAWS))
 
 
 @compiled()
 def _constrained(model: Model, points: Float[Array, "S P"]) -> Sites:
-    return jax.vmap(lambda point: _sites_at(model.priors(), point)[0])(points)
+    return serial.mapped(lambda point: _sites_at(model.priors(), point)[0], np.inf, points)
 
 
 @compiled()
@@ -97,7 +103,8 @@ def corrected(fit: Fit, data: Data, share: float) -> annealing.Corrected:
 
     start = _starts(fit.posterior)
     if not fit.point and share == 1:
-        return annealing.corrected(log_density, start, rng, DRAWS)
+        gaussian = GAUSSIAN[len(data.rows) * fit.model.capacity > MANY]
+        return annealing.corrected(log_density, start, rng, DRAWS, gaussian=gaussian)
     near = laplace.Normal.of(start)
     if (normal := laplace.laplace(log_density, near, rng)) is None:
         return annealing.Corrected(start, Estimate(np.nan, np.nan), False)

@@ -106,11 +106,13 @@ def corrected(
     rng: np.random.Generator,
     n_draws: int = 2000,
     inside: Callable[[Float[Array, "S P"]], Bool[Array, " S"]] | None = None,
+    gaussian: float = GAUSSIAN,
 ) -> Corrected:
     """Correct the draws `start` of a variational posterior.
 
     `inside` says which points lie in one labelling's own region. The draws then keep their labels, and the
     evidence is that of the region, to which the log of the number of such regions is to be added.
+    The Laplace approximation stands if its weights keep more than the share `gaussian` of the draws.
     """
     near, target = Normal.of(start), log_density if inside is None else _within(log_density, inside)
     # The mode of a hierarchical model may lie in the neck of a funnel, far from its mass.
@@ -118,7 +120,7 @@ def corrected(
     particles = max((_Particles(target, base, rng) for base in bases), key=lambda each: each.lower_bound)
     if not np.isfinite(particles.ratio).any():
         return Corrected(start, Estimate(-np.inf, np.inf), False)
-    if effective_share(particles.ratio) > GAUSSIAN:
+    if effective_share(particles.ratio) > gaussian:
         return Corrected(particles.base.draw(n_draws, rng), log_mean(particles.ratio), True)
     beta, total, variance = 0.0, 0.0, 0.0
     for left in reversed(range(MOST_TEMPERATURES)):

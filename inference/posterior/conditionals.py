@@ -24,6 +24,7 @@ from ...models.layout import Layout
 from ...models.model import Model, Potentials, Statistics
 from ...models.structures.chain import Chain
 from ...models.tree import NEVER, Array
+from .. import serial
 from ..compiled import compiled
 from ..data.rows import Shard
 from ..data.shards import Data
@@ -76,6 +77,11 @@ class Drawn(NamedTuple):
     is_proper: Bool[Array, "S K"]
 
 
+def _factorising(model: Model) -> float:
+    """Roughly the most work that a batch of an M-step's matrices can be."""
+    return model.capacity * model.emission.n_statistics**2 / 3
+
+
 def _has_positive_arguments(site: dict) -> Array:
     distribution = unwrapped(site["fn"])
     names = [name for name, kind in distribution.arg_constraints.items() if kind is constraints.positive]
@@ -108,7 +114,7 @@ def _draw(model: Model, vectors: Float[Array, "S F"], seeds: Int[Array, " S"]) -
             is_proper &= site["type"] != "sample" or _has_positive_arguments(site)
         return Drawn(sites, _dual(Potentials(start, moves, coefficients)), is_proper)
 
-    return jax.vmap(draw)(vectors, seeds)
+    return serial.mapped(draw, _factorising(model), vectors, seeds)
 
 
 @compiled(on="parameters")
@@ -118,7 +124,7 @@ def _evidence(model: Model, vectors: Float[Array, "S F"]) -> Float[Array, " S"]:
         best = maximize.__wrapped__(model, statistics, point=False)  # type: ignore[attr-defined]
         return best.potentials.dot(statistics) - best.kl_divergence
 
-    return jax.vmap(evidence)(vectors)
+    return serial.mapped(evidence, _factorising(model), vectors)
 
 
 @compiled(on="rows")
@@ -181,6 +187,12 @@ class Conditionals:
         self.belongs = self._of_states(live)
         """Which statistics are those of live states."""
         self._is_count = are_counts(model)
+
+    @property
+    def work(self) -> float:
+        """Of an E-step: rows times states times features."""
+        terms = self.model.emission.n_statistics + self.model.structure.cost
+        return len(self.data.rows) * self.model.capacity * terms
 
     def _of_states(self, states: Bool[Array, " K"]) -> Bool[Array, " F"]:
         empty = self.model.no_statistics()

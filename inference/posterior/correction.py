@@ -13,9 +13,10 @@ from jaxtyping import Bool, Float, Int
 
 from ...models.emissions.base import Sites
 from ...models.emissions.gridded import Quadrature
+from ...models.model import Model
 from ...models.tree import Array, stored
 from ..generic import unconstrained
-from . import truncation
+from . import stay_shapes, truncation
 from .chains import Chains, Points, bridged
 from .conditionals import BATCH, Conditionals, Region, draw, draw_near, seeds_from
 from .fit import Fit
@@ -65,7 +66,7 @@ class Correction:
 
     Linear response has a `center` and `directions`, chains have the `proposals` and `seeds` of their draws,
     and annealing has unconstrained `points`. `evidence` is that of one labelling, and then its error.
-    Of a process, only the `kept` states are corrected.
+    Of a process, only the `kept` states are corrected. `shapes` are the probabilities of those of stays.
     """
 
     method: str
@@ -77,10 +78,18 @@ class Correction:
     seeds: Int[Array, " S"] | None = None
     points: Float[Array, "S P"] | None = None
     kept: Int[Array, " k"] | None = None
+    shapes: Float[Array, "K rungs"] | None = None
 
     @property
     def estimate(self) -> Estimate | None:
         return None if self.evidence is None else Estimate(*self.evidence.tolist())
+
+    def summary_draws(self, fit: Fit, n_draws: int) -> Sites:
+        """With the doubts that the program has no sites for: about a baseline, and the shapes of stays."""
+        sites, rng = fit.reported(self.draws(fit, n_draws, 0), 0), np.random.default_rng(1)
+        return (
+            sites if self.shapes is None else sites | {"shapes": stay_shapes.drawn(self.shapes, n_draws, rng)}
+        )
 
     def draws(self, fit: Fit, n_draws: int, seed: int) -> Sites:
         """Of the sites. For a point estimate, their spread is its standard error."""
@@ -157,6 +166,16 @@ def _weighted(
     return points, points.log_weights(conditionals, proposals) + log_ratio, cut
 
 
+def is_sound(model: Model, linear: Response) -> bool:
+    """Whether the response is that of a maximum, and labels could make most of its changes."""
+    rng = np.random.default_rng(0)
+    changes = _balanced_normal(BATCH, len(linear.rates), rng) @ linear.directions
+    return (
+        linear.largest_rate < HIGHEST_RATE
+        and draw_near(model, linear.center, changes, seeds_from(rng, BATCH))[2] < MOST_CUT
+    )
+
+
 def _starts(log_weights: Float[Array, " S"], rng: np.random.Generator) -> Int[Array, " chain"]:
     """Weights that are tempered until they start the chains apart. None starts at an impossible draw."""
     while effective_share(log_weights) < 0.4 * np.isfinite(log_weights).mean():
@@ -194,8 +213,11 @@ def correct(
         Region(conditionals, linear.center, holds),
         min(affordable_steps(conditionals), most_steps),
     )
-    points, log_weights, cut = _weighted(region, linear, PILOT if steps > 1 else BATCH // 2, rng)
     bound, is_peak = Estimate(linear.bound, 0.0), linear.largest_rate < HIGHEST_RATE
+    if steps < 2:
+        method = Method.RESPONSE if is_sound(conditionals.model, linear) else Method.UNTRUSTED
+        return Found(method, Estimate(linear.bound + linear.gap, 0.0), linear)
+    points, log_weights, cut = _weighted(region, linear, PILOT, rng)
     has_spare = (conditionals.live & ~holds).any()
     is_gaussian = is_peak and not has_spare and effective_share(log_weights) > GAUSSIAN
     if (

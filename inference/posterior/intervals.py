@@ -14,11 +14,11 @@ from ..data.shards import Data
 from ..generic import unconstrained
 from ..vbem.estep import expect
 from ..vbem.loop import Settings, iterate
-from . import truncation
-from .conditionals import Conditionals, draw_near, exact_model, seeds_from, vector
-from .correction import MOST_CUT, MOST_STEPS, Correction, Found, Method, correct
+from . import stay_shapes, truncation
+from .conditionals import Conditionals, exact_model, vector
+from .correction import MOST_STEPS, Correction, Found, Method, correct, is_sound
 from .fit import Fit
-from .response import HIGHEST_RATE, Response, response
+from .response import Response, response
 from .weighting import Estimate
 
 CERTAIN = 0.05
@@ -32,7 +32,9 @@ def is_conjugate(fit: Fit) -> bool:
     """Whether the E-step reads nothing but potentials that are linear in the statistics."""
     own = fit.potentials
     linear = Potentials(own.log_weights, own.log_transitions, own.coefficients)
-    return len(jax.tree.leaves(own)) == len(jax.tree.leaves(linear))
+    # Correlated cells that were rounded have an approximate E-step, but it is of that form.
+    is_generalised = fit.emission.split()[1].is_conditional and not fit.emission.is_conjugate
+    return not is_generalised and len(jax.tree.leaves(own)) == len(jax.tree.leaves(linear))
 
 
 def states_with_rows(fit: Fit) -> Bool[Array, " K"]:
@@ -83,11 +85,7 @@ def _by_curvature(fit: Fit, data: Data, share: float) -> Correction:
             whole,
             directions * np.sqrt(vector(replace(growth, weights=growth.weights * share * openings))),
         )
-    rng = np.random.default_rng(0)
-    cut = draw_near(
-        fit.model, center, rng.normal(size=(64, len(directions))) @ directions, seeds_from(rng, 64)
-    )[2]
-    if linear.largest_rate < HIGHEST_RATE and cut < MOST_CUT:
+    if is_sound(fit.model, replace(linear, center=center, directions=directions)):
         return Correction(str(Method.RESPONSE), of, evidence, center, directions)
     return Correction(str(Method.UNTRUSTED), of)
 
@@ -98,16 +96,22 @@ def refitted(fit: Fit, data: Data, settings: Settings) -> Fit:
     again = iterate(
         data, fit.model, functools.reduce(operator.add, (part.statistics for part in parts)), settings
     )
-    return replace(again, prior_cost=fit.prior_cost)
+    return replace(again, prior_cost=fit.prior_cost, baseline=fit.baseline)
 
 
 def corrected(fit: Fit, data: Data, share: float = 1.0, padded: Fit | None = None) -> Correction:
     """For a fit by VBEM, MAP or ML, given this share of its rows.
 
     `padded` is the same fit as the search held it, for which all that a first glance needs is compiled.
+    """
+    record = _of_sites(fit, data, share, padded)
+    return replace(record, shapes=stay_shapes.probabilities(fit, data, states_with_rows(fit), share))
 
-    Intervals are given the states in use. A finite model's one spare state is let in, if the chains can
-    follow it, since it may be one of two that overlap.
+
+def _of_sites(fit: Fit, data: Data, share: float, padded: Fit | None) -> Correction:
+    """Given the states in use.
+
+    A finite model's one spare state is let in if the chains can follow it, as it may overlap another.
     """
     of, holds, exists = fit.statistics.emission, states_with_rows(fit), existing_states(fit)
     if not is_conjugate(fit):

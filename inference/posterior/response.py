@@ -20,7 +20,11 @@ STEP = 1e-3
 SLIGHT = 0.02
 """Losing this share of the information widens an interval by a hundredth."""
 
-FEWEST_STEPS, MOST_STEPS = 4, 300
+QUIET_STEPS = 4
+"""So many new vectors in a row must show next to no response."""
+
+FEWEST_STEPS, MOST_STEPS, WORK = 40, 300, 3e9
+"""The limit on the vectors lies between these, by the rows times states times features that all may take."""
 
 HIGHEST_RATE = 0.999
 """At one and beyond, the fit is no maximum of the bound."""
@@ -62,6 +66,7 @@ class _Lanczos:
         self.potentials, kl_divergence = conditionals.maximum(center)
         log_total, self.expected = conditionals.expectation(self.potentials)
         self.bound, self.is_free = log_total - kl_divergence, np.abs(center) >= BOUNDARY * conditionals.point
+        self.limit = np.clip(WORK // conditionals.work, FEWEST_STEPS, MOST_STEPS)
         self.basis = self.duals = self.images = np.zeros((0, len(center)))
 
     def _dual(self, change: Float[Array, " F"], step: float) -> Float[Array, " F"]:
@@ -87,7 +92,7 @@ class _Lanczos:
     def run(self, rng: np.random.Generator, enough: float) -> None:
         """Until new vectors show next to no response, or one shows `enough`."""
         quiet = 0
-        while quiet < FEWEST_STEPS and len(self.basis) < MOST_STEPS:
+        while quiet < QUIET_STEPS and len(self.basis) < self.limit:
             # Doubt about one pair of states need not lead to that about another, so a lull starts anew.
             goes_on = len(self.basis) and quiet != 2 and self.extend(self.images[-1], STEP)
             if not goes_on and not self.extend(
@@ -140,7 +145,7 @@ def response(conditionals: Conditionals, statistics: Float[Array, " F"], enough:
         better = (_Lanczos(conditionals, center) for center in trials)
         if (there := next((each for each in better if each.bound > here.bound), None)) is None:
             break
-        if length < 0.5:
+        if length < 0.5 or len(here.basis) >= here.limit:
             there.basis, there.duals, there.images = here.basis, here.duals, here.images
             return there.response()
         here = there

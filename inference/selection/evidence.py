@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import gammaln
 
-from ...models.model import Factors, Model
+from ...models.model import Factors, Model, Statistics
 from ...models.tree import Array
 from ..compiled import compiled
 from ..data.shards import Data
@@ -225,9 +225,7 @@ class Sizes:
             self._keep(size, evidence, symmetry - cost + _log_all_used(conditionals, points))
             if size not in self.fits:
                 likeliest = conditionals.parts(points.expected[points.log_likelihood.argmax()])
-                self.fits[size] = iterate(data, fit.model, likeliest, self.settings)
-                if intervals.states_with_rows(self.fits[size]).sum() < size:
-                    self.fits[size] = iterate(data, fit.model, likeliest, replace(self.settings, max_iter=1))
+                self.fits[size] = self._closed_form(size, likeliest, fit, data)
                 self.grown.append(size)
                 self.symmetries[size] = symmetry + (
                     0.0 if fit.model.weights.is_process else _log_orders(len(spare))
@@ -236,6 +234,13 @@ class Sizes:
             if here + min(here - last, 0) < best - NEGLIGIBLE:
                 return
             last, earlier = here, points.expected
+
+    def _closed_form(self, size: int, statistics: Statistics, like: Fit, data: Data) -> Fit:
+        """For a size that the search passed over. Where iterations would empty a state, it gets just one."""
+        fit = iterate(data, like.model, statistics, self.settings)
+        if intervals.states_with_rows(fit).sum() < size:
+            fit = iterate(data, like.model, statistics, replace(self.settings, max_iter=1))
+        return replace(fit, baseline=like.baseline)
 
     @np.errstate(all="ignore")
     def complete(self, winner: int, data: Data) -> None:

@@ -136,7 +136,8 @@ class OfEstimator(Contender):
         }
         if "transmat" in sites:
             named |= {f"to[{ours}]": sites["transmat"][..., theirs] for ours, theirs in states.items()}
-        return {(ours, name): named[name][:, states[ours]] for ours in states for name in named}
+        found = {(ours, name): named[name][:, states[ours]] for ours in states for name in named}
+        return {key: draws for key, draws in found.items() if not np.isnan(draws).all()}
 
 
 @compiled()

@@ -27,6 +27,11 @@ UNTRUSTED = (
 )
 
 
+def _as_given(rows: Rows) -> Rows:
+    """The training rows may be held less a baseline, which has seen their future."""
+    return getattr(rows, "raw", None) or rows
+
+
 class Uncertainty(Sized):
     _correction: Correction | None = None
 
@@ -80,7 +85,7 @@ class Uncertainty(Sized):
             table = summaries.parameters(result, fit.parameter_draws(count, 0), level, step)
             table.iloc[:, 1:] = np.nan
         else:
-            table = summaries.parameters(result, correction.draws(fit, count, 0), level, step)
+            table = summaries.parameters(result, correction.summary_draws(fit, count), level, step)
         table.attrs["intervals"] = str(method)
         table.columns.name = str(method) if method in (Method.MEAN_FIELD, Method.UNTRUSTED) else None
         return table
@@ -94,7 +99,7 @@ class Uncertainty(Sized):
         that lacks its lags have none.
         """
         rows, fit = self._given_or_training(X, lengths), self._fitted
-        found = residuals.pseudo_residuals(fit, fit.data(rows), self._rng())
+        found = residuals.pseudo_residuals(fit, fit.data(_as_given(rows), causal=True), self._rng())
         panel = panel_of(rows)
         return pd.DataFrame(panel.to_table(found), panel.index, self._columns)
 
@@ -137,7 +142,9 @@ class Uncertainty(Sized):
         if method is Method.UNTRUSTED:
             warnings.warn(UNTRUSTED.format("the draws may be far too narrow"), UserWarning, 2)
         ahead = (
-            None if n_future is None else future.leave_future_out(self._fitted, rows, n_future, n_draws, seed)
+            None
+            if n_future is None
+            else future.leave_future_out(self._fitted, _as_given(rows), n_future, n_draws, seed)
         )
         sites = self._parameter_draws(n_draws, seed)
         return arviz.export(self._result, rows, sites, method, seed, self.method != "ml", ahead)

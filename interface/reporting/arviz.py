@@ -21,6 +21,7 @@ from ...inference.posterior.fit import Fit
 from ...models.emissions.base import Sites
 from ...models.model import Model
 from ...models.tree import Array
+from . import predictors
 from .result import Result
 
 DRAW = ("chain", "draw")
@@ -82,6 +83,7 @@ def _parameters(fit: Fit, sites: dict[str, Array], chains: int, state: str) -> d
     named = {name: (axes[name], sites[name]) for name in axes if name in sites} | fit.emission.parameters(
         sites, fit.scaling
     )
+    named |= predictors.parameters(fit.model, sites)
     return {name: ((*DRAW, state, *own), _by_chain(values, chains)) for name, (own, values) in named.items()}
 
 
@@ -129,6 +131,7 @@ def export(
 
     lags = [f"{name} lag {lag + 1}" for lag in range(model.emission.order) for name in columns]
     labels = {"feature": columns, "other_feature": columns, "regressor": ["intercept", *lags]}
+    labels |= predictors.coordinates(result)
     state = "state" if result.is_series else "component"
     note = (
         None
@@ -137,15 +140,19 @@ def export(
         if fit.point
         else NOTES.get(method, INDEPENDENT_DRAWS)
     )
-    groups["posterior"] = dataset(_parameters(fit, sites, chains, state), labels, note)
+    reported = sites if fit.point else fit.reported(sites, seed)
+    groups["posterior"] = dataset(_parameters(fit, reported, chains, state), labels, note)
     if has_prior:
         prior = predictive.draw_sites(_priors(model), seed + 1, n_draws=n_draws)
         groups["prior"] = dataset(_parameters(fit, prior, 1, state), labels)
 
     rows = replace(rows, values=np.asarray(rows.values, float), weight=None, known=None)
     cells = ("row", "feature")
-    if not fit.emission.split()[1].is_conditional:
-        simulated = fit.scaling.undo(predictive.draw_rows(model, sites, seed + 2, layout=rows.layout)[0])
+    if fit.baseline is None or not fit.emission.split()[1].is_conditional:
+        given = predictive.Conditions.of(rows, model, fit.scaling)
+        simulated = fit.scaling.undo(
+            predictive.draw_rows(model, sites, seed + 2, given, layout=rows.layout)[0]
+        )
         groups["posterior_predictive"] = dataset({"x": (DRAW + cells, _by_chain(simulated, chains))}, labels)
     groups["observed_data"] = dataset({"x": (cells, rows.values)}, labels)
     terms = _by_chain(observed.log_likelihoods(fit.data(rows), model, sites, pointwise=True), chains)

@@ -1,5 +1,6 @@
 """Tables that describe a fit: the states' parameters, and the segments of a labelling."""
 
+import re
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
@@ -12,6 +13,7 @@ from scipy.special import ndtr
 from ...inference.posterior.fit import Fit
 from ...models.emissions.base import SHARED, Sites
 from ...models.tree import Array
+from . import predictors
 from .result import Result
 
 DRAWS = 2000
@@ -63,22 +65,33 @@ def _of_emission(fit: Fit, sites: Sites, columns: Sequence[str]) -> dict[str, Fl
     return named
 
 
+def _spelt(name: str, categories: dict[str, list[str]]) -> str:
+    """Such as `share[plan=free]` for `share[plan=0]`, and so too in `slope[plan=0, age]`."""
+    for column, levels in categories.items():
+        if found := re.fullmatch(rf"(\w+\[{re.escape(column)}=)(\d+)([],].*)", name):
+            # The contrasts of a covariate already bear their level's name.
+            return name if name.startswith("class_coef") else f"{found[1]}{levels[int(found[2])]}{found[3]}"
+    return name
+
+
 def quantities(result: Result, sites: Sites, step: Any = None) -> dict[str, Float[Array, "draws K"]]:
     """Each parameter as users know it, at these draws. `step` is the time between rows."""
     fit = result.fit
     named = fit.model.structure.summary(sites) | _of_emission(fit, sites, result.columns)
+    if "shapes" in sites:
+        shapes, beyond = sites["shapes"], named["dwell"] - fit.model.structure.duration
+        named |= {"dwell_sd": np.sqrt(beyond) * np.sqrt(1 + beyond / shapes), "dwell_shape": shapes}
+    if "intensities" in sites:
+        # Continuous time has its own dwell_time, and no stay in rows.
+        del named["dwell"]
     if step is not None and "dwell" in named:
         if isinstance(step, pd.Timedelta):
             named["dwell_seconds"] = named["dwell"] * step.total_seconds()
         else:
             named["dwell_time"] = named["dwell"] * step
     named |= _of_chain(sites, np.flatnonzero(result.used))
-    spelt = {
-        f"share[{column}={code}]": f"share[{column}={level}]"
-        for column, levels in result.categories.items()
-        for code, level in enumerate(levels)
-    }
-    return {spelt.get(name, name): draws for name, draws in named.items()}
+    named |= predictors.summary(result, sites)
+    return {_spelt(name, result.categories): draws for name, draws in named.items()}
 
 
 @np.errstate(all="ignore")
@@ -109,7 +122,7 @@ def parameters(result: Result, sites: Sites, level: float, step: Any = None) -> 
     table = {"occupancy": occupancy} | table
     index = pd.MultiIndex.from_product([np.flatnonzero(result.used), table], names=["state", "parameter"])
     values = np.stack(list(table.values()))[..., result.used].transpose(2, 0, 1).reshape(-1, len(columns))
-    return pd.DataFrame(values, index, columns)
+    return pd.DataFrame(values, index, columns).dropna(how="all")
 
 
 def segments(labels: Int[Array, " n"], lengths: Int[Array, " S"]) -> pd.DataFrame:

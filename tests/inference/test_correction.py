@@ -1,11 +1,13 @@
 import itertools
 
+import jax
 import numpy as np
 import pytest
 from scipy.special import gammaln, logsumexp, softmax
 
 import vbem
 from cases import fit_case, some_rows
+from vbem.inference import serial
 from vbem.inference.generic import observed
 from vbem.inference.posterior.conditionals import Conditionals, draw, vector
 
@@ -59,3 +61,10 @@ def test_q_of_ten_rows_is_that_of_all_labellings_which_use_every_component():
     assert table["evidence_error"].max() < 0.2
     assert table["q"].to_numpy() == pytest.approx(softmax(exact), abs=0.06)
     assert model.n_components_ == min(np.flatnonzero(exact > max(exact) - np.log(20))) + 1
+
+
+def test_factorisations_in_pieces_give_what_one_batch_gives():
+    roots = np.tril(np.random.default_rng(0).uniform(0.1, 0.2, (5, 3, 30, 30))) + np.eye(30)
+    found = serial.mapped(jax.numpy.linalg.cholesky, np.inf, roots @ roots.mT)
+    assert np.asarray(found) == pytest.approx(roots, abs=1e-5)
+    assert "scan" in str(jax.make_jaxpr(lambda x: serial.mapped(jax.numpy.linalg.cholesky, np.inf, x))(roots))

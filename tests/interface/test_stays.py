@@ -25,6 +25,8 @@ def test_regular_stays_raise_the_bound_and_improve_the_labels(regular):
     summary = model.summary()["estimate"].unstack()
     np.testing.assert_allclose(summary["dwell"], [30, 20], rtol=0.15)
     assert (summary["dwell_shape"] >= 5).all() and (summary["dwell_sd"] < 0.55 * summary["dwell"]).all()
+    shapes = model.summary(0.99).xs("dwell_shape", level=1)
+    assert (shapes["lower"] < shapes["upper"]).all() and (shapes["lower"] > 1).all()
 
 
 def test_the_program_and_the_forecast_have_the_same_stays(regular, unoptimised):
