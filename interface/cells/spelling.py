@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -53,6 +54,17 @@ def variants(spellings: Iterable[str]) -> list[list[str]]:
     for alike in by_letters.values():
         found += [alike] if are_one_word(alike) else [[each] for each in alike]
     return found
+
+
+def warn_of_twins(names: Iterable[object], column: object) -> None:
+    """Identifiers such as aB3 and Ab3 may be two, so names that look alike are never merged."""
+    seen: dict[str, str] = {}
+    for name in (name for name in names if isinstance(name, str)):
+        first = seen.setdefault(spelt(unicodedata.normalize("NFKC", name)).casefold().rstrip("."), name)
+        if first != name:
+            twins = f"In column {column!r}, {first!r} and {name!r} count as two."
+            warnings.warn(f"{twins} If they are one, spell them alike.", stacklevel=2)
+            return
 
 
 class Levels:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import typer
 
+from ..cells.spelling import warn_of_twins
 from ..estimators.many import Job, run_jobs
 from ..files import csv
 from ..files.features import Features, groups_in
@@ -66,6 +67,7 @@ def _fit_each(
     features = replace(features, left_out=features.left_out | {column: "the group"})
     whole = labelling.Request.of(model, table, features, known)
     codes, names = groups_in(table, table[column])
+    warn_of_twins(names, column)
     rows = {names[code]: own for code, own in pd.Series(codes).groupby(codes).indices.items()}
     requests = {name: replace(whole, features=own) for name, own in _split(whole.features, codes, names)}
     results = run_jobs({name: Job(model, *request.arguments) for name, request in requests.items()})

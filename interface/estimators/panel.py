@@ -11,6 +11,7 @@ from jaxtyping import Bool, Int
 from ...inference.data.rows import Rows
 from ...models.tree import Array
 from ..cells import times as time_parser
+from ..cells.spelling import warn_of_twins
 from ..reporting import clock, summaries
 
 SEQUENCE, TIME = "the sequence", "the time"
@@ -150,6 +151,7 @@ def arranged(
     order = clock.in_order(group, time)
     opens = np.diff(group[order]) != 0
     if reset:
+        warn_of_twins(names, getattr(found[SEQUENCE], "name", None))
         estimator._longest_step_ = None if time is None else clock.longest_step(group[order], time[order])
         if isinstance(index, pd.MultiIndex):
             levels = {

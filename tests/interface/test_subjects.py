@@ -151,6 +151,12 @@ def test_a_row_needs_its_subject_and_time(change, message):
         vbem.HMM(2, sequence="who", time="day").fit(PANEL.assign(**change))
 
 
+def test_names_that_look_alike_stay_apart_with_a_warning():
+    with pytest.warns(UserWarning, match="'cy' and 'CY' count as two"):
+        model = vbem.HMM(2, sequence="who", time="day").fit(PANEL.replace({"who": {"bo": "CY"}}))
+    assert model.subjects_ == ["cy", "al", "CY"]
+
+
 @pytest.mark.parametrize("emission", [None, "auto", {"sales": "gaussian"}])
 def test_a_covariate_of_text_becomes_contrasts(emission, tmp_path):
     rng = np.random.default_rng(1)
