@@ -14,7 +14,8 @@ from .emissions.mixture import Mixture
 from .model import Model
 from .structures.base import Structure
 from .tree import Array
-from .weights.logit import PRIOR_PRECISION, Predictors
+from .weights.coefficients import PRIOR_PRECISION
+from .weights.logit import Predictors
 from .weights.priors import ContinuousTime, Dirichlet, InputDependent
 
 LIKELIHOOD_SHARE = 1e-6

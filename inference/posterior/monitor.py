@@ -26,7 +26,7 @@ from .predictive import mean_potentials
 class Memory(NamedTuple):
     """All that later rows need of the earlier ones.
 
-    `messages` holds whether any row has come, the filter's and the predictive's beliefs, and the
+    `messages` holds the number of rows so far, the filter's and the predictive's beliefs, and the
     inputs that govern the next move. `lags` are scaled, and NaN before a sequence begins.
     """
 
@@ -73,7 +73,7 @@ def _step(model: Model, labelling: Potentials, means: Potentials, vector: Float[
     beliefs, log_scales = jax.vmap(phases.advance, (0, 0, 0, 0, None))(
         beliefs.reshape(2, ages, size), steps, log_start, log_density, begun[0] == 0
     )
-    return jnp.concatenate([log_scales, jnp.exp(beliefs[0]).sum(0), jnp.ones(1), beliefs.ravel(), inputs])
+    return jnp.concatenate([log_scales, jnp.exp(beliefs[0]).sum(0), begun + 1, beliefs.ravel(), inputs])
 
 
 @lru_cache(maxsize=16)
@@ -90,7 +90,9 @@ class Filter:
         model, q = fit.model, fit.posterior
         self._predictive = fit.emission.predictive(fit.point)
         self._steps, self._log_unit = np.arange(model.emission.order + 1), np.log(fit.scaling.unit)
-        window = np.full((len(self._steps), len(self._log_unit)), np.nan)
+        # Counts are followed by the logs of the factors on their rates.
+        cells = len(self._log_unit) * (2 if getattr(fit.baseline, "are_counts", False) else 1)
+        window = np.full((len(self._steps), cells), np.nan)
         beliefs = 2 * online.n_ages(model.structure) * model.capacity
         self.start = Memory(np.zeros(1 + beliefs + _n_inputs(model)), window[1:])
         width = model.emission.design(window, self._steps).shape[1]
@@ -120,7 +122,8 @@ class Filter:
                 )
             messages = np.append(messages[:-1], elapsed / model.weights.step)
         window = np.concatenate([memory.lags, self.fit.scaling.apply(row[None])])
-        design = model.emission.design(window, self._steps)[-1:]
+        seen = window[-1 - int(messages[0]) :]
+        design = model.emission.design(seen, self._steps[: len(seen)])[-1:]
         given = model.inputs(window[-1:], None)
         own = np.zeros(0) if given is None else given[0]
         inputs = np.concatenate([messages, self._predictive(design)[:, 0], own, design[0]])
@@ -128,5 +131,5 @@ class Filter:
             outputs = np.array(self._step(*self._parameters, inputs))
         if not np.isfinite(outputs[0] + outputs[1]):
             raise ValueError("The row lies too far from every state to have a density. Mark it as missing.")
-        log_density = float(outputs[1] - self._log_unit @ ~np.isnan(row))
+        log_density = float(outputs[1] - self._log_unit @ ~np.isnan(row[: len(self._log_unit)]))
         return Memory(outputs[2 + size :], window[1:]), outputs[2 : 2 + size].copy(), log_density

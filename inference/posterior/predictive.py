@@ -71,7 +71,10 @@ def draw_sites(posterior: Factors, seed: int, *, n_draws: int) -> Sites:
         sites = handlers.trace(handlers.seed(posterior.sample, key)).get_trace()
         return {name: site["value"] for name, site in sites.items()}
 
-    return jax.vmap(draw)(jax.random.split(jax.random.key(seed), n_draws))
+    keys = jax.random.split(jax.random.key(seed), n_draws)
+    # A draw of a Gamma takes dozens of random numbers, so a large model's come a batch at a time.
+    batch = max(BATCH_FLOATS // sum(leaf.size for leaf in jax.tree.leaves(posterior)), 1)
+    return jax.vmap(draw)(keys) if batch >= n_draws else jax.lax.map(draw, keys, batch_size=batch)
 
 
 def for_each_draw(function: Callable[[Array, Sites], Any], sites: Sites, seed: int) -> Any:

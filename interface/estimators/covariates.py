@@ -9,6 +9,8 @@ import pandas as pd
 from jaxtyping import Float
 from sklearn.utils.validation import check_is_fitted
 
+from ...inference.data.rows import Rows
+from ...inference.posterior.correction import Correction, Method
 from ...inference.posterior.stationary import long_run_shares
 from ...models.emissions.base import Sites
 from ...models.tree import Array
@@ -28,6 +30,9 @@ MOST_SETTINGS = 1000
 class WithCovariates(Predictions):
     @abstractmethod
     def _parameter_draws(self, n_draws: int, seed: int) -> Sites: ...
+
+    @abstractmethod
+    def _corrected(self, rows: Rows | None = None) -> Correction: ...
 
     def _source(self, column: str) -> str:
         """The table's column that one of the model's comes from. They differ for a contrast."""
@@ -100,7 +105,9 @@ class WithCovariates(Predictions):
         Returns
         -------
         DataFrame
-            The posterior mean as `estimate`, with `lower` and `upper`, by the covariates and the state.
+            The posterior mean, or ML's or MAP's `estimate`, with `lower` and `upper`, by the covariates and
+            the state. As in `summary`, those two are NaN where the correction of the intervals cannot be
+            trusted.
         """
         check_is_fitted(self)
         if not 0 < level < 1:
@@ -119,13 +126,15 @@ class WithCovariates(Predictions):
         if not 0 < len(table) <= MOST_SETTINGS:
             raise ValueError(f"stationary takes from 1 to {MOST_SETTINGS:,} settings, not {len(table):,}.")
         values = self._covariate_rows(table, [means.get(place, 0.0) for place in range(len(self._columns))])
-        used, sites = np.flatnonzero(~self.pruned_), self._parameter_draws(DRAWS, 0)
-        found = []
+        used, correction = np.flatnonzero(~self.pruned_), self._corrected()
+        is_trusted = Method(str(correction.method)) is not Method.UNTRUSTED
+        sites = correction.draws(fit, DRAWS, 0) if is_trusted else fit.parameter_draws(DRAWS, 0)
+        point, found = fit.parameter_draws(DRAWS, 0) if fit.point else None, []
         for row in values:
             shares = long_run_shares(fit.model, sites, row, used)
-            found.append(
-                np.vstack([shares.mean(0), np.quantile(shares, [(1 - level) / 2, (1 + level) / 2], 0)]).T
-            )
+            band = np.quantile(shares, [(1 - level) / 2, (1 + level) / 2], 0)
+            estimate = long_run_shares(fit.model, point, row, used) if point else shares
+            found.append(np.vstack([estimate.mean(0), band if is_trusted else np.nan * band]).T)
         keys = table.iloc[np.repeat(np.arange(len(table)), len(used))].reset_index(drop=True)
         keys.insert(len(keys.columns), "state", np.tile(used, len(table)), allow_duplicates=True)
         index = pd.MultiIndex.from_frame(keys) if table.size else pd.Index(used, name="state")

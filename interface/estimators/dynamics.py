@@ -68,7 +68,7 @@ class ChainEstimator(SeriesEstimator):
             raise ValueError("forecast takes one sequence, and at least one step and one draw.")
         check_draws(fit.model, len(self._columns), n_steps, n_draws, "n_steps or n_draws")
         blank, times = self._to_draw(covariates, n_steps)
-        past = rows.between(rows.bounds[-2], len(rows))
+        past = fit.residuals(rows).values[rows.bounds[-2] :]
         if needs_times and times is None and panel.times is None:
             raise ValueError("X has no times. Give it an index of dates, or name their column as time=.")
         if times is None and panel.times is not None and isinstance(weights, ContinuousTime):
@@ -77,13 +77,14 @@ class ChainEstimator(SeriesEstimator):
         elif times is None and needs_times and panel.times is not None:
             times = _following(panel.times, n_steps)
         both = None if times is None or panel.times is None else panel.times[-len(past) :].append(times)
-        values = np.vstack([past.values, blank])
+        # Counts with a baseline are followed by it, and are drawn with none.
+        values = np.vstack([past, np.pad(blank, ((0, 0), (0, past.shape[1] - blank.shape[1])))])
         whole = Rows(values, np.array([len(values)]), time=self._ordered_seconds(both))
         sites = self._parameter_draws(n_draws, seed)
         future, states = predictive.forecast(
             whole, n_steps, fit.model, fit.labelling, fit.scaling, sites, seed + 1
         )
-        return fit.scaling.undo(future), states, times
+        return self._recorded(future, rows), states, times
 
     def forecast(
         self, X: Any, n_steps: int, n_draws: int = 200, random_state: Any = None, covariates: Any = None

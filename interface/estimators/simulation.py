@@ -36,9 +36,16 @@ class Simulation(WithCovariates):
         times = pd.Index(table[name]) if name in table else clock.index_of_times(table.index)
         if times is not None and times.dtype.kind not in "Mmiuf":
             times = pd.to_datetime(times)
-        if n_rows is not None and len(table) < n_rows:
-            return np.repeat(self._covariate_rows(table), n_rows, axis=0), None
-        return self._covariate_rows(table), times
+        values = self._covariate_rows(table)
+        return (
+            (np.repeat(values, n_rows, axis=0), None) if n_rows and len(table) < n_rows else (values, times)
+        )
+
+    def _recorded(self, drawn: Float[Array, "S n w"], past: Rows | None) -> Float[Array, "S n d"]:
+        """Scaled draws in the data's units, on any baseline, which goes on from the `past`."""
+        fit = self._fitted
+        rows = fit.scaling.undo(drawn)
+        return rows if fit.baseline is None else fit.baseline.continued(past, rows)
 
     def _ordered_seconds(self, times: pd.Index | None) -> Float[Array, " n"] | None:
         """The times of rows to draw, if the model goes by them."""
@@ -67,4 +74,4 @@ class Simulation(WithCovariates):
         blank = Rows(values, np.array([len(values)]), time=self._ordered_seconds(times))
         given, sites = predictive.Conditions.of(blank, fit.model, fit.scaling), self._parameter_draws(1, seed)
         rows, labels = predictive.draw_rows(fit.model, sites, seed + 1, given, layout=Layout((len(values),)))
-        return fit.scaling.undo(rows[0]), labels[0]
+        return self._recorded(rows, None)[0], labels[0]

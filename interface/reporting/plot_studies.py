@@ -181,6 +181,10 @@ def stationary_figure(table: pd.DataFrame, noun: str, level: float) -> Figure:
             axes.set_xticks(range(len(values)), map(str, values), parse_math=False)
     axes.set_xlabel(str(table.index.names[0]), parse_math=False)
     what = "Long-run share of each state" if noun == "state" else "Probability of each cluster"
-    axes.set(ylim=(0, 1), ylabel="share", title=f"{what}, with {level:.0%} intervals")
+    axes.set(
+        ylim=(0, 1),
+        ylabel="share",
+        title=what if table["lower"].isna().all() else f"{what}, with {level:.0%} intervals",
+    )
     axes.legend(frameon=False)
     return figure

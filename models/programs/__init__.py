@@ -3,10 +3,7 @@
 Copy one and change it: `vbem.fit_program(program, ..., method="vbem")` reads the priors from its trace.
 
 `prior` is that of one component: a `vbem.GaussianPrior`, or what `default_prior` returns, which is also
-the default. Its `sample` draws the component's own sites. For a Gaussian those are, in effect,
-
-    precision = sample("precision", Wishart(prior.dof, rate_matrix=prior.scale))
-    mean = sample("means", MultivariateNormal(prior.mean, precision_matrix=prior.mean_precision * precision))
+the default. `component` draws a component's own sites from it.
 
 Covariates are tables with a row for each of `x`, and should be standardised.
 
@@ -17,13 +14,17 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 from numpyro import deterministic, plate, plate_stack, sample
 from numpyro.distributions import Dirichlet, Distribution
 
+from ..distributions.gamma import WishartCholesky
 from ..distributions.hidden import HiddenBlocks, HiddenChain
+from ..distributions.normal import RootNormal
 from ..distributions.sticks import LogitBeta, break_sticks
 from ..emissions.base import Emission
+from ..emissions.gaussian.full import FullGaussian
 from ..emissions.patterns import FIRMNESS, Patterns
 from ..layout import Layout
 from ..tree import Array
@@ -36,6 +37,7 @@ __all__ = [
     "block_hmm",
     "break_sticks",
     "class_logit",
+    "component",
     "continuous_moves",
     "default_prior",
     "emissions",
@@ -47,6 +49,27 @@ __all__ = [
     "regimes",
     "transition_logit",
 ]
+
+
+def component(prior: Emission, layout: Layout) -> Distribution:
+    """The distribution of a row, under parameters that are drawn here. Call it within a plate.
+
+    A Gaussian's are Normal-Wishart: Λ = L Lᵀ ~ Wishart(ν, Φ⁻¹), and μ | Λ ~ N(ρ, (ξ Λ)⁻¹). `RootNormal` takes
+    U = L⁻ᵀ, for which the covariance is U Uᵀ. Any other family states its priors in its own `sites`.
+    """
+    if type(prior) is not FullGaussian:
+        return prior.sample(layout)
+    with prior._marking():
+        wishart = WishartCholesky(prior.precision.dof, rate_matrix=prior.precision.scale, validate_args=False)
+        factor = sample("precision_factor", wishart)
+        root = solve_triangular(
+            factor, jnp.broadcast_to(jnp.eye(factor.shape[-1]), factor.shape), lower=True
+        ).mT
+        deterministic("covariances", root @ root.mT)
+        means = sample(
+            "means", RootNormal(prior.mean, root / jnp.sqrt(prior.mean_precision)[..., None, None])
+        )
+    return RootNormal(means, root)
 
 
 def gmm(
@@ -66,7 +89,7 @@ def gmm(
     else:
         log_weights = class_logit("weights", n_components, class_covariates, coefficient_scale)
     with plate("component", n_components):
-        components = prior.sample(layout)
+        components = component(prior, layout)
     return sample("x", HiddenBlocks(log_weights, components, layout), obs=x)
 
 
@@ -78,7 +101,7 @@ def igmm(
     sticks = sample("weights_sticks", LogitBeta(jnp.ones(max_components - 1), alpha).to_event(1))
     weights = deterministic("weights", break_sticks(sticks))
     with plate("component", max_components):
-        components = prior.sample(layout)
+        components = component(prior, layout)
     return sample("x", HiddenBlocks(jnp.log(weights), components, layout), obs=x)
 
 
@@ -88,10 +111,10 @@ def emissions(
     """What each state emits: its components, and their log weights if it has several."""
     with plate("state", n_states):
         if n_mix == 1:
-            return prior.sample(layout), None
+            return component(prior, layout), None
         mixing = sample("mixing", Dirichlet(jnp.full(n_mix, concentration)))
     with plate_stack("component", (n_states, n_mix)):
-        return prior.sample(layout), jnp.log(mixing)
+        return component(prior, layout), jnp.log(mixing)
 
 
 def block_hmm(
@@ -223,7 +246,7 @@ def ihmm(
         rows = LogitBeta(counts[:, :-1], _later(counts))
     with plate("state", max_states):
         transmat = deterministic("transmat", break_sticks(sample("transmat_sticks", rows.to_event(1))))
-        components = prior.sample(layout)
+        components = component(prior, layout)
     chain = HiddenChain(log_start, jnp.log(transmat), components, layout, min_duration, shapes=shapes)
     return sample("x", chain, obs=x)
 

@@ -18,6 +18,9 @@ from .. import free
 from ..distributions.normal import RootNormal
 from ..tree import NEVER, Array, pytree, stored
 
+PRIOR_PRECISION = 0.25
+"""Of each coefficient of a logit: odds change by a factor of about e² for a covariate's deviation."""
+
 
 def flat(matrix: Float[Array, "*batch L q"]) -> Float[Array, "*batch Lq"]:
     return matrix.reshape(*matrix.shape[:-2], matrix.shape[-2] * matrix.shape[-1])
@@ -108,6 +111,18 @@ class Coefficients:
     def scaled(self, share: float) -> Self:
         """*Host.* The same mode, with this share of the weight."""
         return replace(self, precision=self.precision * share)
+
+
+def softmax_precision(
+    precision: Array, possible: Bool[Array, "*batch L"], q: int
+) -> Float[Array, "*batch Lq Lq"]:
+    """A prior with this precision on each coefficient, but the usual one on what all the categories share.
+
+    No likelihood sees that part, so a prior that vanished there would leave the posterior no finite width.
+    """
+    common = possible[..., :, None] * possible[..., None, :] / possible.sum(-1)[..., None, None]
+    across = precision * np.eye(possible.shape[-1]) + (PRIOR_PRECISION - precision) * common
+    return across.__array_namespace__().kron(across, np.eye(q))
 
 
 def expected_log_softmax(

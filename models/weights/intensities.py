@@ -88,7 +88,8 @@ class _Generator(RowPotential):
     def by_row(self, inputs: Float[Array, "m n"]) -> Float[Array, "n K K"]:
         return log_exponentials(self.rates - jnp.diag(self.exits), inputs[-1])
 
-    def _statistics(self, gradient: Self) -> Jumps:
+    def statistics(self, inputs: Float[Array, "m n"], marginals: Float[Array, "n K K"]) -> Jumps:
+        gradient = jax.grad(lambda own: (marginals * own.by_row(inputs)).sum())(self)
         return Jumps(self.rates * gradient.rates, -gradient.exits)
 
 

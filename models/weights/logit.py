@@ -1,6 +1,8 @@
 """Weights or transitions that are a multinomial logit of covariates."""
 
+import math
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import jax
@@ -14,11 +16,18 @@ from scipy.special import softmax
 from .. import free
 from ..emissions.covariates import Covariates
 from ..tree import NEVER, TINY, Array, pytree, static, stored
-from .coefficients import Coefficients, Message, expected_log_softmax, flat
+from .coefficients import (
+    PRIOR_PRECISION,
+    Coefficients,
+    Message,
+    expected_log_softmax,
+    flat,
+    softmax_precision,
+)
 from .varying import RowPotential, VaryingWeights
 
-PRIOR_PRECISION = 0.25
-"""Of each coefficient: odds change by a factor of about e² for a covariate's deviation."""
+CHUNK = 256
+"""Rows whose logits are worked out together. They then stay in the cache, which is five times as fast."""
 
 
 @stored("predictors")
@@ -41,8 +50,7 @@ class Predictors:
     def logit(self, intercepts: Float[Array, "*K K"], possible: Bool[Array, "*K K"]) -> "Logit":
         """The prior, in which the slopes are centred on zero."""
         means = intercepts[..., None] * (np.arange(self.n_terms) == 0)
-        precision = self.precision * jnp.eye(flat(means).shape[-1])
-        return Logit(means, jnp.tile(precision, (*means.shape[:-2], 1, 1)), possible)
+        return Logit(means, softmax_precision(self.precision, possible, self.n_terms), possible)
 
 
 def message_of(counts: Float[Array, "*K K"], possible: Bool[Array, "*K K"], n_terms: int) -> Message:
@@ -78,12 +86,27 @@ class LogitMoments(RowPotential):
         own = inputs[:count] if self.means.ndim == 2 else inputs[len(inputs) - count :]
         return jnp.concatenate([jnp.ones_like(own[:1]), own])
 
-    def by_row(self, inputs: Float[Array, "m n"]) -> Float[Array, "n *K K"]:
-        logs = expected_log_softmax(self.means, self.covariance, self._regressors(inputs), self.possible)
-        return jnp.moveaxis(logs, -1, 0)
+    def _chunks(self, inputs: Float[Array, "m n"]) -> Float[Array, "chunks q c"]:
+        z = self._regressors(inputs)
+        size = math.gcd(z.shape[1], CHUNK) if jax.default_backend() == "cpu" else z.shape[1]
+        return z.reshape(len(z), -1, size).swapaxes(0, 1)
 
-    def _statistics(self, gradient: Self) -> Message:
-        return Message.of_gradient(self.means, gradient.means, gradient.covariance)
+    def by_row(self, inputs: Float[Array, "m n"]) -> Float[Array, "n *K K"]:
+        def of_chunk(z: Float[Array, "q c"]) -> Float[Array, "c *K K"]:
+            return jnp.moveaxis(expected_log_softmax(self.means, self.covariance, z, self.possible), -1, 0)
+
+        return jax.lax.map(of_chunk, self._chunks(inputs)).reshape(-1, *self.means.shape[:-1])
+
+    def statistics(self, inputs: Float[Array, "m n"], marginals: Float[Array, "n *K K"]) -> Message:
+        def of_chunk(chunk: tuple[Float[Array, "q c"], Float[Array, "c *K K"]]) -> tuple[Array, Array]:
+            bound = partial(expected_log_softmax, z=chunk[0], possible=self.possible)
+            return jax.vjp(bound, self.means, self.covariance)[1](jnp.moveaxis(chunk[1], 0, -1))
+
+        z = self._chunks(inputs)
+        gradients = jax.lax.map(
+            of_chunk, (z, marginals.astype(float).reshape(len(z), -1, *marginals.shape[1:]))
+        )
+        return Message.of_gradient(self.means, *(each.sum(0) for each in gradients))
 
 
 @stored("multinomial logit")

@@ -4,9 +4,8 @@ The inputs are one table. It holds the covariates of membership first, and what 
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any
 
-import jax
 from jaxtyping import Float
 
 from ..tree import Array, pytree, stored
@@ -29,13 +28,8 @@ class RowPotential(ABC):
         """The expected log weights at each row, or a lower bound on them."""
 
     @abstractmethod
-    def _statistics(self, gradient: Self) -> Any:
-        """From the gradient of the expected log likelihood in the moments."""
-
     def statistics(self, inputs: Float[Array, "m n"], marginals: Float[Array, "n *K K"]) -> Any:
-        """What the M-step needs beyond the counts. Those of two data sets add."""
-        pullback = jax.vjp(lambda moments: moments.by_row(inputs), self)[1]
-        return self._statistics(pullback(marginals.astype(float))[0])
+        """What the M-step needs beyond the counts: the gradient of Σ marginals · `by_row` in the moments."""
 
 
 class VaryingWeights(ABC):

@@ -1,6 +1,7 @@
 """Categories whose probabilities are a multinomial logit of covariates."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import jax
@@ -10,16 +11,20 @@ from jaxtyping import Bool, Float, Int
 from scipy import special
 
 from ...tree import TINY, Array, pytree, stored
-from ...weights.coefficients import Coefficients, Message, expected_log_softmax, flat
+from ...weights.coefficients import (
+    PRIOR_PRECISION,
+    Coefficients,
+    Message,
+    expected_log_softmax,
+    flat,
+    softmax_precision,
+)
 from ..base import Collect, Density, Kernel, RowEmission, Sites
 from ..categorical import Categorical
 from ..columns import Options, Sample, Scaling
 from ..covariates import Covariates
 from ..product import Product
 from .base import Generalized, moments_in, packed_message
-
-PRIOR_PRECISION = 0.25
-"""As for the weights: odds change by a factor of about e² for a covariate's deviation."""
 
 MOST_COEFFICIENTS = 256
 """Of a column in a state. Their covariance is held whole."""
@@ -139,6 +144,15 @@ class CategoricalRegression(Generalized):
                     regression["regression"][1][..., i, j, :], response, columns[len(self.levels) :]
                 )
         return named
+
+    def scaled(self, share: float) -> Self:
+        """Only a prior is ever weakened."""
+        if share >= 1:
+            return self.strengthened(share)
+        precision = softmax_precision(
+            PRIOR_PRECISION * share, np.ones(self.levels.shape, bool), self.coefs.means.shape[-1]
+        )
+        return replace(self, coefs=replace(self.coefs, precision=precision))
 
     def traits(self, sites: Sites) -> Float[Array, "... F"]:
         return flat(flat(self._log_odds(sites)))
