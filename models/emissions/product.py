@@ -281,9 +281,9 @@ class Product(RowEmission):
         return {name: draws for named in found for name, draws in named.items()}
 
     def traits(self, sites: Sites) -> Float[Array, "... F"]:
-        return np.concatenate(
-            [part.traits(_below(sites, number)) for number, part in enumerate(self.parts)], axis=-1
-        )
+        found = [part.traits(_below(sites, number)) for number, part in enumerate(self.parts)]
+        # Covariates have no sites, and so no axis over the draws.
+        return np.concatenate([each for each in found if each.shape[-1]], axis=-1)
 
     def strengthened(self, *factors: float) -> Self:
         return self.scaled(factors[0]) if factors[0] > 1 else self
