@@ -79,7 +79,7 @@ class Fit:
     def labelling(self) -> Potentials:
         """The E-step's potentials, except that a step never seen stays possible."""
         own, q = self.potentials, self.posterior
-        if q.transitions is None or own.log_transitions is None or own.drive:
+        if q.transitions is None or own.log_transitions is None or own.varying:
             return own
         start, moves = (predictive.log_mean(weights) - UNSEEN for weights in (q.weights, q.transitions))
         return Potentials(

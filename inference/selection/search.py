@@ -13,8 +13,9 @@ from ...models.tree import Array
 from ..data.shards import Data
 from ..posterior.fit import Fit, Outcome
 from ..vbem import slots
+from ..vbem.constrained import ATTEMPTS, first_labels
 from ..vbem.loop import PRECISE_ROWS, Settings, iterate
-from ..vbem.starts import first_labels, statistics_of
+from ..vbem.starts import statistics_of
 from ..vbem.tuning import tuned
 from .moves import Neighbourhood, Proposal, best_placed
 from .rule import Plan, Rule
@@ -84,7 +85,9 @@ class Search(Rule):
     def _n_starts(self) -> int:
         """With two states no merge frees a slot to split a third, so a chain gets both kinds of start."""
         is_stuck = self.limit == 2 and not self.plan.sweep and not self.data.model.structure.is_local
-        return max(self.plan.n_init, 1 + (is_stuck and self.plan.moves and self.plan.settings.tol > 0))
+        is_constrained = self.data.model.weights.allowed is not None and self.data.rows.known is None
+        kinds = ATTEMPTS if is_constrained else 1 + is_stuck
+        return max(self.plan.n_init, kinds if self.plan.moves and self.plan.settings.tol > 0 else 1)
 
     @property
     def first_size(self) -> int:
@@ -94,7 +97,8 @@ class Search(Rule):
         return min(self.plan.start or self.limit, max(supported, 4, self.plan.min_size, self.pinned))
 
     def _capacity(self, size: int) -> int:
-        if not self.data.model.weights.is_elastic:
+        weights = self.data.model.weights
+        if not weights.is_elastic or (weights.has_inputs and not self.plan.sweep):
             return self.limit
         # The sizes below the best are passed quickly, and are not worth a compilation.
         size = max(size, self.best_size) if self.is_heavy and self.fits else size
@@ -107,7 +111,8 @@ class Search(Rule):
         size = max(int(labels.max()) + 1, self.pinned) if self.plan.resize else self.limit
         model = replace(self.data.model, size=size, position=np.arange(self._capacity(size)))
         statistics = statistics_of(self.data, model, labels, self.rng, self.plan.settings.point)
-        return self._learnt(model, statistics if model.weights.is_elastic else best_placed(model, statistics))
+        is_placed = model.weights.is_elastic or model.weights.allowed is not None
+        return self._learnt(model, statistics if is_placed else best_placed(model, statistics))
 
     def _iterate(self, model: Model, statistics: Statistics, settings: Settings, **options: Array) -> Fit:
         fit = iterate(self.data, model, statistics, settings, **options)

@@ -96,7 +96,7 @@ class Trials:
         request, specification = self.request, self.request.specification
         families = kinds.candidates(self.sample, list(specification.families))
         families = [
-            each for each in families if "gaussian" in each or not specification.covariates
+            each for each in families if "student" not in each or not specification.covariates
         ] or families
         types, is_auto = [request.covariance_type], request.covariance_type == "auto"
         if is_auto:

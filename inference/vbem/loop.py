@@ -117,7 +117,7 @@ class _Stepper:
     def after(self, last: _Iterate) -> _Iterate:
         """Without conjugacy a step follows the natural gradient, and is halved until the bound holds."""
         now = self.step(last.statistics, last.labels)
-        if self.model.emission.is_conjugate or not are_alike(last.before, last.statistics):
+        if self.model.is_conjugate or not are_alike(last.before, last.statistics):
             return now
         for _ in range(HALVINGS):
             if not now.fell_from(last):
@@ -136,7 +136,7 @@ def iterate(
 ) -> Fit:
     """Alternate M- and E-steps from these statistics. `stop` sees the trace, and may end the run."""
     stepper, squarem = _Stepper(data, model, settings), Squarem()
-    now = stepper.step(statistics, labels)
+    now = stepper.step(model.completed(statistics), labels)
     trace, outcome = [now.bound], Outcome.OUT_OF_ITERATIONS
     least_gain = settings.tol * data.n_rows
     least_left = settings.tol * min(data.n_rows, PRECISE_ROWS)

@@ -145,8 +145,11 @@ class Estimator(Uncertainty, Simulation, Numbering, DensityMixin, ABC):
         rows = inputs.annotated(self._read(X, lengths, reset=is_first), sample_weight, None)
         if is_first:
             return self._fit(rows, None)
-        if self._fitted.statistics is None or self._fitted.potentials.drive:
-            raise ValueError('partial_fit needs method="vbem", "map" or "ml", and no transition_covariates.')
+        own = self._fitted.statistics
+        if own is None or (self._fitted.potentials.varying and own.varying is None):
+            raise ValueError(
+                'partial_fit needs method="vbem", "map" or "ml", and a new fit of an older model.'
+            )
         data, seen = self._fitted.data(rows), self._rows_seen + rows.total_weight
         fit = natural_step(self._fitted, data, total_rows or seen, seen / data.n_rows)
         self._store(fit, decode.best_path(data, fit.model, fit.labelling), rows)
@@ -161,7 +164,8 @@ class Estimator(Uncertainty, Simulation, Numbering, DensityMixin, ABC):
         from ..reporting import plots
 
         rows = self._given_or_training(X, lengths)
-        return plots.overview(replace(self._result, selection=self.selection_), rows, panel_of(rows).times)
+        result, panel = replace(self._result, selection=self.selection_), panel_of(rows)
+        return plots.overview(result, rows, panel.times, panel.subjects)
 
     def _repr_html_(self) -> str:
         return (

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from ...inference.data.rows import Rows
-from . import palette
+from . import palette, plot_studies
 from .plot_rows import Labelled, draw_lanes, draw_rows, draw_series
 from .result import Result
 
@@ -118,22 +118,36 @@ def _draw_timeline(
         axes.label_outer()
 
 
-def overview(result: Result, rows: Rows, times: pd.Index | None = None) -> Figure:
+def overview(
+    result: Result, rows: Rows, times: pd.Index | None = None, subjects: list | None = None
+) -> Figure:
     data = Labelled.of(result, rows)
     columns, noun = data.telling_columns, result.noun
     heights = [1.5] * min(len(columns), SERIES_SHOWN) + [0.5 + 0.13 * min(max(len(data.states), 4), 40)]
     top_height = sum(heights) + 0.8 if result.is_series else 5.5
+    strips, profiles = (
+        result.is_series * plot_studies.strips_height(rows),
+        plot_studies.profiles_height(result),
+    )
+    top_height = strips or profiles or top_height
     figure = Picture(
         figsize=(14 if result.is_series else 11, top_height + 3.6), layout="constrained", dpi=110
     )
     top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[top_height, 3.3])[:, 0]
     panels: list[Callable[[Axes], None]] = []
     if result.is_series:
-        _draw_timeline(top, result, data, heights, times)
+        if strips:
+            is_dated = times is not None and times.dtype.kind in "Mm"
+            plot_studies.draw_strips(top.subplots(), rows, data.labels, subjects, is_dated)
+        else:
+            _draw_timeline(top, result, data, heights, times)
         # The states of an autoregression differ in how rows move, and overlap in where they lie.
         if not result.fit.model.emission.order:
             panels.append(lambda axes: draw_rows(axes, result, data, columns[:2]))
         panels.append(lambda axes: _draw_transitions(axes, result, data))
+    elif profiles:
+        plot_studies.draw_profiles(top, result, rows, data.memberships)
+        panels.append(lambda axes: _draw_shares(axes, data))
     else:
         pairs = [columns[:2], columns[2:4] if len(columns) > 3 else columns[::2]][: 1 + (len(columns) > 2)]
         for axes, pair in zip(top.subplots(1, len(pairs), squeeze=False)[0], pairs, strict=True):

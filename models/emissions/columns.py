@@ -53,7 +53,7 @@ class Options:
 
     `chosen` says that the bound chooses the covariance and learns its prior. `rounded` asks that even a fine
     rounding count as noise. `families` names that of each column, or is "covariate" for the
-    `covariates` of the emission and the `drivers` of the transitions. With `correlates_logs`, log-normal
+    `covariates` of the emission and for those of the weights. With `correlates_logs`, log-normal
     columns have a joint covariance. The next four ask for the terms of those names, and `is_remedy` says
     that the families took the place of the default's Gaussians.
     """
@@ -66,7 +66,6 @@ class Options:
     rounded: bool = False
     families: tuple[str, ...] = ()
     covariates: tuple[int, ...] = ()
-    drivers: tuple[int, ...] = ()
     correlates_logs: bool = False
     intervals: bool = False
     outliers: bool = False
