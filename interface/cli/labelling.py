@@ -183,7 +183,7 @@ class Labelling:
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """What `--json` prints, but for the table of sizes, whose evidences take time to work out."""
         model, values = self.fitted, self.features.values
         means = self.numbers.groupby(self.labels).mean().to_dict("index").values()
         rows = np.arange(len(self.table)) if self.part is None else self.part
@@ -213,7 +213,7 @@ class Labelling:
             facts |= {
                 name: float(vars(model)[f"{name}_"]) for name in ("elbo", "bic") if f"{name}_" in vars(model)
             }
-            facts |= {"outcome": str(model.outcome_), "selection": model.selection_.to_dict("records")}
+            facts |= {"outcome": str(model.outcome_)}
             facts |= {"misfit": model.misfit_} if model is self.model else {"n_components": model._n_used}
         return facts
 
@@ -242,16 +242,17 @@ class Labelling:
             lines.append(f"Model: {facts['model']}; {score}; {facts['outcome']}")
             if order := facts.get("ar_order"):
                 lines.append(f"States differ in how rows move (order {order}); --ar-order 0 finds levels")
+            searched = self.fitted.selection_ if self.noun == "regime" else self.fitted._sizes
             if "n_components" in facts:
                 lines.append(f"The clusters are groups of {_counted(facts['n_components'], 'component')}")
-            elif len(sizes := self.model.selection_) > 1:
-                likely = sizes.nlargest(3, "q").query("q >= 0.005")
+            elif len(searched) > 1:
+                likely = self.model.selection_.nlargest(3, "q").query("q >= 0.005")
                 odds = ", ".join(
                     f"{size}: {q:.0%}" for size, q in zip(likely["in_use"], likely["q"], strict=True)
                 )
                 lines.append(f"Probability of the number of {self.noun}s: {odds}")
-            if "terms" in self.fitted.selection_:
-                lines.append(f"Also in the model, and not counted: {self.fitted.selection_['terms'].iloc[0]}")
+            if "terms" in searched:
+                lines.append(f"Also in the model, and not counted: {searched['terms'].iloc[0]}")
         if self.known:
             lines.append(f"Known labels: {listed([f'{k} is {name}' for k, name in enumerate(self.known)])}")
         was_warned = REMEDIES["cycle"] in facts.get("misfit", "")
@@ -320,7 +321,8 @@ class Labelling:
         )
         if wanted.as_json:
             labels = {} if wanted.output else {"labels": labels_in(self.table, columns)}
-            typer.echo(json.dumps(self.facts | labels))
+            sizes = {"selection": self.fitted.selection_.to_dict("records")} if self.is_fit else {}
+            typer.echo(json.dumps(self.facts | sizes | labels))
             return
         if wanted.output is None:
             outputs.print_csv(columns)
