@@ -1,7 +1,8 @@
 """Whether intervals cover as often as they say, and whether q is the probability of the count.
 
 The data are always synthetic, and are drawn here, not by vbem. `--data-sets` is the number for each cell,
-and a longer run takes up the batches that a shorter one left.
+and a longer run takes up the batches that a shorter one left. `--cells` is a regular expression that picks
+cells by such names as "GMM gaussian near 300".
 
 coverage
     A cell is a structure, a family, an overlap and a length. Two states hold 35 and 65% of the rows, and a
@@ -17,6 +18,7 @@ count
 
 import argparse
 import itertools
+import re
 import sys
 import time
 import warnings
@@ -171,10 +173,9 @@ def count_figure(sets: pd.DataFrame) -> Figure:
     return figure
 
 
-def coverage(study: Study, n_sets: int) -> None:
-    cells = [dict(zip(CELLS, cell, strict=True)) for cell in itertools.product(*CELLS.values())]
-    if study.quick:
-        cells = [cell for cell in cells if cell["family"] == "gaussian" and cell["rows"] == 300][:4]
+def coverage(study: Study, n_sets: int, pattern: str) -> None:
+    names = {" ".join(map(str, cell)): cell for cell in itertools.product(*CELLS.values())}
+    cells = [dict(zip(CELLS, cell, strict=True)) for name, cell in names.items() if re.search(pattern, name)]
     sets = pd.concat(
         replicated(study, " ".join(map(str, cell.values())), partial(covered, *cell.values()), first).assign(
             **cell
@@ -205,16 +206,17 @@ def count(study: Study, n_sets: int) -> None:
     study.figure("count", count_figure(sets))
 
 
-PARTS = {"coverage": coverage, "count": count}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("--data-sets", type=int, default=200)
+    parser.add_argument("--cells", default="")
     own, sys.argv[1:] = parser.parse_known_args()
-    study = Study.from_command_line(__doc__, PARTS)
-    for name in study.only or PARTS:
-        PARTS[name](study, BATCH if study.quick else own.data_sets)
+    study = Study.from_command_line(__doc__, ("coverage", "count"))
+    n_sets, pattern = (BATCH, "^[GH]MM gaussian .* 300$") if study.quick else (own.data_sets, own.cells)
+    if study.only != ["count"]:
+        coverage(study, n_sets, pattern)
+    if study.only != ["coverage"]:
+        count(study, n_sets)
 
 
 if __name__ == "__main__":

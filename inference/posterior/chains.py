@@ -128,7 +128,7 @@ def bridged(region: Region, posterior: Points, count: int, rng: np.random.Genera
         each.log_likelihood - logsumexp(each.potentials @ components.T - offsets, axis=1)
         for each in (fresh, held)
     )
-    value = log_mean(drawn).value
+    value = unbiased = log_mean(drawn).value
     if not np.isfinite(value):
         return Estimate(-np.inf, np.inf)
     for _ in range(30):
@@ -136,4 +136,5 @@ def bridged(region: Region, posterior: Points, count: int, rng: np.random.Genera
         value += np.log(above.mean() / below.mean())
     by_chain = below.reshape(-1, BATCH // 2).mean(0)
     variance = sum(each.var() / each.mean() ** 2 / len(each) for each in (above, by_chain))
-    return Estimate(float(value), float(np.sqrt(variance)))
+    # Chains that have yet to spread pull the bridge below plain importance sampling.
+    return Estimate(float(value), float(np.sqrt(variance + max(unbiased - value, 0) ** 2)))

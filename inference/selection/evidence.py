@@ -23,7 +23,7 @@ from ..posterior.chains import Points
 from ..posterior.conditionals import Conditionals, Region, seeds_from, vector
 from ..posterior.correction import MOST_STEPS, PILOT, affordable_steps, sampled
 from ..posterior.fit import Fit
-from ..posterior.weighting import Estimate
+from ..posterior.weighting import Estimate, log_mean
 from ..vbem import slots
 from ..vbem.loop import Settings, iterate
 from .rule import TIE, Plan, Rule, chosen
@@ -43,7 +43,7 @@ NEGLIGIBLE = 5.5
 
 MOST_GROWN = 5
 
-STEPS, FEWEST_STEPS = 32, 12
+STEPS, FEWEST_STEPS = 44, 12
 """Of the chains for one size. An evidence needs fewer than a quantile does."""
 
 SURELY_ENTERED = 10.0
@@ -70,10 +70,10 @@ def outside_cost(fit: Fit) -> float:
     return fit.kl_divergence - float(_divergence(fit.posterior, fit.model))
 
 
-def _log_all_used(conditionals: Conditionals, points: Points | None) -> float:
+def _log_all_used(conditionals: Conditionals, points: Points | None) -> Estimate:
     """The log of the posterior probability that every live state holds a row."""
     if points is None:
-        return 0.0
+        return Estimate(0.0, 0.0)
     points = points.at(np.linspace(0, len(points.seeds) - 1, PILOT).astype(int))
     own, chance = conditionals.parts(points.expected), np.ones(PILOT)
     entries = (
@@ -86,7 +86,11 @@ def _log_all_used(conditionals: Conditionals, points: Points | None) -> float:
             others = conditionals.live & (np.arange(len(conditionals.live)) != state)
             without = conditionals.expectations(conditionals.barred(points.potentials[few], others))[0]
             chance[few] *= -np.expm1(np.minimum(without - points.log_likelihood[few], 0))
-    return float(np.log(chance.mean() + 1e-300))
+    return log_mean(np.log(chance + 1e-300))
+
+
+def _sum(one: Estimate, other: Estimate) -> Estimate:
+    return Estimate(one.value + other.value, float(np.hypot(one.standard_error, other.standard_error)))
 
 
 def _log_orders(count: int) -> float:
@@ -99,7 +103,7 @@ def _split(
     """Each of these statistics, in which the `new` state has a share of another's: from one row to half."""
     for own in map(conditionals.parts, statistics):
         source, share = rng.choice(np.flatnonzero(own.rows >= intervals.HOLDS)), np.eye(len(own.rows))
-        share[new, source] = (2 * own.rows[source] + 1) ** -rng.random() / 2
+        share[new, source] = (2 * own.rows[source] + 1) ** -(rng.random() ** 2) / 2
         share[source, source] -= share[new, source]
         yield vector(slots.project(own, share))
 
@@ -123,8 +127,8 @@ def evidence_of(fit: Fit, data: Data, symmetry: float | None = None, in_use: boo
         fit = _padded(fit, int(intervals.existing_states(fit).sum())) if in_use else fit
         live = intervals.existing_states(fit)
         explored = intervals.explored(fit, data, live, STEPS if in_use else MOST_STEPS)
-        found = explored.evidence
-        offset += _log_all_used(Conditionals(data, fit.model, live), explored.points if in_use else None)
+        used = _log_all_used(Conditionals(data, fit.model, live), explored.points if in_use else None)
+        found = _sum(explored.evidence, used)
     else:
         found = certain
     return Estimate(found.value + offset, found.standard_error)
@@ -222,7 +226,7 @@ class Sizes:
                 - _log_orders(len(spare))
             )
             symmetry = self.symmetries[winner] + (0.0 if fit.model.weights.is_process else orders)
-            self._keep(size, evidence, symmetry - cost + _log_all_used(conditionals, points))
+            self._keep(size, _sum(evidence, _log_all_used(conditionals, points)), symmetry - cost)
             if size not in self.fits:
                 likeliest = conditionals.parts(points.expected[points.log_likelihood.argmax()])
                 self.fits[size] = self._closed_form(size, likeliest, fit, data)

@@ -3,6 +3,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import gammaln, logsumexp, softmax
 
 import vbem
@@ -25,7 +26,7 @@ def test_the_kernels_at_a_draw_give_the_likelihood_of_the_program(structure, fam
 
 
 def enumerated(x, size):
-    """For each labelling of a mixture: log p(rows, labels), and its components' rows and moments."""
+    """For each labelling of a mixture: log p(rows, labels), and its components' rows and means."""
     member = np.eye(size)[list(itertools.product(range(size), repeat=len(x)))]
     n, total, squares = member.sum(1), x @ member, x**2 @ member
     strength, dof = PRIOR["mean_precision"] + n, PRIOR["dof"] + n
@@ -33,7 +34,7 @@ def enumerated(x, size):
     each = gammaln(dof / 2) - gammaln(PRIOR["dof"] / 2) + np.log(PRIOR["mean_precision"] / strength) / 2
     each += (PRIOR["dof"] * np.log(PRIOR["scale"]) - dof * np.log(scale) - n * np.log(np.pi)) / 2
     logs = (each + gammaln(1 + n)).sum(1) + gammaln(size) - gammaln(size + len(x))
-    return logs, n, total / strength, scale / (dof - 2) / strength
+    return logs, n, stats.t(dof, total / strength, np.sqrt(scale / dof / strength))
 
 
 X = np.array([-2.9, -2.2, -1.8, -1.1, -0.4, 0.9, 1.7, 2.3, 2.6, 3.8])
@@ -41,15 +42,14 @@ X = np.array([-2.9, -2.2, -1.8, -1.1, -0.4, 0.9, 1.7, 2.3, 2.6, 3.8])
 
 def test_the_evidence_and_the_draws_of_ten_rows_are_those_of_all_labellings():
     model = vbem.GMM(2, prior=vbem.GaussianPrior(**PRIOR)).fit(X[:, None])
-    logs, _, means, variances = enumerated(X, 2)
+    logs, _, means = enumerated(X, 2)
     assert model.evidence().value == pytest.approx(logsumexp(logs), abs=0.1)
     assert model.elbo_ + np.log(2) < logsumexp(logs) - 0.5
-    # The sum of the two means does not depend on their labels.
-    mean = softmax(logs) @ means.sum(1)
-    deviation = np.sqrt(softmax(logs) @ (variances.sum(1) + (means.sum(1) - mean) ** 2))
-    draws = model._fitted.scaling.undo(model._parameter_draws(1500, 0)["means"]).sum((1, 2))
-    assert draws.mean() == pytest.approx(mean, abs=0.25 * deviation)
-    assert draws.std() == pytest.approx(deviation, rel=0.2)
+    draws = model._fitted.scaling.undo(model._parameter_draws(1500, 0)["means"])[..., 0]
+    # The higher mean does not depend on the labels.
+    levels = [0.05, 0.25, 0.5, 0.75, 0.95]
+    exact = [softmax(logs) @ means.cdf(each).prod(1) for each in np.quantile(draws.max(1), levels)]
+    assert exact == pytest.approx(levels, abs=0.05)
 
 
 def test_q_of_ten_rows_is_that_of_all_labellings_which_use_every_component():

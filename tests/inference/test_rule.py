@@ -74,11 +74,11 @@ def test_the_table_shows_the_twins_that_were_vetoed_and_the_lead_of_the_order():
     # Stays of exactly four rows are far from geometric, and twins would count them off.
     x = (np.tile(np.repeat([0, 8], 4), 30) + np.random.default_rng(0).normal(size=240))[:, None]
     start = np.tile(np.arange(8), 30)
-    model = vbem.IHMM(10, ar_order=0).fit(x, initial_labels=start)
+    model = vbem.IHMM(10, ar_order=0, background=False).fit(x, initial_labels=start)
     table = model.selection_.set_index("in_use")
     assert model.n_states_ == 2 == table["q"].idxmax() and table.loc[2, "effort"] == "full"
     assert table.loc[table["elbo"].idxmax(), ["veto", "q"]].tolist() == ["twins", 0]
-    assert vbem.IHMM(10, ar_order=0, distinct_states=False).fit(x, initial_labels=start).n_states_ > 2
+    assert model.set_params(distinct_states=False).fit(x, initial_labels=start).n_states_ > 2
     lagged = vbem.IHMM(10).fit(simulate(0)[0]).selection_
     assert (lagged["ar_order"] == 0).all() and (lagged["order_lead"] > 0).all()
 
