@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from numpyro import handlers
 from numpyro.distributions import biject_to
 
@@ -14,18 +14,21 @@ from .. import serial
 from ..compiled import compiled
 from ..data.shards import Data
 from ..posterior import annealing, laplace
-from ..posterior.fit import Fit
-from ..posterior.weighting import Estimate
+from ..posterior.fit import CERTAIN, Fit
+from ..posterior.weighting import Estimate, log_mean
 from . import observed
 
 BATCH = 32
 DRAWS = 1024
 
-MANY = 4000
-"""Rows times states from which annealing takes many times as long as the fit."""
+EDGE = 4.0
+"""The logit of a stick spreads more widely than this if it has under a quarter of a row on one side."""
 
-GAUSSIAN = {False: 0.7, True: 0.1}
-"""The effective share of the draws that lets the curvature stand, by whether the rows are that many."""
+MOST_CELLS = 2500
+"""Of the tables that one log density fills. Beyond it, annealing takes many times as long as the fit."""
+
+GAUSSIAN = 0.7
+"""The effective share of the draws at which the curvature stands without annealing."""
 
 
 def _sites_at(factors: Factors, point: Float[Array, " P"]) -> tuple[Sites, Float[Array, ""]]:
@@ -56,6 +59,20 @@ def _starts(posterior: Factors) -> Float[Array, "S P"]:
         return jnp.concatenate([biject_to(site["fn"].support).inv(site["value"]).ravel() for site in latent])
 
     return serial.mapped(draw, np.inf, jax.random.split(jax.random.key(0), DRAWS))
+
+
+@compiled()
+def _are_sticks(posterior: Factors) -> Bool[Array, " P"]:
+    sites = handlers.trace(handlers.seed(posterior.sample, 0)).get_trace()
+    return jnp.concatenate(
+        [
+            jnp.full(
+                biject_to(site["fn"].support).inverse_shape(site["fn"].shape()), name.endswith("_sticks")
+            ).ravel()
+            for name, site in sites.items()
+            if site["type"] == "sample"
+        ]
+    )
 
 
 @compiled()
@@ -90,7 +107,7 @@ def sites_at(model: Model, points: Float[Array, "S P"]) -> Sites:
 
 
 def corrected(fit: Fit, data: Data, share: float) -> annealing.Corrected:
-    """The rows are this share of the fit's. A point estimate, or a sample, gets the curvature alone."""
+    """The rows are this share of the fit's. A point estimate, a sample or many rows get the curvature alone."""
     rows, rng = observed.Observed.of(data.rows, data.scaling), np.random.default_rng(0)
 
     def log_density(points: Float[Array, "S P"]) -> tuple[Float[Array, " S"], Float[Array, "S P"]]:
@@ -102,12 +119,29 @@ def corrected(fit: Fit, data: Data, share: float) -> annealing.Corrected:
         return table[:, 0] + data.log_jacobian, table[:, 1:]
 
     start = _starts(fit.posterior)
-    if not fit.point and share == 1:
-        gaussian = GAUSSIAN[len(data.rows) * fit.model.capacity > MANY]
-        return annealing.corrected(log_density, start, rng, DRAWS, gaussian=gaussian)
-    near = laplace.Normal.of(start)
-    if (normal := laplace.laplace(log_density, near, rng)) is None:
+    has_moves_by_row = fit.potentials.varying is not None and fit.potentials.varying.transitions is not None
+    cells = len(data.rows) * fit.model.capacity ** (2 if has_moves_by_row else 1)
+    if not fit.point and share == 1 and cells <= MOST_CELLS:
+        return annealing.corrected(log_density, start, rng, DRAWS, gaussian=GAUSSIAN)
+    points, is_free = np.array(start), np.ones(start.shape[1], bool)
+    if fit.point:
+        # A probability whose estimate is zero has no curvature, and stays where it is.
+        is_free = ~(_are_sticks(fit.posterior) & (start.std(0) > EDGE))
+        certain = Factors(*(part and part.scaled(CERTAIN) for part in vars(fit.posterior).values()))
+        points[:] = _starts(certain).mean(0)
+
+    def of_free(free: Float[Array, "S F"]) -> tuple[Float[Array, " S"], Float[Array, "S F"]]:
+        whole = np.tile(points[0], (len(free), 1))
+        whole[:, is_free] = free
+        values, gradients = log_density(whole)
+        return values, gradients[:, is_free]
+
+    near = laplace.Normal.of(start[:, is_free])
+    if (normal := laplace.laplace(of_free, near, rng)) is None:
         return annealing.Corrected(start, Estimate(np.nan, np.nan), False)
     draws = normal.draw(DRAWS, rng)
-    draws = draws if share == 1 else near.mean + (draws - normal.mean) * np.sqrt(share)
-    return annealing.Corrected(draws, Estimate(np.nan, np.nan), True)
+    points[:, is_free] = draws if share == 1 else near.mean + (draws - normal.mean) * np.sqrt(share)
+    evidence, few = Estimate(np.nan, np.nan), draws[: annealing.PARTICLES]
+    if not fit.point and share == 1:
+        evidence = log_mean(np.nan_to_num(of_free(few)[0] - normal.log_density(few)[0], nan=-np.inf))
+    return annealing.Corrected(points, evidence, True)

@@ -109,7 +109,7 @@ def parameters(result: Result, sites: Sites, level: float, step: Any = None) -> 
             result, result.fit.parameter_draws(n_draws(result.fit), 0), step
         ).items():
             median, *interval = table[name]
-            is_on_edge = name.startswith(BOUNDED) & (np.minimum(median, np.abs(1 - median)) < 1e-12)
+            is_on_edge = name.startswith(BOUNDED) & (np.minimum(median, np.abs(1 - median)) < 1e-7)
             # Quantiles pass through any change of scale, and so give the delta method's error.
             spread = np.where(
                 is_on_edge,

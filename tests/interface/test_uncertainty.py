@@ -174,7 +174,7 @@ def test_leave_future_out_never_sees_the_row_that_it_scores(series):
 
 def test_the_infinite_chain_has_the_intervals_of_the_finite_one(series):
     x, finite = series
-    infinite = vbem.IHMM(12, ar_order=0, n_init=1).fit(x)
+    infinite = vbem.IHMM(12, ar_order=0, n_init=1, emission="gaussian", background=False).fit(x)
     ours, theirs = (model.summary().xs("mean[x0]", level=1) for model in (infinite, finite))
     assert ours.to_numpy() == pytest.approx(theirs.to_numpy(), abs=0.03)
     rows = infinite._parameter_draws(200, 0)["transmat"]
