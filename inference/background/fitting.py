@@ -1,5 +1,6 @@
 """Finding a background: in turn, its filter for given labels by weighted least squares, and new labels."""
 
+import copy
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
@@ -29,6 +30,12 @@ MEMORIES = (10, 50, 250, 1250, np.inf)
 
 DOFS = np.array([2.0, 3.0, 5.0, 10.0, 30.0, 200.0])
 
+FAR = 2.5
+"""Scales from its level, beyond which a row may belong to one that has not been found."""
+
+PERSISTENT = 0.8
+"""The sum of the lags from which it matters whether the noise goes on across a change of state."""
+
 FEWEST_PERIODS = 4
 """Anything slower is a drift."""
 
@@ -41,6 +48,7 @@ class _Form(NamedTuple):
     n_harmonics: int = 0
     memory: float = np.inf
     frequency: float = 0.0
+    restarts: bool = False
 
     def n_parameters(self, d: int) -> int:
         return d * self.n_lags + (self.drifts or self.n_harmonics > 0) + 3 * (self.n_harmonics > 0)
@@ -91,6 +99,7 @@ class _Fitter:
         self.is_known = (
             ~np.isnan(rows.values) & ~np.isnan(np.roll(rows.values, 1, 0)) & (rows.steps > 0)[:, None]
         )
+        self.ages = rows.steps
         self.smoother = cache(self._smoother)
 
     def _smoother(
@@ -104,7 +113,7 @@ class _Fitter:
     def _errors(self, form: _Form, series: Float[Array, "n c"]) -> Float[Array, "n c"]:
         """What the discounted regression fails to predict of each series."""
         (used, terms, by_step), steps, decay = (
-            self.smoother(form._replace(n_lags=0)),
+            self.smoother(form._replace(n_lags=0, restarts=False)),
             self.rows.steps,
             1 - 1 / form.memory,
         )
@@ -116,8 +125,7 @@ class _Fitter:
         return series - np.einsum("nm,nmc->nc", by_step[steps][:, own], sums)
 
     def _lagged(self, errors: Float[Array, "n c"]) -> Float[Array, "2 n c"]:
-        steps, time = self.rows.steps, np.arange(len(errors))
-        return np.stack([errors[time - np.minimum(lag, steps)] for lag in (1, 2)])
+        return np.stack([errors[np.arange(len(errors)) - np.minimum(lag, self.ages)] for lag in (1, 2)])
 
     def _lags(self, errors: Array, weight: Array, n_lags: int) -> tuple[Float[Array, "2 d"], Array]:
         """Each column's stable coefficients, and the innovations."""
@@ -177,19 +185,33 @@ class _Fitter:
         centring = np.eye(size) - np.bincount(labels) / n
         return levels + (self.x - levels[labels]).mean(0), centring @ covariance @ centring.T
 
-    def fitted(self, labels: Int[Array, " n"], form: _Form | None = None) -> Found:
+    def fitted(self, labels: Int[Array, " n"], form: _Form | None = None, restarts: bool = False) -> Found:
+        """Of this form, or of the best one. If the noise `restarts`, no lag reaches back beyond its stay."""
+        if not restarts:
+            return self._fitted(labels, form, False)
+        own, time = copy.copy(self), np.arange(len(labels))
+        begins = (self.rows.steps == 0) | (labels != np.roll(labels, 1))
+        own.ages, own.is_known = time - np.maximum.accumulate(time * begins), self.is_known & ~begins[:, None]
+        return own._fitted(labels, form, True)
+
+    def _fitted(self, labels: Int[Array, " n"], form: _Form | None, restarts: bool) -> Found:
         labels, steps, (n, d) = np.unique(labels, return_inverse=True)[1], self.rows.steps, self.x.shape
         counts, size = np.bincount(labels), labels.max() + 1
         levels = plain = np.eye(size)[labels].T @ self.x / counts[:, None]
         # Wrong labels make jumps, which must not decide the form.
         left = self.x - plain[labels]
         weight = self._weights(self._lags(left, self.is_known, 1)[1])[0]
-        form = form or self._best_form(left, weight)
+        form = (form or self._best_form(left, weight))._replace(restarts=restarts)
+        restart = restarts * np.sqrt((self._errors(form, left) ** 2).mean(0) + self.least**2)
         for _ in range(2):
             lags = self._lags(self._errors(form, self.x - levels[labels]), weight, form.n_lags)[0]
-            levels, covariance = self._levels(form, lags, weight, labels, plain)
+            if not restarts:
+                levels, covariance = self._levels(form, lags, weight, labels, plain)
             lags, innovations = self._lags(self._errors(form, self.x - levels[labels]), weight, form.n_lags)
             weight, scale, dof = self._weights(innovations)
+        if restarts:
+            stays = np.bincount(labels[self.ages == 0], minlength=size)
+            covariance = (restart / scale)[:, None, None] ** 2 * np.diag(1 / stays)
         moves = (
             np.bincount((labels[:-1] * size + labels[1:])[steps[1:] > 0], minlength=size**2).reshape(size, -1)
             + 0.5
@@ -199,12 +221,13 @@ class _Fitter:
             scale[:, None, None] * directions * np.sqrt(values.clip(0))[:, None],
             (0, MOST_LEVELS - size),
         )
-        used, _, by_step = self.smoother(form._replace(n_lags=0))
+        used, _, by_step = self.smoother(form._replace(n_lags=0, restarts=False))
         background = Background(
             np.pad(levels, (spare, (0, 0)), "edge"),
             np.pad(moves / moves.sum(1, keepdims=True), spare),
             np.pad(counts / n, spare),
             scale,
+            restart,
             np.asarray(dof),
             lags,
             used,
@@ -215,16 +238,30 @@ class _Fitter:
             np.pad(doubt, ((0, 0), spare, spare)),
         )
         track, cost = background.track(self.rows, by_step)[1], form.n_parameters(d) / 2 * np.log(n)
-        own = (size * d + np.count_nonzero(moves > 1) - size) / 2 * np.log(n)
+        own = (np.count_nonzero(moves > 1) - size) / 2 * np.log(n) + d / 2 * np.log(counts).sum()
+        if restarts:
+            # Only the first row of each stay tells of its level, and of the distance from it.
+            cost, own = cost + d / 2 * np.log(stays.sum()), own + d / 2 * np.log(stays / counts).sum()
         return Found(track.log_density.sum() - cost - own, cost, background, track, form)
 
     def improved(self, found: Found, rounds: int) -> Found:
         for number in range(rounds):
-            later = self.fitted(found.track.label, found.form if number % 2 else None)
+            later = self.fitted(found.track.label, found.form if number % 2 else None, found.form.restarts)
             if later.score < found.score + 1:
                 return max(found, later, key=lambda each: each.score)
             found = later
         return found
+
+    def with_tail(self, best: Found, count: int) -> Iterator[Int[Array, " n"]]:
+        """Its labels, with one more for the rows furthest out on one side: a level too rare for k-means."""
+        labels = np.unique(best.track.label, return_inverse=True)[1]
+        if labels.max() + 2 == count > 2:
+            left = (
+                self.x - best.track.baseline - best.background.levels[best.track.label]
+            ) / best.background.scale
+            side = np.hstack([left, -left])[:, (np.hstack([left, -left]) > FAR).sum(0).argmax()] > FAR
+            if side.any():
+                yield np.where(side & (labels == np.bincount(labels[side]).argmax()), count - 1, labels)
 
     def starts(self, best: Found) -> Iterator[Float[Array, "n d"]]:
         """Series whose clusters may be the levels: the rows, those less what is smooth, and the jumps."""
@@ -251,8 +288,17 @@ def find_background(
     fitter = _Fitter(_first_rows(rows, SEARCHED_ROWS), parts)
 
     def with_levels(count: int, starts: Iterable[Float[Array, "n d"]]) -> Found:
-        labels = (kmeans(each / fitter.scaling.unit, fitter.rows.weights, count, rng) for each in starts)
-        tried = [fitter.improved(fitter.fitted(each), 1) for each in labels]
+        first, *others = (
+            kmeans(each / fitter.scaling.unit, fitter.rows.weights, count, rng) for each in starts
+        )
+        # A quick drift would hide what a start gets wrong, so the levels also settle with no background.
+        settled = fitter.fitted(fitter.fitted(first, _Form()).track.label, _Form()).track.label
+        tried = [
+            fitter.fitted(labels) for labels in (first, settled, *others, *fitter.with_tail(best, count))
+        ]
+        if tried[0].background.lags.sum(0).max() > PERSISTENT:
+            tried.append(fitter.fitted(first, restarts=True))
+        tried = [fitter.improved(each, 1) for each in sorted(tried, key=lambda each: -each.score)[:2]]
         return fitter.improved(max(tried, key=lambda each: each.score), 6)
 
     best, misses = fitter.fitted(np.zeros(len(fitter.rows), int)), 0
@@ -268,5 +314,13 @@ def find_background(
         best = found
     if len(rows) <= SEARCHED_ROWS:
         return best
+    firsts = [best]
+    if "drift" in parts:
+        # A drift that the first rows do not show is followed from the start, or its labels would slip.
+        slow = best.form._replace(drifts=True, memory=MEMORIES[2])
+        firsts.append(fitter.fitted(best.track.label, slow, slow.restarts))
     fitter = _Fitter(_first_rows(rows, FITTED_ROWS), parts)
-    return fitter.improved(fitter.fitted(best.background.track(fitter.rows)[1].label), 3)
+    labels = max(
+        (each.background.track(fitter.rows)[1] for each in firsts), key=lambda t: t.log_density.sum()
+    ).label
+    return fitter.improved(fitter.fitted(labels, restarts=best.form.restarts), 2)

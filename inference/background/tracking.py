@@ -5,7 +5,8 @@ active, and takes it out. A discounted regression on what is left follows a drif
 its errors follow correlated noise. Where the state is certain, the lags alone are Hamilton's switching mean.
 
 Since the baseline depends only on earlier rows, taking it away has a Jacobian of one. The states' bound on
-the residuals is therefore a bound for the rows themselves, and their predictive is a true density.
+the residuals is therefore a bound for the rows themselves, and their predictive is a true density. Only where
+the noise restarts, as it does if jumps differ in size, is a stay's first row rescaled, with its Jacobian.
 """
 
 from dataclasses import replace
@@ -47,6 +48,7 @@ class Track(NamedTuple):
     opens: Bool[Array, "... d"]
     label: Int[Array, "..."]
     log_density: Float[Array, "..."]
+    log_jacobian: Float[Array, "..."]
 
 
 def basis(steps: Int[Array, " n"], frequency: float, used: Float[Array, " m"]) -> Float[Array, "n m"]:
@@ -70,6 +72,7 @@ def gains(length: int, frequency: float, used: Float[Array, " m"], decay: float)
 class Background:
     """In the data's units. The innovations are Student-t, with a `scale` for each column.
 
+    Unless `restart` is zero, the noise begins afresh with each stay, at that distance from its level.
     `doubt` is a square root of the covariance of the `levels`. `center` and `unit` describe a whole column,
     and give a density to a cell that has no past.
     """
@@ -78,6 +81,7 @@ class Background:
     transitions: Float[Array, "K K"]
     shares: Float[Array, " K"]
     scale: Float[Array, " d"]
+    restart: Float[Array, " d"]
     dof: Float[Array, ""]
     lags: Float[Array, "2 d"]
     used: Float[Array, " m"]
@@ -102,33 +106,43 @@ class Background:
         smooth = (gain[:, None] * memory.sums).sum(-2)
         return smooth + (self.lags * memory.errors).sum(-2), smooth
 
+    def _log_student(
+        self, left: Float[Array, "... d"], scale: Float[Array, "... d"]
+    ) -> Float[Array, "... K"]:
+        """Of the cells that are there, about each level."""
+        xp, functions = modules(self.scale)
+        distance = (left[..., None, :] - self.levels) / scale[..., None, :]
+        constant = functions.gammaln((self.dof + 1) / 2) - functions.gammaln(self.dof / 2)
+        constant = constant - xp.log(scale * xp.sqrt(np.pi * self.dof))[..., None, :]
+        return xp.nansum(constant - (self.dof + 1) / 2 * xp.log1p(distance**2 / self.dof), -1)
+
     def advance(
         self, memory: Memory, row: Float[Array, "... d"], terms: Array, gain: Array, is_first: Array
     ) -> tuple[Memory, Track]:
         """One step, on the host or under a trace. Rows of a batch follow separate sequences."""
-        xp, functions = modules(self.scale)
+        xp, restarts = modules(self.scale)[0], (self.restart > 0).any()
         (baseline, smooth), seen = self.predicted(memory, gain), ~xp.isnan(row)
         opens = seen & (is_first | (~memory.was_seen & (self.lags != 0).any(0)))
-        scale = xp.where(opens, self.unit, self.scale)[..., None, :]
-        distance = xp.nan_to_num((row - baseline)[..., None, :] - self.levels) / scale
-        constant = functions.gammaln((self.dof + 1) / 2) - functions.gammaln(self.dof / 2)
-        logs = (
-            constant
-            - xp.log(scale * xp.sqrt(np.pi * self.dof))
-            - (self.dof + 1) / 2 * xp.log1p(distance**2 / self.dof)
-        )
-        logs = (logs * seen[..., None, :]).sum(-1) + xp.log(memory.belief + 1e-300)
+        scale, wide = xp.where(opens, self.unit, self.scale), xp.where(restarts, self.restart, self.scale)
+        staying = memory.belief * xp.diagonal(self.transitions)
+        entering = xp.maximum(memory.belief @ self.transitions - staying, 0)
+        stays = self._log_student(row - baseline, scale) + xp.log(staying + 1e-300)
+        enters = self._log_student(row - xp.where(restarts, smooth, baseline), xp.where(opens, scale, wide))
+        logs = xp.logaddexp(stays, enters + xp.log(entering + 1e-300))
         odds = xp.exp(logs - logs.max(-1, keepdims=True))
-        belief, label = odds / odds.sum(-1, keepdims=True), logs.argmax(-1)
+        is_best = xp.arange(len(self.levels)) == logs.argmax(-1)[..., None]
+        is_new = restarts & (is_best & (stays < logs - np.log(2))).any(-1, keepdims=True)
         # Halfway between two levels a baseline would suit neither, so a row with no past takes sides.
-        belief = xp.where(
-            opens.any(-1, keepdims=True), xp.arange(len(self.levels)) == label[..., None], belief
-        )
-        left = xp.where(seen, row - belief @ self.levels, baseline)
-        errors = xp.stack([left - smooth, xp.where(opens, left - smooth, memory.errors[..., 0, :])], axis=-2)
+        belief = xp.where(is_new | opens.any(-1, keepdims=True), is_best, odds / odds.sum(-1, keepdims=True))
+        left = xp.where(seen, row - belief @ self.levels, xp.where(is_new, smooth, baseline))
+        # The first row of a stay is drawn towards its level, so that it has the spread of the others.
+        ratio = xp.where(is_new & seen & ~opens, self.scale / wide, 1.0)
+        baseline = xp.where(is_new, left - ratio * (left - smooth), baseline)
+        before = xp.where(opens | is_new, left - smooth, memory.errors[..., 0, :])
         sums = self.decay * memory.sums + terms[:, None] * left[..., None, :]
-        track = Track(baseline, smooth, opens, label, logs.max(-1) + xp.log(odds.sum(-1)))
-        return Memory(belief @ self.transitions, sums, errors, seen), track
+        log_density = logs.max(-1) + xp.log(odds.sum(-1))
+        track = Track(baseline, smooth, opens, logs.argmax(-1), log_density, xp.log(ratio).sum(-1))
+        return Memory(belief, sums, xp.stack([left - smooth, before], axis=-2), seen), track
 
     def track(self, rows: Rows, by_step: Float[Array, "length m"] | None = None) -> tuple[Memory, Track]:
         """Through all the rows. `by_step` are the `gains`, if they are at hand."""
@@ -148,15 +162,16 @@ class Background:
     def labels(self, rows: Rows) -> Int[Array, " n"]:
         return np.unique(self.track(rows)[1].label, return_inverse=True)[1]
 
-    def log_opening(self, values: Float[Array, "... d"], opens: Bool[Array, "... d"]) -> Float[Array, "..."]:
-        standard = np.where(opens, (values - self.center) / self.unit, np.nan)
-        return opening_log_density(standard) - opens @ np.log(self.unit)
+    def log_rest(self, values: Float[Array, "... d"], track: Track) -> Float[Array, "..."]:
+        """What the density of the residuals lacks of that of the rows."""
+        standard = np.where(track.opens, (values - self.center) / self.unit, np.nan)
+        return opening_log_density(standard) - track.opens @ np.log(self.unit) + track.log_jacobian
 
     def residuals(self, rows: Rows, causal: bool = False) -> Residuals:
         values = np.asarray(rows.values, float)
         track = self.track(replace(rows, values=values))[1]
         left = np.where(track.opens, np.nan, values - track.baseline)
-        return Residuals.of(rows, left, track.baseline, self.log_opening(values, track.opens))
+        return Residuals.of(rows, left, track.baseline, self.log_rest(values, track))
 
     def continued(self, rows: Rows | None, left: Float[Array, "S n d"]) -> Float[Array, "S n d"]:
         """The rows that have these residuals, after a sequence or from the start of one."""
@@ -199,7 +214,7 @@ class Follower(NamedTuple):
         return (
             later,
             np.where(track.opens, np.nan, row - track.baseline),
-            float(own.log_opening(row, track.opens)),
+            float(own.log_rest(row, track)),
         )
 
 

@@ -40,6 +40,14 @@ def test_levels_are_found_over_a_background(part):
     np.testing.assert_allclose(np.sqrt(model.covariances_.ravel()), 0.2, rtol=0.2)
 
 
+def test_levels_are_found_where_the_noise_restarts_with_each_stay():
+    stays = np.split(WHITE, np.flatnonzero(np.diff(LABELS)) + 1)
+    noise = [lfilter([1], [1, -0.99], np.append(stay[0] * 3.5, stay[1:] / 2)) for stay in stays]
+    model = vbem.HMM(max_states=8).fit((5 * LABELS + np.concatenate(noise))[:, None])
+    assert model.n_states_ == 2 and adjusted_rand_score(LABELS, model.labels_) > 0.97
+    np.testing.assert_allclose(np.sqrt(model.covariances_.ravel()), 0.1, rtol=0.1)
+
+
 def test_white_noise_and_a_named_size_get_no_background():
     assert "terms" not in vbem.HMM().fit((2 * LABELS + WHITE)[:, None]).selection_
     assert not vbem.HMM(2).fit(series("drift")).baseline().any()
