@@ -21,18 +21,20 @@ class SVI:
     ----------
     guide : "auto", "conjugate", "mean-field" or "full-rank"
         The form of the posterior: that of the closed form, or NumPyro's `AutoDiagonalNormal` or
-        `AutoMultivariateNormal`. "auto" is the first for vbem's models and the last for your own.
+        `AutoMultivariateNormal`. "auto" is the first for vbem's models. For your own it is the last, or
+        mean-field above 512 unconstrained values.
     learning_rate : float
-        Adam's first step size.
+        Adam's first step size. A Gaussian guide of your own program is fitted by Newton's method instead.
     batch_size : int, optional
         Rows in each step, where rows or blocks are independent. By default all, up to 8,192. Batches leave
         noise in the parameters, so prefer VBEM for choosing a size on large data.
     warm_start : bool
         Let VBEM choose the size, and start from its posterior. Otherwise SVI starts from a clustering.
+        A program of your own always starts from its mean-field fit.
 
     Notes
     -----
-    An iteration is 50 gradient steps, whose parameters are averaged. One that gains less than `tol` a row,
+    Under Adam, an iteration is the mean of 50 gradient steps. One that gains less than `tol` a row,
     0.02 nats or its own noise divides the rate by three, and the third such ends the run. If the bound falls,
     the run goes back one iteration at a third of the rate. The sixth fall raises a `ValueError`.
 

@@ -126,6 +126,12 @@ def drawn_labels(key: Array, structure: Structure, scores: Scores) -> Int[Array,
     return jax.lax.scan(back, jnp.array(0), rows, reverse=True)[1]
 
 
+def by_site(trace: Trace, names: tuple[str, ...], rows: Array) -> Values:
+    """A result for the rows of these sites end to end, cut into each one's."""
+    ends = np.cumsum([len(trace[name]["value"]) for name in names[:-1]], dtype=int)
+    return dict(zip(names, jnp.split(rows, ends), strict=True))
+
+
 def trace_with_labels(joint: Joint, key: Array, values: Float[Array, " V"]) -> tuple[Trace, Values]:
     """The program at one draw, with labels drawn given the rows. Also those of its `hidden` sites."""
     sets = _labelled(joint, values)
@@ -134,9 +140,11 @@ def trace_with_labels(joint: Joint, key: Array, values: Float[Array, " V"]) -> t
     labels = jnp.zeros(len(joint.n_states), int)
     for own, each in zip(joint.labels, drawn, strict=False):
         labels = labels.at[own.order].set(each)
-    pairs = zip(joint.hidden, drawn[len(joint.labels) :], sets[len(joint.labels) :], strict=True)
-    hidden = {name: each[scores.real] for name, each, (_, scores) in pairs if each is not None}
-    return joint.trace(point_at(joint, values), joint.split(labels), key), hidden
+    trace, hidden = joint.trace(point_at(joint, values), joint.split(labels), key), {}
+    for index, names in enumerate(joint.hidden_sets, len(joint.labels)):
+        if (each := drawn[index]) is not None:
+            hidden |= by_site(trace, names, each[sets[index][1].real])
+    return trace, hidden
 
 
 @compiled()

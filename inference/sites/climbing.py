@@ -35,7 +35,7 @@ def newton_step(
 
 
 def best_means(
-    factors: list[Gaussian], bound: Callable[[list[Gaussian]], tuple[float, list[Slopes]]]
+    factors: list[Gaussian], bound: Callable[[list[Gaussian]], tuple[float, list[Slopes]]], tol: float
 ) -> list[Gaussian]:
     """L-BFGS in all the means at once. Steps in one factor at a time crawl where the factors correlate."""
     ends = np.cumsum([factor.mean.size for factor in factors])
@@ -49,5 +49,6 @@ def best_means(
         slope = np.concatenate([f.whitened(g).mean(1).ravel() for f, g in zip(factors, slopes, strict=True)])
         return (-value, -slope) if np.isfinite(value + slope.sum()) else (1e100, 0 * deviations)
 
-    options = {"maxiter": 40, "gtol": 1e-5, "ftol": 1e-12}
+    # A factor's deviation may be a small part of the posterior's, so a slope counts for more than its square.
+    options = {"maxiter": 40, "gtol": tol, "ftol": 1e-12}
     return moved(minimize(loss, np.zeros(ends[-1]), jac=True, method="L-BFGS-B", options=options).x)

@@ -62,7 +62,7 @@ def _climb(
     tol, level = 1e-3 + 1e-4 * factor.mean.size, -np.inf
     while len(trace) < max_iter:
         if len(factor.mean) > 1:
-            (factor,) = best_means([factor], in_mean)
+            (factor,) = best_means([factor], in_mean, tol / 100)
         factor, promised = newton_step(factor, noise, mean_log_joint)
         if not np.isfinite(promised):
             # Some draw lies where the density overflows, and a narrower start may not reach there.

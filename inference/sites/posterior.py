@@ -66,15 +66,19 @@ class Posterior:
 
     def _annealed(self, symmetry: Symmetry | None) -> Corrected:
         """Within this fit's own labelling, if there is a `symmetry`."""
-        if self.log_weights and effective_share(self.log_weights()) > EXACT:
-            return Corrected(self.free, log_mean(self.log_weights()), True)
         rng = np.random.default_rng(self.seed)
-        if symmetry is None:
-            return corrected(self.target.log_density, self.free, rng, DRAWS)
 
         def inside(free: Float[Array, "S P"]) -> Bool[Array, " S"]:
+            if symmetry is None:
+                return np.ones(len(free), bool)
             return (symmetry.orders(self.target.values(free)) == np.arange(symmetry.size)).all(1)
 
+        if self.log_weights and effective_share(self.log_weights()) > EXACT:
+            kept = inside(self.free)
+            evidence = log_mean(np.where(kept, self.log_weights(), -np.inf))
+            return Corrected(np.resize(self.free[kept], self.free.shape), evidence, True)
+        if symmetry is None:
+            return corrected(self.target.log_density, self.free, rng, DRAWS)
         start = self._unconstrained(symmetry.relabelled(self.values))
         return corrected(self.target.log_density, start, rng, DRAWS, inside)
 

@@ -16,7 +16,7 @@ from .step import Factors, MeanField, State, accelerated, init, narrowed, points
 STARTS = 8
 """One of each kind."""
 
-HEAVY = 2_000_000
+HEAVY = 400_000
 """From this many points times rows times states on, there are three starts, and one round of moves."""
 
 SHORT = 25
@@ -37,15 +37,20 @@ class Run(NamedTuple):
     stuck: tuple[str, ...] = ()
 
 
-def iterate(model: MeanField, state: State, max_iter: int, tol: float) -> Run:
-    """Until the gains, continued as a geometric series, leave less than `tol` nats, also for L-BFGS."""
+def iterate(model: MeanField, state: State, max_iter: int, tol: float, to_beat: float = -np.inf) -> Run:
+    """Until the gains, continued as a geometric series, leave less than `tol` nats, also for L-BFGS.
+
+    A run is given up once its gains are falling, and are too small to reach `to_beat`.
+    """
     trace, before, stuck = list[float](), np.inf, tuple[str, ...]()
     while len(trace) < max_iter:
         state, (gain, stuck) = step(model, state)
         ratio = min(abs(gain) / before, 0.999) if before else 0.0
         is_level = abs(gain) < tol * (1 - ratio) + 1e-12 * abs(state.elbo)
+        if trace and gain < before and state.elbo + gain * (max_iter - len(trace)) < to_beat:
+            break
         if len(trace) % 10 == 9 or (is_level and tol < ROUGH):
-            reached, state = state.elbo, accelerated(model, state)
+            reached, state = state.elbo, accelerated(model, state, tol)
             is_level &= state.elbo - reached < 10 * tol + 1e-12 * abs(reached)
         trace.append(state.elbo)
         if not np.isfinite(state.elbo) or is_level:
@@ -66,6 +71,7 @@ def _at_prior(model: MeanField) -> Factors:
 class _Search:
     def __init__(self, model: MeanField, max_iter: int, rng: np.random.Generator) -> None:
         self.model, self.max_iter, self.rng, self.prior = model, max_iter, rng, _at_prior(model)
+        self.to_beat = -np.inf
         self.is_heavy = len(model.signs) * model.target.n_cells > HEAVY
         self.allowed = model.target.expected(self._points(model.plain), model.target.no_labels)
 
@@ -82,7 +88,9 @@ class _Search:
         }
 
     def _short(self, state: State) -> Run:
-        return iterate(self.model, state, min(SHORT, self.max_iter), ROUGH)
+        run = iterate(self.model, state, min(SHORT, self.max_iter), ROUGH, self.to_beat)
+        self.to_beat = max(self.to_beat, run.state.elbo + 5 * ROUGH)
+        return run
 
     def from_labels(self, labelling: starts.Labelling | None) -> Run:
         if labelling is None:

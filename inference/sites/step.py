@@ -172,8 +172,8 @@ def elbo(model: MeanField, state: State, rng: np.random.Generator) -> float:
     return _labelled(model, state.factors, drawn).elbo
 
 
-def accelerated(model: MeanField, state: State) -> State:
-    """With the means of all the Gaussian factors at their joint optimum."""
+def accelerated(model: MeanField, state: State, tol: float) -> State:
+    """With the means of all the Gaussian factors within about `tol` nats of their joint optimum."""
     gaussians = {name: factor for name, factor in state.factors.items() if isinstance(factor, Gaussian)}
 
     def with_means(moved: list[Gaussian]) -> State:
@@ -187,7 +187,9 @@ def accelerated(model: MeanField, state: State) -> State:
 
     if not gaussians:
         return state
-    return max(state, with_means(best_means(list(gaussians.values()), bound)), key=lambda each: each.elbo)
+    return max(
+        state, with_means(best_means(list(gaussians.values()), bound, tol)), key=lambda each: each.elbo
+    )
 
 
 def narrowed(factor: Factor, share: float) -> Factor:

@@ -14,6 +14,7 @@ from numpyro.distributions import biject_to
 from ...models.programs.joint import Joint, Point, Values, expected_score, logs_of, with_logs
 from ...models.programs.survey import Units, read_joint
 from ...models.programs.tracing import Program
+from ...models.programs.zeros import sparing_zeros
 from ...models.structures.base import Marginals, Scores, Structure
 from ...models.tree import Array
 from ..compiled import compiled, exact
@@ -48,7 +49,8 @@ def _expected(points: Point, marginals: list[Marginals], weight: float, *, joint
         value = log_prior + weight * (log_likelihood + labelled)
         return value, (log_prior + log_likelihood, structures, scores)
 
-    (values, (rest, *labels)), slopes = jax.vmap(jax.value_and_grad(at, (0, 1), has_aux=True))(*points[:2])
+    with_slopes = jax.value_and_grad(sparing_zeros(at), (0, 1), has_aux=True)
+    (values, (rest, *labels)), slopes = jax.vmap(with_slopes)(points.free, points.values)
     structures, scores = jax.tree.map(lambda x: x.mean(0) if x.dtype == float else x[0], labels)
     return Expected(values, Point(slopes[0], slopes[1], None), rest, structures, scores)
 

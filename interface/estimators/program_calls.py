@@ -118,7 +118,7 @@ def renewed(
 ) -> Target:
     """The program on new rows, or on new values of its arguments after the first `n_fixed`."""
     (units, *others), joint = fitted.units, fitted.joint
-    hidden, n_rows = joint.hidden[0] if joint.hidden and not others else None, len(units.rows)
+    hidden, n_rows = joint.hidden[0] if len(joint.hidden) == 1 and not others else None, len(units.rows)
     old: dict[int | str, Any] = _as_array(dict(enumerate(call.args)) | call.keywords)
     new: dict[int | str, Any] = _as_array(dict(enumerate(args, n_fixed)) | keywords)
     holders, rows = [key for key in old if _holds(old[key], units.features[units.rows])], None

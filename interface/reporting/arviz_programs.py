@@ -11,7 +11,7 @@ from jaxtyping import Float
 from numpyro import handlers
 
 from ...inference.compiled import compiled, exact
-from ...inference.posterior.states import point_at, trace_with_labels
+from ...inference.posterior.states import by_site, point_at, trace_with_labels
 from ...inference.sites.posterior import Posterior
 from ...inference.sites.target import Target
 from ...models.distributions.hidden import Hidden
@@ -74,9 +74,10 @@ def _log_likelihood(target: Target, values: Float[Array, " V"], trace: Trace) ->
     for index, units in enumerate(target.units):
         terms, block = structures[index].filter(scores[index])[1], structures[index].block
         if index >= len(joint.labels):
-            site = trace[units.names[0]]
             terms = terms[units.rows] if block == 1 else terms.reshape(-1, block).sum(1)
-            found[units.names[0]] = terms.reshape(peeled(site)[2] or -1)
+            found |= {
+                n: x.reshape(peeled(trace[n])[2] or -1) for n, x in by_site(trace, units.names, terms).items()
+            }
         elif units.names:
             terms = jnp.zeros(len(joint.n_states)).at[joint.labels[index].order].set(terms)
             found |= dict(_by_label(joint, trace, units.names, terms))

@@ -13,12 +13,14 @@ from jaxtyping import Bool, Float, Int
 from numpyro import handlers
 from numpyro.distributions import constraints
 
-from ..distributions.hidden import Hidden
+from ..distributions.hidden import Hidden, HiddenChain
 from ..structures.base import Marginals, Scores, Structure
 from ..structures.blocks import Blocks
+from ..structures.chain import Chain
 from ..tree import NEVER, Array
 from .labels import NOBODY, Labels, LabelSite, sum_by_owner, table_of
 from .tracing import Program, Trace, is_latent, log_terms_at, peeled
+from .zeros import sparing_zeros
 
 Values: TypeAlias = dict[str, Array]
 
@@ -81,6 +83,26 @@ def _own_scores(site: dict) -> tuple[Structure, Scores]:
     return Blocks(), Scores(jnp.zeros(base.mixture_size), None, logs, every, every)
 
 
+def are_alike_chains(sites: list[dict]) -> bool:
+    """Whether these are several plain chains with as many states, such as one for each subject."""
+    chains = [peeled(site)[0] for site in sites]
+    is_plain = all(isinstance(each, HiddenChain) and each.structure == Chain() for each in chains)
+    return len(chains) > 1 and is_plain and len({each.component_shape[0] for each in chains}) == 1
+
+
+def _end_to_end(sites: list[dict]) -> tuple[Structure, Scores]:
+    """One recursion for all these chains, since each would take a second to compile."""
+    if len(sites) == 1:
+        return _own_scores(sites[0])
+    parts = [_own_scores(site)[1] for site in sites]
+    size, first = len(parts[0].log_start), np.concatenate([each.first for each in parts])
+    moves = [jnp.broadcast_to(each.log_transitions, (len(each.first), size, size)) for each in parts]
+    density = [each.log_density + jnp.where(each.first[:, None], each.log_start, 0.0) for each in parts]
+    return Chain(), Scores(
+        jnp.zeros(size), jnp.concatenate(moves), jnp.concatenate(density), first, first | True
+    )
+
+
 def logs_of(scores: Scores) -> tuple[Array, ...]:
     return scores.log_start, scores.log_transitions, scores.log_density
 
@@ -108,10 +130,10 @@ def log_normalizer(structure: Structure, scores: Scores) -> Float[Array, ""]:
 class Joint:
     """A program's log joint density. `survey.read_joint` makes one.
 
-    Its sets of labels are those of its label sites, and then one for each of its `hidden` sites, whose
-    distributions have labels of their own. `owners` gives the label of each cell of the sites that depend
-    on any. `imputed` sites are the missing data of an `obs_mask` on which nothing depends: they integrate
-    to one, and are left out.
+    Its sets of labels are those of its label sites, and then the `hidden_sets` of its `hidden` sites,
+    whose distributions have labels of their own. `owners` gives the label of each cell of the sites that
+    depend on any. `imputed` sites are the missing data of an `obs_mask` on which nothing depends: they
+    integrate to one, and are left out.
     """
 
     program: Program
@@ -123,6 +145,13 @@ class Joint:
     hidden: tuple[str, ...]
     labels: tuple[Labels, ...] = ()
     owners: dict[str, Int[Array, " cells"]] | None = None
+    is_pooled: bool = False
+    broadcasts: bool = False
+    """Whether one label can stand for all of a site's, which spares each row a look-up of its parameters."""
+
+    @property
+    def hidden_sets(self) -> list[tuple[str, ...]]:
+        return [self.hidden] if self.is_pooled else [(name,) for name in self.hidden]
 
     @property
     def n_free(self) -> int:
@@ -169,7 +198,16 @@ class Joint:
         return handlers.trace(program).get_trace()
 
     def trace_at_state(self, point: Point, state: Array = 0) -> Trace:
-        return self.trace(point, self.imputed | self.split(jnp.minimum(state, self.n_states - 1).astype(int)))
+        """With every label at this state, or at its last."""
+        labels = {
+            name: jnp.full(
+                (1,) * len(site.shape) if self.broadcasts else site.shape,
+                jnp.minimum(state, site.n_states - 1),
+                int,
+            )
+            for name, site in self.label_sites.items()
+        }
+        return self.trace(point, self.imputed | labels)
 
     def log_jacobian(self, point: Point, trace: Trace) -> Float[Array, ""]:
         """Of the sites that are not given by their values."""
@@ -198,7 +236,9 @@ class Joint:
                     rest[site["is_observed"]] += log_terms_at(site).sum()
                 elif (is_spare := owners[name] == NOBODY).any():
                     rest[site["is_observed"]] += log_terms_at(site).ravel()[is_spare].sum()
-        found = self._of_label_sites(point) + [_own_scores(trace[name]) for name in self.hidden]
+        found = self._of_label_sites(point) + [
+            _end_to_end([trace[n] for n in names]) for names in self.hidden_sets
+        ]
         return Potentials([each[0] for each in found], [each[1] for each in found], rest[False], rest[True])
 
     def _of_label_sites(self, point: Point) -> list[tuple[Structure, Scores]]:
@@ -216,5 +256,9 @@ class Joint:
 
     def log_density(self, point: Point) -> Float[Array, ""]:
         """With the labels summed out."""
-        structures, scores, log_prior, log_likelihood = self.potentials(point)
-        return log_prior + log_likelihood + sum(map(log_normalizer, structures, scores))
+
+        def at(point: Point) -> Float[Array, ""]:
+            structures, scores, log_prior, log_likelihood = self.potentials(point)
+            return log_prior + log_likelihood + sum(map(log_normalizer, structures, scores))
+
+        return sparing_zeros(at)(point)

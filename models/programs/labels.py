@@ -21,6 +21,7 @@ from ..structures.blocks import Blocks
 from ..structures.chain import Chain
 from ..tree import NEVER, Array
 from .tracing import peeled
+from .zeros import log_of_zeros
 
 Terms: TypeAlias = dict[str, Float[Array, "cells width"]]
 """By site: a label's log probability of each of its values, or else one log density for each cell."""
@@ -55,16 +56,15 @@ def n_states_of(site: dict) -> int:
     )
 
 
-def table_of(site: dict) -> Float[Array, "cells K"]:
+def table_of(site: dict, is_masked: bool = True) -> Float[Array, "cells K"]:
     """The log probability of each value of each label. A masked label takes all alike."""
     (base, mask, shape), size = peeled(site), n_states_of(site)
     if isinstance(base, dist.CategoricalProbs):
-        # A structural zero must not reach the logarithm, whose slope there would spoil every gradient.
-        logs = jnp.where(base.probs > 0, jnp.log(jnp.where(base.probs > 0, base.probs, 1.0)), NEVER)
+        logs = log_of_zeros(base.probs)
     else:
         logs = jnp.moveaxis(base.log_prob(np.arange(size).reshape(-1, *[1] * len(base.batch_shape))), 0, -1)
-    logs = jnp.where(jnp.asarray(mask)[..., None], logs, -np.log(size))
-    return jnp.broadcast_to(logs, (*shape, size)).reshape(-1, size)
+    logs = jnp.where(jnp.asarray(mask)[..., None], logs, -np.log(size)) if is_masked else logs
+    return jnp.broadcast_to(jnp.maximum(logs, NEVER), (*shape, size)).reshape(-1, size)
 
 
 def find_owners(probes: Sequence[Probe], n_states: Int[Array, " labels"]) -> dict[str, Int[Array, " cells"]]:

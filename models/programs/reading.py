@@ -29,7 +29,8 @@ from ..tree import KINDS, Array
 from ..weights.beta import Constant, Weights
 from ..weights.priors import Given
 from .joint import Joint
-from .survey import abstractly
+from .rewriting import is_faithful, without_label_site
+from .survey import UNOPTIMISED, abstractly
 from .tracing import Program, Trace, hidden_rows, latent_sites, log_prob_at, trace_at
 
 SPREADS = (dist.Gamma, dist.InverseGamma, dist.Wishart, dist.WishartCholesky, dist.InverseWishart)
@@ -116,7 +117,7 @@ class Match:
 
     @cached_property
     def _compiled(self) -> Callable[[dict[str, Array]], dict[str, Array]]:
-        return jax.jit(self._log_probs, compiler_options={"xla_backend_optimization_level": 0})
+        return jax.jit(self._log_probs, compiler_options=UNOPTIMISED)
 
     def verify(self, values: dict[str, Array]) -> None:
         """Refuse the match unless, at these values, it gives each site the program's own density."""
@@ -143,7 +144,10 @@ def _could_match(trace: Trace) -> bool:
 
 def read(joint: Joint) -> Match:
     """The model that a program is, or else a `NoMatchError`."""
-    if joint.label_sites or joint.imputed or not abstractly(_could_match, program := joint.program):
+    program = without_label_site(joint) if joint.label_sites else joint.program
+    if program is None or joint.imputed or not abstractly(_could_match, program):
+        raise NoMatchError
+    if joint.label_sites and not is_faithful(joint, program):
         raise NoMatchError
     trace = trace_at(program, {}, 0)
     latent, found = latent_sites(trace), hidden_rows(trace)

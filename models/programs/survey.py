@@ -14,12 +14,37 @@ from jaxtyping import Bool, Float, Int
 
 from ..distributions.hidden import Hidden
 from ..tree import NEVER, Array
-from .joint import Joint, Site, Values, holds_labels, support_of
-from .labels import NOBODY, LabelSite, arrange, at_each_state, find_owners, n_states_of, verify_owners
-from .tracing import Program, Trace, is_data, is_improper, is_possible, latent_sites, peeled, trace_at
+from .joint import Joint, Site, Values, are_alike_chains, holds_labels, support_of
+from .labels import (
+    NOBODY,
+    LabelSite,
+    arrange,
+    at_each_state,
+    find_owners,
+    n_states_of,
+    table_of,
+    verify_owners,
+)
+from .tracing import (
+    Program,
+    Trace,
+    is_data,
+    is_improper,
+    is_possible,
+    latent_sites,
+    log_terms_at,
+    peeled,
+    trace_at,
+)
 
 WIDTHS = (0.5, 0.01, 0.5, 1.0)
 """Of the random unconstrained values. The second keeps a logit of large covariates from saturating."""
+
+UNOPTIMISED = {"xla_backend_optimization_level": 0}
+"""For code that runs a few times only."""
+
+MANY_LABELS = 1000
+"""From here on, the time that labels of size one save is worth the test of whether they may be used."""
 
 MOST_FEATURES = 64
 """A label with more cells than this at one site is described by their mean."""
@@ -77,13 +102,17 @@ def _unused_gaps(program: Program) -> tuple[str, ...]:
             if name.endswith("_unobserved") and name.replace("_unobserved", "_observed") in trace
         }
 
-    def others(name: str, value: Array) -> list[Array]:
-        sites = [site for site in trace_at(program, {name: value}).values() if site["type"] == "sample"]
-        return [site["fn"].log_prob(site["value"]).sum() for site in sites if site["name"] != name]
-
     def is_unused(name: str, value: Array) -> bool:
-        at = jax.jit(partial(others, name), compiler_options={"xla_backend_optimization_level": 0})
-        return np.array_equal(at(value), at(0 * value), equal_nan=True)
+        def others(value: Array) -> list[Array]:
+            sites = [site for site in trace_at(program, {name: value}).values() if site["type"] == "sample"]
+            return [log_terms_at(site) for site in sites if site["name"] != name]
+
+        # What does not depend on a mapped argument need not have its axis.
+        try:
+            jax.eval_shape(jax.vmap(others, out_axes=None), value[None])
+        except ValueError:
+            return False
+        return True
 
     return tuple(name for name, value in abstractly(gaps_in, program).items() if is_unused(name, value))
 
@@ -93,6 +122,8 @@ def _look(joint: Joint, free: Float[Array, " P"], labels: Int[Array, " labels"])
     trace = joint.trace(joint.at_free(free), joint.imputed | joint.split(labels))
     scored = [name for name, site in trace.items() if site["type"] == "sample" and name not in joint.imputed]
     terms = joint.terms(trace, scored if joint.label_sites else ())
+    # A masked label keeps its place in its chain.
+    terms |= {name: jnp.hstack([terms[name], table_of(trace[name], False)]) for name in joint.label_sites}
     possible, data = {}, {}
     for name, site in trace.items():
         if is_data(site):
@@ -106,6 +137,22 @@ def _look(joint: Joint, free: Float[Array, " P"], labels: Int[Array, " labels"])
                 )
             possible[name] = is_possible(site).ravel()
     return {name: jnp.nan_to_num(each, neginf=NEVER) for name, each in terms.items()}, possible, data
+
+
+def _broadcasts(joint: Joint, free: Float[Array, " P"], tables: Values) -> bool:
+    """Whether labels of size one give the same terms as whole ones, which are the `tables`."""
+    trial, names = replace(joint, broadcasts=True), list(joint.owners or {})
+
+    def terms(state: Array) -> Values:
+        return trial.terms(trial.trace_at_state(joint.at_free(free), state), names)
+
+    try:
+        found = jax.jit(jax.vmap(terms), compiler_options=UNOPTIMISED)(np.arange(joint.n_states.max()))
+    except (TypeError, ValueError, IndexError):
+        return False
+    return all(
+        found[n].shape == tables[n].shape and np.allclose(found[n], tables[n], 1e-9, 1e-9) for n in names
+    )
 
 
 def _check_support(name: str, possible: Bool[Array, "draws cells"], data: Float[Array, "cells d"]) -> None:
@@ -157,14 +204,19 @@ def _units_of_label_sites(joint: Joint, data: Values) -> list[Units]:
     return units
 
 
-def _units_of_hidden(name: str, data: Float[Array, "n d"], trace: Trace) -> Units:
-    base, real = peeled(trace[name])[0], np.ones(len(data), bool)
-    if isinstance(base, Hidden):
-        real = base.scores(jnp.zeros((len(data), base.component_shape[0]))).real
-    features = np.full((len(real), data.shape[1]), np.nan)
-    features[real] = data
-    lengths = base.layout.lengths if isinstance(base, Hidden) else (len(data),)
-    return Units((name,), np.flatnonzero(real), lengths, features)
+def _units_of_hidden(names: tuple[str, ...], data: Values, trace: Trace) -> Units:
+    real, lengths = [], list[int]()
+    for name in names:
+        base, n_rows = peeled(trace[name])[0], len(data[name])
+        is_hidden = isinstance(base, Hidden)
+        real.append(
+            base.scores(jnp.zeros((n_rows, base.component_shape[0]))).real if is_hidden else np.ones(n_rows)
+        )
+        lengths += base.layout.lengths if is_hidden else [n_rows]
+    rows, width = np.flatnonzero(np.concatenate(real)), min(data[name].shape[1] for name in names)
+    features = np.full((sum(map(len, real)), width), np.nan)
+    features[rows] = np.concatenate([data[name][:, :width] for name in names])
+    return Units(names, rows, tuple(lengths), features)
 
 
 def read_joint(program: Program) -> tuple[Joint, list[Units]]:
@@ -172,7 +224,7 @@ def read_joint(program: Program) -> tuple[Joint, list[Units]]:
     joint = abstractly(partial(_outline, program, _unused_gaps(program)), program)
     if not joint.n_free:
         raise ValueError("The program has no continuous hidden site, so there is nothing to fit.")
-    compiled = jax.jit(partial(_look, joint), compiler_options={"xla_backend_optimization_level": 0})
+    compiled = jax.jit(partial(_look, joint), compiler_options=UNOPTIMISED)
     rng, n_states = np.random.default_rng(0), joint.n_states.astype(int)
     draws = [rng.normal(0, width, joint.n_free) for width in WIDTHS]
 
@@ -189,9 +241,17 @@ def read_joint(program: Program) -> tuple[Joint, list[Units]]:
         owners = find_owners(probes[:2], n_states)
         for probe in probes[2:]:
             verify_owners(probe, owners, n_states, rng)
-        labels = tuple(arrange(joint.label_sites, owners, [at_each_state(each, n_states) for each in probes]))
+        tables = [at_each_state(each, n_states) for each in probes]
+        labels = tuple(arrange(joint.label_sites, owners, tables))
         owners = {n: each for n, each in owners.items() if n not in joint.label_sites and each.max() > NOBODY}
         hidden = tuple(name for name in joint.hidden if name not in owners)
         joint = replace(joint, hidden=hidden, labels=labels, owners=owners)
-    own = abstractly(lambda trace: [_units_of_hidden(n, data[n], trace) for n in joint.hidden], program)
-    return joint, _units_of_label_sites(joint, data) + own
+        if len(n_states) >= MANY_LABELS and all(each.first.all() for each in labels):
+            joint = replace(joint, broadcasts=_broadcasts(joint, draws[0], tables[0]))
+
+    def finished(trace: Trace) -> tuple[Joint, list[Units]]:
+        whole = replace(joint, is_pooled=are_alike_chains([trace[name] for name in joint.hidden]))
+        hidden = [_units_of_hidden(names, data, trace) for names in whole.hidden_sets]
+        return whole, _units_of_label_sites(whole, data) + hidden
+
+    return abstractly(finished, program)
