@@ -31,15 +31,15 @@ def levels(x, noise):
 before = vbem.fit_program(levels, x, noise=dist.Normal, method="vbem")
 
 # %%
-# The glitches pass for changes of level, so give the noise heavy tails. A program with ``StudentT`` has no
-# closed form, and SVI fits it instead. The two bounds are on one scale, and the higher is the better model.
+# The glitches pass for changes of level, so give the noise heavy tails. With ``StudentT`` only the moves keep a
+# closed form, and gradients fit the rest. The higher of the two bounds marks the better model.
 
 
 def heavy_tails(level, scale):
     return dist.StudentT(3.0, level, scale)
 
 
-after = vbem.fit_program(levels, x, noise=heavy_tails, method="svi", start={"level": [-1, 1]})
+after = vbem.fit_program(levels, x, noise=heavy_tails, start={"level": [-1, 1]})
 
 figure, axes = plt.subplots(2, sharex=True, figsize=(8, 4.5), layout="constrained")
 for ax, fit, name in zip(axes, [before, after], ["Gaussian", "Student-t"], strict=True):

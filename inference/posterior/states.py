@@ -140,7 +140,7 @@ def trace_with_labels(joint: Joint, key: Array, values: Float[Array, " V"]) -> t
     labels = jnp.zeros(len(joint.n_states), int)
     for own, each in zip(joint.labels, drawn, strict=False):
         labels = labels.at[own.order].set(each)
-    trace, hidden = joint.trace(point_at(joint, values), joint.split(labels), key), {}
+    trace, hidden = joint.trace(point_at(joint, values), joint.split(labels), key), dict[str, Array]()
     for index, names in enumerate(joint.hidden_sets, len(joint.labels)):
         if (each := drawn[index]) is not None:
             hidden |= by_site(trace, names, each[sets[index][1].real])

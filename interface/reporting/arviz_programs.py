@@ -69,7 +69,7 @@ def _by_label(
 
 
 def _log_likelihood(target: Target, values: Float[Array, " V"], trace: Trace) -> Values:
-    joint, found = target.joint, {}
+    joint, found = target.joint, dict[str, Array]()
     structures, scores, *_ = joint.potentials(point_at(joint, values))
     for index, units in enumerate(target.units):
         terms, block = structures[index].filter(scores[index])[1], structures[index].block

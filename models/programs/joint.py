@@ -185,7 +185,7 @@ class Joint:
 
     def trace(self, point: Point, others: Values, key: Array = 0) -> Trace:
         """At a point, and at these values of `others`. What has no value is drawn."""
-        index = {name: i for i, name in enumerate(self.sites)}
+        index, others = {name: i for i, name in enumerate(self.sites)}, jax.tree.map(jnp.asarray, others)
 
         def value_of(message: dict) -> Array:
             if not is_latent(message) or (name := message["name"]) not in index:
