@@ -31,8 +31,8 @@ def levels(x, noise):
 before = vbem.fit_program(levels, x, noise=dist.Normal, method="vbem")
 
 # %%
-# The glitches pass for changes of level, so give the noise heavy tails. With ``StudentT`` only the moves keep a
-# closed form, and gradients fit the rest. The higher of the two bounds marks the better model.
+# The glitches pass for changes of level, so give the noise heavy tails. With ``StudentT`` only the moves
+# keep a closed form, and gradients fit the rest. The higher of the two bounds marks the better model.
 
 
 def heavy_tails(level, scale):
