@@ -107,7 +107,7 @@ def sites_at(model: Model, points: Float[Array, "S P"]) -> Sites:
 
 
 def corrected(fit: Fit, data: Data, share: float) -> annealing.Corrected:
-    """The rows are this share of the fit's. A point estimate, a sample or many rows get the curvature alone."""
+    """The rows are this share of the fit's. A point estimate, a sample or many rows get only curvature."""
     rows, rng = observed.Observed.of(data.rows, data.scaling), np.random.default_rng(0)
 
     def log_density(points: Float[Array, "S P"]) -> tuple[Float[Array, " S"], Float[Array, "S P"]]:

@@ -84,9 +84,13 @@ class Correction:
     def estimate(self) -> Estimate | None:
         return None if self.evidence is None else Estimate(*self.evidence.tolist())
 
-    def summary_draws(self, fit: Fit, n_draws: int) -> Sites:
-        """With the doubts that the program has no sites for: about a baseline, and the shapes of stays."""
-        sites, rng = fit.reported(self.draws(fit, n_draws, 0), 0), np.random.default_rng(1)
+    def summary_draws(self, fit: Fit, n_draws: int, reach: float = 1.0) -> Sites:
+        """With the doubts that the program has no sites for: about a baseline, and the shapes of stays.
+
+        They are the same at each call, but that linear response goes only this share, `reach`, of its way.
+        """
+        own = self if self.directions is None else replace(self, directions=reach * self.directions)
+        sites, rng = fit.reported(own.draws(fit, n_draws, 0), 0), np.random.default_rng(1)
         return (
             sites if self.shapes is None else sites | {"shapes": stay_shapes.drawn(self.shapes, n_draws, rng)}
         )

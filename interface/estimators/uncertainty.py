@@ -1,6 +1,7 @@
 """How sure a fitted estimator is of its parameters, and the checks that go with them."""
 
 import warnings
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -82,10 +83,10 @@ class Uncertainty(Sized):
         step = None if self._times is None else clock.usual_step(self._times, self._lengths)
         if method is Method.UNTRUSTED:
             warnings.warn(UNTRUSTED.format("there are no intervals"), UserWarning, 2)
-            table = summaries.parameters(result, fit.parameter_draws(count, 0), level, step)
+            table = summaries.parameters(result, lambda _: fit.parameter_draws(count, 0), level, step)
             table.iloc[:, 1:] = np.nan
         else:
-            table = summaries.parameters(result, correction.summary_draws(fit, count), level, step)
+            table = summaries.parameters(result, partial(correction.summary_draws, fit, count), level, step)
         table.attrs["intervals"] = str(method)
         table.columns.name = str(method) if method in (Method.MEAN_FIELD, Method.UNTRUSTED) else None
         return table

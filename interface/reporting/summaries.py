@@ -1,14 +1,13 @@
 """Tables that describe a fit: the states' parameters, and the segments of a labelling."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
-from scipy.special import ndtr
 
 from ...inference.posterior.fit import Fit
 from ...models.emissions.base import SHARED, Sites
@@ -20,6 +19,8 @@ DRAWS = 2000
 
 MOST_FLOATS = 2**22
 """Draws times parameters. Larger models get fewer draws, down to a quarter."""
+
+NUDGE = 0.05
 
 BOUNDED = ("weight", "start", "to[", "share[", "rate[")
 """Parameters whose estimate can be zero or one, where curvature says nothing of their error."""
@@ -95,27 +96,28 @@ def quantities(result: Result, sites: Sites, step: Any = None) -> dict[str, Floa
 
 
 @np.errstate(all="ignore")
-def parameters(result: Result, sites: Sites, level: float, step: Any = None) -> pd.DataFrame:
+def parameters(
+    result: Result, sites_at: Callable[[float], Sites], level: float, step: Any = None
+) -> pd.DataFrame:
     """Medians and central intervals of these draws, or a point estimate with them and its standard error.
 
+    `sites_at` is `Correction.summary_draws` as a function of its reach.
     Occupancy has no interval, nor has a point estimate on the edge of its range.
     """
-    named, columns = quantities(result, sites, step), ["estimate", "lower", "upper"]
+    named, columns = quantities(result, sites_at(1.0), step), ["estimate", "lower", "upper"]
     levels = [0.5, (1 - level) / 2, (1 + level) / 2]
     table = {name: np.quantile(draws, levels, axis=0, method="nearest") for name, draws in named.items()}
     if result.fit.point:
         columns.append("se")
+        # The delta method: the same draws with a little of the labels' doubt and with none give its slope.
+        still, nudged = (quantities(result, sites_at(reach), step) for reach in (0.0, NUDGE))
         for name, point in quantities(
             result, result.fit.parameter_draws(n_draws(result.fit), 0), step
         ).items():
             median, *interval = table[name]
             is_on_edge = name.startswith(BOUNDED) & (np.minimum(median, np.abs(1 - median)) < 1e-7)
-            # Quantiles pass through any change of scale, and so give the delta method's error.
-            spread = np.where(
-                is_on_edge,
-                np.nan,
-                [*interval, np.ptp(np.quantile(named[name], ndtr([-1.5, 1.5]), axis=0), axis=0) / 3],
-            )
+            error = (still[name] + (nudged[name] - still[name]) / NUDGE).std(0)
+            spread = np.where(is_on_edge, np.nan, [*interval, error])
             table[name] = np.vstack([np.median(point, axis=0), spread])
     occupancy = np.full((len(columns), len(result.used)), np.nan)
     occupancy[0] = np.bincount(result.labels, minlength=len(result.used)) / len(result.labels)
