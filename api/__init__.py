@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from vbem.interface.estimators.programs import fit_program as fit_program
     from vbem.interface.estimators.programs import select_size as select_size
     from vbem.interface.estimators.regimes import Regimes as Regimes
+    from vbem.interface.link import link as link
     from vbem.models.distributions.hidden import HiddenBlocks as HiddenBlocks
     from vbem.models.distributions.hidden import HiddenChain as HiddenChain
     from vbem.models.emissions.gaussian.prior import GaussianPrior as GaussianPrior
@@ -39,6 +40,7 @@ _HOMES = {
     "SVI": "vbem.inference.generic.methods",
     "NUTS": "vbem.inference.generic.methods",
     "diarize": "vbem.interface.diarize",
+    "link": "vbem.interface.link",
     "Clusters": "vbem.interface.estimators.clusters",
     "MisfitWarning": "vbem.interface.estimators.base",
     "load": "vbem.interface.estimators.loading",

@@ -4,13 +4,15 @@ The shipped prior has heard none of those readers. A simulated conversation is r
 places, so it tests turn lengths, overlap and channels, but not how people really take turns.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Float32
 from scipy.ndimage import binary_closing, binary_dilation, gaussian_filter1d
+from scipy.optimize import linear_sum_assignment
 from scipy.signal import butter, fftconvolve, firwin2, lfilter, resample_poly, sosfilt, welch
 
 from vbem.speech import Turn, read_audio, read_rttm, read_uem
@@ -18,11 +20,13 @@ from vbem.speech import Turn, read_audio, read_rttm, read_uem
 RATE = 16_000
 TICK = 160
 
+SHOWS = ("show07", "show13", "show15", "show21")
+
 FOLDS = (
-    ("show07", "ami_ES2004", "ami_mixture60", "harper"),
-    ("show13", "ami_ES2002", "ami_dev", "vox_abjxc"),
-    ("show15", "vox_aepyx", "ami_trn00", "ami_trn03", "ami_trn04", "ami_IS1009"),
-    ("show21", "aws", "ami_trn05", "ami_trn06", "ami_trn07"),
+    ("show06", "ami_ES2004", "ami_mixture60", "harper"),
+    ("ami_ES2002", "ami_dev", "vox_abjxc"),
+    (*SHOWS, "vox_aepyx", "ami_trn00", "ami_trn03", "ami_trn04", "ami_IS1009"),
+    ("aws", "ami_trn05", "ami_trn06", "ami_trn07"),
 )
 """How the names of each fold's recordings begin. Recordings that share a speaker share a fold."""
 
@@ -61,13 +65,34 @@ class Style:
     is_telephone: bool = False
 
 
-def real(data: Path, groups: tuple[str, ...] = ("shows", "conversations", "talks")) -> Iterator[Recording]:
+def real(
+    data: Path, groups: tuple[str, ...] = ("shows", "sittings", "conversations", "talks")
+) -> Iterator[Recording]:
+    """Of the group "sittings", only show06 has a reference."""
     for group in groups:
-        for path in sorted([*(data / group).glob("*.opus"), *(data / group).glob("*.flac")]):
+        paths = [*(data / group).glob("*.opus"), *(data / group).glob("*.flac")]
+        for path in sorted(path for path in paths if path.with_suffix(".rttm").exists()):
             fold = next(i for i, names in enumerate(FOLDS) if path.stem.startswith(names))
             reference = read_rttm(path.with_suffix(".rttm"))[path.stem]
             scored = read_uem(path.with_suffix(".uem"))[path.stem]
             yield Recording(path.stem, group, fold, read_audio(path) / np.float32(2**15), reference, scored)
+
+
+def shared_seconds(reference: Sequence[Turn], found: Sequence[Turn]) -> pd.DataFrame:
+    """How long each true speaker (rows) talks in each turn that was found (columns, by its speaker)."""
+    starts, ends = np.reshape([turn[:2] for turn in found], (-1, 2)).T
+    seconds = [(np.minimum(ends, turn.end) - np.maximum(starts, turn.start)).clip(0) for turn in reference]
+    table = pd.DataFrame(seconds, [turn.speaker for turn in reference], [turn.speaker for turn in found])
+    return table.groupby(level=0).sum()
+
+
+def right_shares(reference: Sequence[Turn], found: Sequence[Turn]) -> Float[np.ndarray, " turns"]:
+    """The share of each turn in which its speaker truly talks, once speakers are matched as for the DER."""
+    seconds = shared_seconds(reference, found)
+    totals = seconds.T.groupby(level=0).sum()
+    matched = {totals.index[i]: j for i, j in zip(*linear_sum_assignment(-totals), strict=True)}
+    own = [seconds.iat[matched[t.speaker], i] if t.speaker in matched else 0 for i, t in enumerate(found)]
+    return np.minimum(np.divide(own, [turn.end - turn.start for turn in found]), 1)
 
 
 def narrowed(recording: Recording) -> Recording:
@@ -108,13 +133,9 @@ def excerpts(recording: Recording, count: int, seed: int = 0) -> Iterator[Record
 
 def simulated(show: Recording, count: int, seed: int = 0) -> Iterator[Recording]:
     """Conversations between a show's readers: half are mixed, a third calls, a sixth alternating pairs."""
-    readers = [
-        np.concatenate([show.samples[int(t.start * RATE) : int(t.end * RATE)] for t in turns])
-        for name in sorted({turn.speaker for turn in show.reference})
-        if (turns := [turn for turn in show.reference if turn.speaker == name])
-    ]
+    readers = _readers(show)
     for index in range(count):
-        rng = np.random.default_rng([seed, show.fold, index])
+        rng = np.random.default_rng([seed, SHOWS.index(show.name), index])
         group = ("mixed", "calls", "mixed", "calls", "mixed", "alternating")[index % 6]
         seconds, longest = np.exp(rng.uniform(np.log([30, 4]), np.log([240, 20])))
         style = {
@@ -133,6 +154,26 @@ def simulated(show: Recording, count: int, seed: int = 0) -> Iterator[Recording]
         samples = _transmit(tracks.sum(0), style, rng)
         scored = np.array([[0, len(samples) / RATE]])
         yield Recording(f"{show.name}_{group}_{index}", group, show.fold, samples, turns, scored, channels)
+
+
+def long_talks(show: Recording, count: int, seed: int = 0) -> Iterator[Recording]:
+    """Calls, and meetings of four in one room, that go on until one of a show's main readers runs out."""
+    readers = sorted(_readers(show), key=len)[-6:]
+    for index in range(count):
+        rng = np.random.default_rng([seed, show.n_speakers, index])
+        style = Style(4, 900, (1, 20), 0.2, True) if index % 2 else Style(2, 900, (1, 20), 0.1, False, True)
+        tracks, turns = _converse([readers[i] for i in rng.permutation(6)[: style.speakers]], style, rng)
+        samples = _transmit(tracks.sum(0), style, rng)
+        scored = np.array([[0, len(samples) / RATE]])
+        yield Recording(f"{show.name}_long_{index}", "long", show.fold, samples, turns, scored)
+
+
+def _readers(show: Recording) -> list[Wave]:
+    return [
+        np.concatenate([show.samples[int(t.start * RATE) : int(t.end * RATE)] for t in turns])
+        for name in sorted({turn.speaker for turn in show.reference})
+        if (turns := [turn for turn in show.reference if turn.speaker == name])
+    ]
 
 
 def _converse(

@@ -4,16 +4,17 @@ Each recording is diarized with the constants that were fitted without its fold,
 
 The four folds share no speaker. The simulations cut the shows' read speech into turns from 0.5 s, with
 overlap, rooms, noise, a telephone band and any gain. For `--channels`, each voice is 18 dB down in the other
-channel. q(m) is checked over all three routes, with the shows, their excerpts and the 8 kHz copies counted
-as real. Names are enrolled from up to 15 s of a show's first half, and sought in its second.
+channel. Names are enrolled from up to 15 s of a show's first half, and sought in its second. Links are sought
+among the shows, which share their readers, among the sittings, and among the real recordings.
 """
 
 import argparse
+import json
 import tempfile
 import warnings
-from collections.abc import Iterator
-from functools import cache
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
+from itertools import chain, combinations
 from pathlib import Path
 
 import numpy as np
@@ -22,46 +23,104 @@ from matplotlib.figure import Figure
 from scipy.io import wavfile
 
 import vbem
-from experiments.conversations import MEETING_FOLD, RATE, Recording, excerpts, narrowed, real, simulated
+from experiments.conversations import (
+    MEETING_FOLD,
+    RATE,
+    Recording,
+    long_talks,
+    narrowed,
+    real,
+    right_shares,
+    shared_seconds,
+    simulated,
+)
+from experiments.programmes import READERS, joined, programmes, sittings
 from experiments.study import Study
-from vbem.speech import score
+from vbem.speech import Turn, score
 
 SEGMENTER = "onnx-community/pyannote-segmentation-3.0"
 FOLDS = Path(__file__).with_name("folds")
 SEED = 1
-"""The constants were fitted to the simulations and excerpts of seed 0."""
+"""The constants were fitted to the simulations and programmes of seed 0."""
+
+REAL = ("conversations", "talks")
 
 ENROLMENT = 15
 """Seconds of a reader's first turns from which the name is to be found."""
 
 
-def recordings(whole: list[Recording], route: str) -> Iterator[Recording]:
-    """The networks are slow, so they hear fewer of the derived recordings."""
-    for each in whole:
-        talks = simulated(each, 30 * (each.group == "shows"), SEED)
-        if route == "channels":
-            yield from (talk for talk in talks if talk.group == "alternating")
-        elif route == "default":
-            yield from chain(
-                [each], talks, excerpts(each, 6, SEED) if each.group == "shows" else [narrowed(each)]
-            )
-        else:
-            yield from chain([each], islice((talk for talk in talks if talk.group == "calls"), 5))
+def recordings(data: Path, whole: list[Recording], route: str) -> Iterator[Recording]:
+    """The networks are slow, so they hear only the real recordings, and the segmenter show06 too."""
+    talks, shows = ([each for each in whole if each.group in groups] for groups in (REAL, ["shows"]))
+    if route == "default":
+        yield from chain(whole, map(narrowed, talks))
+    elif route == "sittings":
+        yield from chain(programmes(data, 5, SEED), joined(data))
+    elif route == "simulated":
+        for show in shows:
+            yield from chain(simulated(show, 12, SEED), long_talks(show, 2, SEED))
+    elif route == "channels":
+        yield from (talk for show in shows for talk in simulated(show, 12, SEED) if talk.channels is not None)
+    else:
+        yield from (each for each in whole if each.group != "shows") if route == "segmenter" else talks
 
 
-def errors(whole: list[Recording], route: str, options: dict) -> pd.DataFrame:
+def errors(heard: Iterable[Recording], route: str, options: dict) -> pd.DataFrame:
+    """`turns` holds each turn's confidence and the share of it that is right, as JSON."""
     rows = []
-    for each in recordings(whole, route):
+    for each in heard:
         samples = each.channels if route == "channels" else each.samples
         found = vbem.diarize(samples, rate=RATE, constants=FOLDS / f"{each.fold}.json", **options)
         scored = score({"it": each.reference}, {"it": found.turns}, {"it": each.scored}, collar=0.25)
+        (fewest, most), count = found.speaker_range, len(found.speakers)
+        turns = zip(
+            [t.confidence for t in found.turns], right_shares(each.reference, found.turns), strict=True
+        )
         rows.append(
             {"route": route, "group": each.group, "name": each.name, "speech": scored.speech}
             | {part: getattr(scored, part) for part in ("der", "missed", "false_alarm", "confusion")}
-            | {"true": each.n_speakers, "found": len(found.speakers)}
-            | {"q": max((count.probability for count in found.evidence), default=np.nan)}
+            | {"true": each.n_speakers, "found": count, "fewest": fewest, "most": most}
+            | {"q": next((row.probability for row in found.evidence if row.speakers == count), np.nan)}
+            | {"turns": json.dumps(list(turns))}
         )
     return pd.DataFrame(rows)
+
+
+def links(data: Path, whole: list[Recording]) -> pd.DataFrame:
+    """Pairs of people in two recordings, by whether they are one person and whether they got one label."""
+
+    def heard(each: Recording) -> tuple:
+        return vbem.diarize(each.samples, rate=RATE, constants=FOLDS / f"{each.fold}.json"), each.reference
+
+    # Only AMI and LibriSpeech name a person alike in all their recordings.
+    runs = {
+        "shows": (heard(each) for each in whole if each.group == "shows"),
+        "meetings": (heard(each) for each in whole if each.name.startswith("ami_")),
+        "sittings": (
+            (vbem.diarize(wave[: 60 * RATE], rate=RATE, speakers=1), [Turn(0, 60, reader)])
+            for reader in chain(*READERS)
+            for wave in sittings(data, reader)
+        ),
+    }
+    rows = []
+    for run, pairs in runs.items():
+        results, references = zip(*pairs, strict=True)
+        people = [
+            (place, person, seconds.idxmax())
+            for place, (result, reference) in enumerate(zip(vbem.link(results), references, strict=True))
+            for person, seconds in _by_speaker(reference, result.turns).iterrows()
+            if seconds.max() >= 10
+        ]
+        rows += [
+            {"run": run, "one_person": a[1] == b[1], "one_label": a[2] == b[2]}
+            for a, b in combinations(people, 2)
+            if a[0] != b[0]
+        ]
+    return pd.DataFrame(rows).value_counts().sort_index().reset_index()
+
+
+def _by_speaker(reference: Sequence[Turn], found: Sequence[Turn]) -> pd.DataFrame:
+    return shared_seconds(reference, found).T.groupby(level=0).sum().T
 
 
 def names(whole: list[Recording]) -> pd.DataFrame:
@@ -79,16 +138,9 @@ def names(whole: list[Recording]) -> pd.DataFrame:
                     wavfile.write(voices[name], RATE, said[: ENROLMENT * RATE])
             later, constants = show.samples[int(half * RATE) :], FOLDS / f"{show.fold}.json"
             found = vbem.diarize(later, rate=RATE, voices=voices, constants=constants)
-        spans = np.array([turn[:2] for turn in found.turns]) + half
-        shared = pd.DataFrame(
-            [
-                (np.minimum(spans[:, 1], t.end) - np.maximum(spans[:, 0], t.start)).clip(0)
-                for t in show.reference
-            ],
-            index=[turn.speaker for turn in show.reference],
-            columns=[turn.speaker for turn in found.turns],
+        shared = _by_speaker(
+            show.reference, [Turn(t.start + half, t.end + half, t.speaker) for t in found.turns]
         )
-        shared = shared.groupby(level=0).sum().T.groupby(level=0).sum().T
         for reader, label in shared[shared.sum(axis=1) > 1].idxmax(axis=1).items():
             given = "own name" if label == reader else "another's name" if label in voices else "no name"
             rows.append({"reader": "enrolled" if reader in voices else "stranger", "given": given})
@@ -117,13 +169,28 @@ def pooled(table: pd.DataFrame) -> pd.Series:
 
 
 def reliability(table: pd.DataFrame) -> pd.DataFrame:
-    """How often the likeliest count is the reference's, by the probability that it was given."""
-    table = table.dropna().assign(right=table.found == table.true)
-    table["kind"] = np.where(table.group.isin(["mixed", "calls", "alternating"]), "simulated", "real")
-    bins = table.groupby(
-        ["route", "kind", pd.cut(table.q, [0, 0.6, 0.8, 0.95, 1]).rename("bin")], observed=True
+    """How often the count is the reference's, by the probability that it was given."""
+    table = table.dropna(subset="q").assign(right=table.found == table.true)
+    table["in_range"] = table.true.between(table.fewest, table.most)
+    table["kind"] = np.select(
+        [table.group.isin(REAL), table.group == "8 kHz"], ["real", "8 kHz"], "assembled"
     )
-    return bins.agg(recordings=("q", "size"), q=("q", "mean"), right=("right", "mean")).reset_index()
+    bins = table.groupby(["route", "kind", pd.cut(table.q, [0, 0.5, 0.8, 1]).rename("bin")], observed=True)
+    means = {name: (name, "mean") for name in ("q", "right", "in_range")}
+    return bins.agg(recordings=("q", "size"), **means).reset_index()
+
+
+def confidences(table: pd.DataFrame) -> pd.DataFrame:
+    """The share of a turn that is right in the real recordings, by its confidence."""
+    rows = table[table.group.isin(REAL)].itertuples()
+    turns = pd.DataFrame(
+        [(row.route, *turn) for row in rows for turn in json.loads(row.turns)],
+        columns=["route", "said", "right"],
+    )
+    bins = turns.groupby(["route", pd.cut(turns.said, [0, 0.6, 0.8, 1]).rename("bin")], observed=True)
+    return bins.agg(
+        turns=("said", "size"), confidence=("said", "mean"), right=("right", "mean")
+    ).reset_index()
 
 
 def plot_reliability(table: pd.DataFrame) -> Figure:
@@ -131,7 +198,7 @@ def plot_reliability(table: pd.DataFrame) -> Figure:
     axes.plot([0, 1], [0, 1], color="grey", linewidth=1)
     for (route, kind), rows in table.groupby(["route", "kind"]):
         axes.scatter(rows.q, rows.right, 4 * rows.recordings, label=f"{route}, {kind}")
-    axes.set(xlabel="q of the likeliest count", ylabel="share that is right")
+    axes.set(xlabel="q of the count", ylabel="share that is right")
     axes.legend()
     return axes.figure
 
@@ -142,25 +209,37 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="where tables and figures go")
     parser.add_argument("--quick", action="store_true", help="the default recipe on the conversations")
     parser.add_argument("--embedder", help="a hub id or a path; without it, both networks are not measured")
+    parts = ["default", "sittings", "simulated", "channels", "segmenter", "both", "meeting", "names", "links"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="the parts to run")
     options = parser.parse_args()
     if not (options.data / "talks").is_dir():
         parser.error(f"{options.data} is not the root of the development data: it has no talks/ folder")
-    study, routes = Study(options.data, options.out, options.quick), {"default": {}}
-    if not study.quick:
-        routes |= {"channels": {"channels": True}, "segmenter": {"segmenter": SEGMENTER}}
-        routes |= {"both": {"recipe": "neural", "embedder": options.embedder}} if options.embedder else {}
-    whole = cache(lambda: list(real(options.data, ("conversations",)) if study.quick else real(options.data)))
+    data, study = options.data, Study(options.data, options.out, options.quick)
+    only = ["default"] if study.quick else options.only
+    routes: dict[str, dict] = {"default": {}, "sittings": {}, "simulated": {}, "channels": {"channels": True}}
+    routes |= {"segmenter": {"segmenter": SEGMENTER}}
+    routes |= {"both": {"recipe": "neural", "embedder": options.embedder}} if options.embedder else {}
+    whole = cache(lambda: list(real(data, ("conversations",)) if study.quick else real(data)))
     warnings.simplefilter("ignore", UserWarning)
 
-    steps = (study.step(route, lambda r=route: errors(whole(), r, routes[r])) for route in routes)
-    table = pd.concat(steps, ignore_index=True)
-    study.table("real", table[table.group.isin(["shows", "conversations", "talks", "8 kHz"])])
-    study.table("pooled", table.groupby(["route", "group"], sort=False).apply(pooled).reset_index())
-    study.table("reliability", reliability(table))
-    study.figure("reliability", plot_reliability(reliability(table)))
-    if not study.quick:
-        study.table("meeting", study.step("meeting", lambda: meeting(options.data)))
-        study.table("names", study.step("names", lambda: names(whole())).value_counts().reset_index())
+    def measured(route: str) -> pd.DataFrame:
+        return errors(recordings(data, whole(), route), route if routes[route] else "default", routes[route])
+
+    if steps := [study.step(route, partial(measured, route)) for route in routes if route in only]:
+        table = pd.concat(steps, ignore_index=True)
+        is_listed = table.group.isin([*REAL, "shows", "sittings", "programmes", "8 kHz"])
+        study.table("recordings", table[is_listed].drop(columns="turns"))
+        study.table("pooled", table.groupby(["route", "group"], sort=False).apply(pooled).reset_index())
+        study.table("reliability", reliability(table))
+        study.figure("reliability", plot_reliability(reliability(table)))
+        study.table("confidence", confidences(table))
+    others = {
+        "meeting": lambda: meeting(data),
+        "names": lambda: names(whole()).value_counts().reset_index(),
+        "links": lambda: links(data, whole()),
+    }
+    for name in filter(others.__contains__, only):
+        study.table(name, study.step(name, others[name]))
 
 
 if __name__ == "__main__":

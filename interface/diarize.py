@@ -6,9 +6,10 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +25,9 @@ from ..speech.turns import Diarization, Request, Turn
 from .files.atomic import atomic
 from .reporting.progress import progress_bar
 
+if TYPE_CHECKING:
+    from ..speech.speakers.prints import Print
+
 PathLike = str | os.PathLike[str]
 
 
@@ -34,7 +38,7 @@ class Result(Diarization):
     Attributes
     ----------
     turns : tuple of (start, end, speaker, confidence)
-        In order of time, in seconds.
+        In order of time, in seconds. The confidence is NaN with `channels` and the classic recipe.
     duration : float
         The recording's seconds.
     evidence : tuple of (speakers, objective, probability)
@@ -50,6 +54,51 @@ class Result(Diarization):
     _samples: audio.Samples | None = field(default=None, compare=False)
     _transcript: Transcript | None = field(default=None, compare=False)
     _known: tuple[str, ...] = field(default=(), compare=False)
+    _source: Literal["cepstra", "embedder", "user"] = field(default="cepstra", compare=False)
+    _sound: str | None = field(default=None, compare=False)
+
+    @property
+    def speaker_range(self) -> tuple[int, int]:
+        """The fewest and most speakers: the counts around the one found that hold 80% of q."""
+        q = {each.speakers: each.probability for each in self.evidence}
+        low = high = len(self.speakers)
+        while q and sum(q.get(count, 0.0) for count in range(low, high + 1)) < 0.8:
+            below = sum(share for count, share in q.items() if count < low)
+            above = sum(share for count, share in q.items() if count > high)
+            low, high = (low - 1, high) if below > above else (low, high + 1)
+        return low, high
+
+    @property
+    def vectors(self) -> dict[str, np.ndarray]:
+        """Each speaker's vector, of length 1. Those of one person have a large inner product.
+
+        It is the mean embedding if there are embeddings, and else a voice print. It is zero for someone who
+        is never heard alone.
+        """
+        return {
+            name: each.vector / (np.linalg.norm(each.vector) or 1.0) for name, each in self._heard.items()
+        }
+
+    @cached_property
+    def _heard(self) -> "Mapping[str, Print]":
+        """The classic recipe and channels make no prints on their way."""
+        if self._prints is not None or self._samples is None:
+            return self._prints or {}
+        heard = _speech("recipes.default").hear(self._samples, rttm.united(turn[:2] for turn in self.turns))
+        return _speech("speakers.identity").prints_of(heard, self.turns) if heard else {}
+
+    def _renamed(self, labels: Mapping[str, str]) -> Self:
+        turns = tuple(turn._replace(speaker=labels.get(turn.speaker, turn.speaker)) for turn in self.turns)
+        prints = {labels[name]: each for name, each in self._heard.items()}
+        text = self._transcript and self._transcript.labelled(Speakers(turns))
+        return replace(self, turns=turns, _prints=prints, _transcript=text)
+
+    def _without_samples(self, is_played: bool) -> Self:
+        """Small enough to keep for a whole run. If a report is to play it, the sound is kept compressed."""
+        from .reporting.report import sound
+
+        kept = sound(self._samples) if is_played else None
+        return replace(self, _prints=self._heard, _samples=None, _sound=kept)
 
     @property
     def transcript(self) -> list[Line]:
@@ -75,6 +124,7 @@ class Result(Diarization):
             "route": self.route,
             "duration": round(float(self.duration), 3),
             "n_speakers": len(self.speakers),
+            "speaker_range": list(self.speaker_range),
             "talk_time": self.talk_time,
             "evidence": [
                 {"speakers": int(count), "objective": float(objective), "probability": float(probability)}
@@ -85,7 +135,7 @@ class Result(Diarization):
                     "start": round(float(start), 3),
                     "end": round(float(end), 3),
                     "speaker": speaker,
-                    "confidence": round(float(confidence), 3),
+                    "confidence": None if np.isnan(confidence) else round(float(confidence), 3),
                 }
                 for start, end, speaker, confidence in self.turns
             ],
@@ -118,13 +168,17 @@ class Result(Diarization):
 
                 turns, stream = self.to_dict()["turns"], io.StringIO()
                 csv.write(
-                    [(key, csv.text_column(turn[key] for turn in turns)) for key in Turn._fields], stream
+                    [
+                        (key, csv.text_column("" if turn[key] is None else turn[key] for turn in turns))
+                        for key in Turn._fields
+                    ],
+                    stream,
                 )
                 return stream.getvalue()
             case ".html":
-                from .reporting.report import page
+                from .reporting.report import page, sound
 
-                return page(self.to_dict(), self._samples)
+                return page(self.to_dict(), self._sound or sound(self._samples))
             case ".srt" | ".vtt" if self._transcript:
                 return format_subtitles(self.transcript, suffix)
             case ".srt" | ".vtt":
@@ -138,7 +192,11 @@ class Result(Diarization):
         count = len(self.speakers)
         if not count:
             return f"{self.name}: no speech in {self.duration:.1f} s"
-        q = "".join(f" (q = {each.probability:.2f})" for each in self.evidence if each.speakers == count)
+        low, high = self.speaker_range
+        unsure = f", likely {low} to {high}" if low < high else ""
+        q = "".join(
+            f" (q = {each.probability:.2f}{unsure})" for each in self.evidence if each.speakers == count
+        )
         talk = f"{sum(self.talk_time.values()):.1f} s of talk in {self.duration:.1f} s"
         return f"{self.name}: {count} speaker{'s' * (count > 1)}{q}, {talk}"
 
@@ -218,6 +276,8 @@ def diarize(
     if isinstance(speech, str | os.PathLike):
         speech = speech_of(rttm.read_rttm(speech), name, is_alone=True)
     text = None if transcript is None else read_transcript(transcript)
+    source: Literal["cepstra", "embedder", "user"] = "cepstra"
+    known = None
 
     with progress_bar(verbose) as progress:
         request = replace(request, speech=None if speech is None else _regions(speech), progress=progress)
@@ -227,7 +287,7 @@ def diarize(
                 raise ValueError(
                     "A recipe, a network, a channel or a voice needs audio, but these are embeddings."
                 )
-            route, samples, module = "embeddings", None, _speech("recipes.embeddings")
+            route, source, samples, module = "embeddings", "user", None, _speech("recipes.embeddings")
             found = module.diarize(
                 *(module.read(path) if path else (recording, times, between_variance)), request
             )
@@ -235,11 +295,18 @@ def diarize(
             route = "channels" if channels else "neural" if segmenter or embedder else recipe
             # Networks and voices come before the recording, so that a mistyped name fails at once.
             networks = load_networks(recipe, segmenter, embedder)
-            known = _speech("speakers.naming").Known.of(voices, networks.get("embed")) if voices else None
+            hear = _speech("recipes.default").hear if voices else None
+            if networks.get("embed"):
+                source, hear = (
+                    "embedder",
+                    partial(_speech("recipes.neural").hear, embed=networks["embed"], request=request),
+                )
+            known = _speech("speakers.naming").Known.of(voices, hear) if voices else None
             chunks = audio.file_chunks(path) if path else audio.array_chunks(np.asarray(recording), rate or 0)
             samples, heard = _listen(chunks, path or "The recording", route)
             found = _speech(f"recipes.{route}").diarize(heard, request, **networks)
-            found = replace(found, turns=known.named(samples, found.turns)) if known else found
+            if route in ("classic", "channels"):
+                found = replace(found, turns=tuple(turn._replace(confidence=np.nan) for turn in found.turns))
 
     count, fewest = len(found.speakers), request.speakers or request.min_speakers or 0
     if 0 < count < fewest:
@@ -254,7 +321,10 @@ def diarize(
         _samples=samples,
         _transcript=text,
         _known=tuple(each.strip() for each in voices or ()),
+        _source=source,
+        _prints=found._prints,
     )
+    result = result._renamed(known.labels(result._heard, source)) if known else result
     for note in text.notes if text else ():
         warnings.warn(note, stacklevel=2)
     if text and not result.transcript:

@@ -1,16 +1,19 @@
-"""What the default recipe has learnt before it hears a recording. tools/make_prior.py writes the file."""
+"""What the default recipe has learnt before it hears a recording. tools/make_prior.py writes the files."""
 
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Float32
 
-PATH = Path(__file__).with_name("prior.npz")
+FOLDER = Path(__file__).with_name("learnt")
+
+Part = Literal["detector", "denoiser", "voices", "prints"]
 
 
 @cache
-def shipped() -> dict[str, Float32[np.ndarray, "..."]]:
-    """The speech detector's weights, the background mixture and the directions in which voices differ."""
-    with np.load(PATH) as file:
+def shipped(part: Part) -> dict[str, Float32[np.ndarray, "..."]]:
+    """A network's weights, or a background mixture with the directions in which voices vary."""
+    with np.load(FOLDER / f"{part}.npz") as file:
         return {name: file[name].astype(np.float32) for name in file}

@@ -1,12 +1,15 @@
 """What every recipe is asked, and what it answers."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+
+if TYPE_CHECKING:
+    from .speakers.prints import Print
 
 MOST_SPEAKERS = 200
 """The work of a search grows with the cube of the count that it starts from."""
@@ -15,7 +18,7 @@ MOST_SPEAKERS = 200
 class Turn(NamedTuple):
     """One speaker from ``start`` to ``end``, in seconds. Turns of different speakers may overlap.
 
-    ``confidence`` lies between 0 and 1. It ranks turns, but is not a calibrated probability.
+    ``confidence`` is the share of the turn that is expected to be right. It is NaN where that is unknown.
     """
 
     start: float
@@ -25,7 +28,7 @@ class Turn(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """The best objective reached with this many speakers, in nats, and q(m) over the counts."""
+    """The score of this many speakers, in nats, and q(m) over the counts."""
 
     speakers: int
     objective: float
@@ -39,6 +42,7 @@ class Diarization:
     turns: tuple[Turn, ...]
     duration: float
     evidence: tuple[Evidence, ...] = ()
+    _prints: "Mapping[str, Print] | None" = field(default=None, compare=False, repr=False, kw_only=True)
 
     @property
     def speakers(self) -> list[str]:

@@ -1,21 +1,23 @@
 """What the speaker model's constants are fitted to: recordings as each route hears them, with the truth."""
 
 import pickle
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
 
-from experiments.conversations import MEETING_FOLD, RATE, Recording, excerpts, real, simulated
-from vbem.speech import Turn, read_rttm
+from experiments.conversations import RATE, Recording, excerpts, long_talks, narrowed, real, simulated
+from experiments.programmes import joined, programmes
+from vbem.speech import Turn
 from vbem.speech.evaluation.rttm import united
-from vbem.speech.recipes import default, embeddings, neural
+from vbem.speech.recipes import default, neural
 from vbem.speech.signal import audio
 from vbem.speech.signal.embedder import Embedder
 from vbem.speech.signal.segmenter import Segmenter
-from vbem.speech.speakers import plda
 from vbem.speech.speakers.model import Heard, Voices, find_voices
 from vbem.speech.speakers.space import members
 from vbem.speech.timeline import seconds_within
@@ -33,31 +35,38 @@ class Case:
     group: str
     fold: int
     route: str
+    heard: Heard
+    reference: list[Turn]
     voices: Voices
     seconds: Float[np.ndarray, "voices speakers"]
     findable: int
 
+    @classmethod
+    def of(cls, labels: tuple[str, str, int, str], heard: Heard, reference: list[Turn]) -> Self:
+        voices, talk = find_voices(heard), _talk(heard, reference)
+        alone = heard.space.seconds @ (talk * (talk.sum(1, keepdims=True) < 1.01))
+        seconds = members(voices.labels[heard.blocks]) @ (talk * heard.space.seconds[:, None])
+        return cls(*labels, heard, reference, voices, seconds, max(int((alone >= FINDABLE).sum()), 1))
 
-def _recordings(data: Path) -> Iterator[tuple[Recording, bool]]:
+
+def recordings(data: Path) -> Iterator[tuple[Recording, bool]]:
     """Each recording, and whether the networks, which are slow, should hear it too."""
     for whole in real(data):
-        yield whole, True
-        is_show = whole.group == "shows"
-        parts = excerpts(whole, 12 if is_show else int(np.clip(len(whole.samples) / RATE / 13, 2, 10)))
-        yield from ((part, not is_show and index < 4) for index, part in enumerate(parts))
-        yield from ((each, index < 12) for index, each in enumerate(simulated(whole, 30 * is_show)))
+        is_talk = whole.group in ("conversations", "talks")
+        yield whole, is_talk
+        if is_talk:
+            parts = excerpts(whole, int(np.clip(len(whole.samples) / RATE / 13, 2, 10)))
+            yield from ((each, False) for each in chain([narrowed(whole)], parts))
+        elif whole.group == "shows":
+            yield from ((each, False) for each in chain(simulated(whole, 18), long_talks(whole, 4)))
+    yield from ((each, False) for each in chain(programmes(data, 6), joined(data)))
 
 
-def hear(data: Path, folder: Path, segmenter: str | None, embedder: str | None) -> None:
+def hear(found: Iterable[tuple[Recording, bool]], folder: Path, segmenter: str, embedder: str | None) -> None:
     """Keep in the folder what each route measures. What is there already is not measured again."""
-    folder.mkdir(parents=True, exist_ok=True)
-    segment, embed = segmenter and Segmenter(segmenter), embedder and Embedder(embedder)
-    for recording, is_neural in _recordings(data):
-        routes = [
-            "default",
-            *["segmenter"] * bool(segment and is_neural),
-            *["both"] * bool(embed and is_neural),
-        ]
+    segment, embed = Segmenter(segmenter), Embedder(embedder) if embedder else None
+    for recording, is_neural in found:
+        routes = ["default", "segmenter", "both"][: 1 + is_neural * (2 if embed else 1)]
         paths = {route: folder / f"{recording.name}.{route}.pickle" for route in routes}
         samples, segmentation = audio.mixed(audio.array_chunks(recording.samples, RATE), "", True), None
         for route, path in ((route, path) for route, path in paths.items() if not path.exists()):
@@ -68,34 +77,12 @@ def hear(data: Path, folder: Path, segmenter: str | None, embedder: str | None) 
                 network = embed if route == "both" else None
                 heard = neural.hear_alone(samples, segmentation, segmentation.counts, network, Request())
             labels = (recording.name, recording.group, recording.fold, route)
-            path.write_bytes(pickle.dumps((labels, heard, recording.reference)))
-    for name, heard, reference in _meeting(data / "embeddings"):
-        labels = (name, "meeting", MEETING_FOLD, "x-vectors")
-        (folder / f"{name}.x-vectors.pickle").write_bytes(pickle.dumps((labels, heard, reference)))
-
-
-def _meeting(folder: Path) -> Iterator[tuple[str, Heard, list[Turn]]]:
-    """Another network's embeddings, with and without their PLDA: all, the halves and the thirds."""
-    vectors, times, between = embeddings.read(folder / "ES2005a.npz")
-    reference = read_rttm(folder / "ES2005a.rttm")["ES2005a"]
-    parts = (rows for count in (1, 2, 3) for rows in np.array_split(np.arange(len(times)), count))
-    for index, rows in enumerate(parts):
-        for form, variance in (("plda", between), ("plain", None)):
-            yield f"ES2005a_{form}_{index}", plda.measure(vectors[rows], times[rows], variance), reference
+            path.write_bytes(pickle.dumps(heard and Case.of(labels, heard, recording.reference)))
 
 
 def cases(folder: Path, route: str) -> list[Case]:
-    """The route "embedder" is that of both networks, without the segmenter's opinion of the voices."""
-    found = []
-    for path in sorted(folder.glob(f"*.{route.replace('embedder', 'both')}.pickle")):
-        (*labels, _), heard, reference = pickle.loads(path.read_bytes())
-        if heard is not None:
-            heard = replace(heard, local=None) if route == "embedder" else heard
-            voices, talk = find_voices(heard), _talk(heard, reference)
-            alone = heard.space.seconds @ (talk * (talk.sum(1, keepdims=True) < 1.01))
-            seconds = members(voices.labels[heard.blocks]) @ (talk * heard.space.seconds[:, None])
-            found.append(Case(*labels, route, voices, seconds, max(int((alone >= FINDABLE).sum()), 1)))
-    return found
+    found = (pickle.loads(path.read_bytes()) for path in sorted(folder.glob(f"*.{route}.pickle")))
+    return [case for case in found if case]
 
 
 def _talk(heard: Heard, reference: list[Turn]) -> Float[np.ndarray, "rows speakers"]:

@@ -1,17 +1,19 @@
 """Teach the speech detector, on scenes assembled from read speech, music and noises."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import optax
 from jaxtyping import Bool
 from scipy.ndimage import binary_closing, binary_opening
 
+from tools import network
 from tools.channels import colour, excerpt, gain, in_room, level, line
 from vbem.models.tree import Array
 from vbem.speech.signal import detection
 from vbem.speech.signal.bands import BANDS, Energies
+from vbem.speech.signal.convolution import CONTEXT, convolved
 
 FRAMES = 1000
 WIDTH = 48
@@ -76,34 +78,16 @@ def scene(material: Material, marks: list[Array], rng: np.random.Generator) -> t
 def train_detector(material: Material, scenes: int, steps: int, rng: np.random.Generator) -> dict[str, Array]:
     marks = [spoken(voice) for voice in material.voices]
     inputs, labels = map(np.array, zip(*(scene(material, marks, rng) for _ in range(scenes)), strict=True))
-    layers = len(detection.DILATIONS)
-    weights = {
-        "input": rng.normal(0, inputs.shape[-1] ** -0.5, (inputs.shape[-1], WIDTH)),
-        "input_bias": np.zeros(WIDTH),
-        "taps": rng.normal(0, 0.5 * (3 * WIDTH) ** -0.5, (layers, 3, WIDTH, WIDTH)),
-        "tap_biases": np.zeros((layers, WIDTH)),
-        "output": np.zeros(WIDTH),
-        "output_bias": np.zeros(()),
-    }
-    optimizer = optax.chain(
-        optax.clip_by_global_norm(1.0),
-        optax.adamw(optax.cosine_onecycle_schedule(steps, 4e-3), weight_decay=0.05),
-    )
 
     def loss(weights: Array, heard: Array, truth: Array) -> Array:
-        odds = detection.logits(weights, heard)
         return optax.sigmoid_binary_cross_entropy(
-            odds, truth[:, detection.CONTEXT : -detection.CONTEXT]
+            convolved(weights, heard), truth[:, CONTEXT:-CONTEXT]
         ).mean()
 
-    @jax.jit
-    def step(weights: Array, state: Array, heard: Array, truth: Array) -> tuple[Array, Array]:
-        updates, state = optimizer.update(jax.grad(loss)(weights, heard, truth), state, weights)
-        return optax.apply_updates(weights, updates), state
+    def batches() -> Iterator[tuple[Array, Array]]:
+        while True:
+            batch = rng.integers(scenes, size=BATCH)
+            tilt = np.tile([np.log(colour(2, rng)) / 4 for _ in batch], detection.STEP)[:, None]
+            yield inputs[batch] + tilt, labels[batch]
 
-    state = optimizer.init(weights)
-    for _ in range(steps):
-        batch = rng.integers(scenes, size=BATCH)
-        tilt = np.tile([np.log(colour(2, rng)) / 4 for _ in batch], detection.STEP)[:, None]
-        weights, state = step(weights, state, inputs[batch] + tilt, labels[batch])
-    return jax.tree.map(np.asarray, weights)
+    return network.train(network.start(inputs.shape[-1], WIDTH, (), rng), loss, batches(), steps, 4e-3)

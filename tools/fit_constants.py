@@ -2,47 +2,51 @@
 
 It writes speech/constants.json from all the recordings, and experiments/folds/N.json from those outside
 fold N, with which experiments/diarization.py measures the recordings of that fold.
+
+For cepstra it fits the weights of a join. For both kinds it calibrates q(m) and the turns' confidence. The
+other constants stay as the files have them.
 """
 
 import argparse
 import json
 from dataclasses import dataclass
-from functools import cache
-from itertools import product
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.optimize import linear_sum_assignment, minimize, minimize_scalar
-from scipy.special import log_softmax, softmax
-from scipy.stats import sem
+from scipy.optimize import linear_sum_assignment, minimize
+from scipy.special import expit, log_expit, softmax
 
-from experiments.conversations import FOLDS
-from tools.cases import Case, cases, hear
+from experiments.conversations import FOLDS, right_shares
+from tools.cases import Case, cases, hear, recordings
 from vbem.speech.recipes.neural import SEGMENTER
-from vbem.speech.speakers.constants import PATH, Constants
-from vbem.speech.speakers.counting import Terms, join
+from vbem.speech.speakers import confidence
+from vbem.speech.speakers.constants import PATH, Constants, read_constants
+from vbem.speech.speakers.counting import Joins, join, log_probabilities
+from vbem.speech.speakers.model import place
 from vbem.speech.speakers.space import members
+from vbem.speech.timeline import Timeline
 
-ROUTES = {"cepstra": ("default", "segmenter"), "embeddings": ("both", "embedder", "x-vectors")}
+START = {"one": -8.0, "sound": 3.5, "likeness": -30.0, "precision": 14.0, "call": 1.5, "contrast": 2.0}
+"""The terms of a join for cepstra, with rough weights from which the search starts."""
 
-STARTS = {
-    "cepstra": {"trust": 0.3, "drift": 0.6, "share": 0.04, "breadth": 1.5, "contrast": 3.0},
-    "embeddings": {"trust": 0.25, "drift": 0.15, "share": 0.02, "breadth": 0.5, "contrast": 3.0},
-}
-"""Each in turn is also tried halved and doubled."""
+SCALES = {"one": np.inf, "likeness": 10.0, "precision": np.inf}
+"""The weights are drawn slightly towards zero, in these units, or else in units of 1."""
 
-LEAST_GAIN = 0.01
-"""Nats of loss that moving a constant must gain, beyond one standard error."""
-
-SIGNS = Terms((None, None), (0, None), (None, 0), (0, None), (0, None))
-"""No term may count against its meaning, whatever these recordings suggest."""
-
-CONFUSION = 8.0
+CONFUSION = 12.0
 """Nats that a confusion of all the speech costs, beside the log loss of the count."""
 
+LONG = ("programmes", "shows")
+"""Groups that count threefold, since each of their recordings holds dozens of joins."""
+
+REAL = ("conversations", "talks", "8 kHz", "parts")
+
 FOLDER = Path(__file__).parents[1] / "experiments" / "folds"
+
+
+def joins_of(case: Case, constants: Constants) -> Joins:
+    return join(case.voices.space, case.voices.labels, case.voices.prints, case.voices.local, constants)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,109 +57,111 @@ class Table:
     confusion: Float[np.ndarray, "cases counts"]
     exists: Bool[np.ndarray, "cases counts"]
     findable: Int[np.ndarray, " cases"]
-    true: Int[np.ndarray, " cases"]
 
     @classmethod
     def of(cls, found: list[Case], constants: Constants) -> Self:
         shape = (len(found), max(len(case.seconds) for case in found))
         terms, confusion, exists = (
-            np.zeros((*shape, len(Terms._fields))),
+            np.zeros((*shape, len(constants.weights))),
             np.zeros(shape),
             np.zeros(shape, bool),
         )
         for row, case in enumerate(found):
-            joins = join(case.voices.space, case.voices.labels, case.voices.local, constants)
+            joins = joins_of(case, constants)
             terms[row, 1 : len(joins.groups)], exists[row, : len(joins.groups)] = joins.terms.cumsum(0), True
             for column, group in enumerate(joins.groups):
                 shared = members(group) @ case.seconds
                 confusion[row, column] = 1 - shared[linear_sum_assignment(-shared)].sum() / shared.sum()
-        findable = np.minimum([case.findable for case in found], exists.sum(1))
         confusion -= np.where(exists, confusion, 1).min(1, keepdims=True)
-        return cls(terms, confusion, exists, findable, np.array([case.seconds.shape[1] for case in found]))
+        return cls(terms, confusion, exists, np.minimum([case.findable for case in found], exists.sum(1)))
 
-    def log_odds(self, weights: Float[np.ndarray, " terms"]) -> Float[np.ndarray, "cases counts"]:
-        return np.where(self.exists, self.terms @ weights, -1e9)
-
-    def loss(self, weights: np.ndarray, importance: np.ndarray) -> tuple[float, np.ndarray]:
+    def loss(
+        self, weights: np.ndarray, importance: np.ndarray, ridge: np.ndarray
+    ) -> tuple[float, np.ndarray]:
         """With its gradient. Log loss is capped, lest a path that misses the truth set the weights."""
-        log_q, is_right = (
-            log_softmax(self.log_odds(weights), 1),
-            np.arange(self.exists.shape[1]) == self.findable[:, None] - 1,
-        )
-        q, right = np.exp(log_q), np.exp(log_q[is_right])[:, None]
-        expected = (q * self.confusion).sum(1, keepdims=True)
+        q = softmax(np.where(self.exists, self.terms @ weights, -1e9), 1)
+        is_right = np.arange(self.exists.shape[1]) == self.findable[:, None] - 1
+        right, expected = q[is_right][:, None], (q * self.confusion).sum(1, keepdims=True)
         slope = right / (right + 0.01) * (q - is_right) + CONFUSION * q * (self.confusion - expected)
         value = importance @ (CONFUSION * expected - np.log(right + 0.01)).ravel()
-        return value + 1e-3 * weights @ weights, np.einsum(
-            "c,cm,cmt->t", importance, slope, self.terms
-        ) + 2e-3 * weights
-
-    def sharpness(self, weights: np.ndarray, importance: np.ndarray) -> float:
-        """The factor under which the winner's probability best predicts that its count is the true one."""
-        odds = self.log_odds(weights)
-        is_right = odds.argmax(1) + 1 == self.true
-
-        def loss(factor: float) -> float:
-            q = softmax(factor * odds, 1).max(1).clip(1e-4, 1 - 1e-4)
-            return -importance @ np.log(np.where(is_right, q, 1 - q))
-
-        return float(minimize_scalar(loss, bounds=(0.05, 2)).x)
+        gradient = np.einsum("c,cm,cmt->t", importance, slope, self.terms)
+        return value + ridge @ weights**2, gradient + 2 * ridge * weights
 
 
-def fit(found: list[Case], start: dict[str, float], shared: list[Constants] | None) -> list[Constants]:
-    """The constants without each fold, and then with all. `shared` gives the last three weights."""
-    kinds, folds = np.array([f"{c.route} {c.group}" for c in found]), np.array([case.fold for case in found])
-    _, kind, sizes = np.unique(kinds, return_inverse=True, return_counts=True)
-    table = cache(lambda constants: Table.of(found, constants))
+def importance(found: list[Case]) -> Float[np.ndarray, " cases"]:
+    """Each group of each route counts equally, but a small one is noisy and counts for less."""
+    _, kind, sizes = np.unique([c.route + c.group for c in found], return_inverse=True, return_counts=True)
+    shares = np.where([case.group in LONG for case in found], 3, 1) / (sizes[kind] + 10)
+    return shares / shares.sum()
 
-    def importance(kept: Bool[np.ndarray, " cases"]) -> Float[np.ndarray, " cases"]:
-        """Each group of each route counts equally, but a small one is noisy and counts for less."""
-        return kept / (sizes[kind] + 10) / (kept / (sizes[kind] + 10)).sum()
 
-    def weights(
-        constants: Constants, fold: int, kept: Bool[np.ndarray, " cases"]
-    ) -> Float[np.ndarray, " terms"]:
-        bounds = [*SIGNS[:2], *((each, each) for each in shared[fold].weights[2:])] if shared else SIGNS
-        first = np.array(Terms(0, 0.1, 0, 0, 0), float)
-        return minimize(table(constants).loss, first, args=(importance(kept),), jac=True, bounds=bounds).x
+def with_weights(found: list[Case], constants: Constants) -> Constants:
+    table = Table.of(found, constants._replace(weights=START))
+    ridge = 1e-3 / np.square([SCALES.get(name, 1) for name in START])
+    # The segmenter hears too few of the recordings to show what its opinion is worth, so that has a floor.
+    bounds = [(1 if name == "contrast" else None, None) for name in START]
+    best = minimize(table.loss, list(START.values()), (importance(found), ridge), jac=True, bounds=bounds).x
+    return constants._replace(weights=dict(zip(START, best.round(2).tolist(), strict=True)))
 
-    @cache
-    def losses(constants: Constants, fold: int) -> Float[np.ndarray, " others"]:
-        """On each other fold, with weights from the rest."""
-        others = [other for other in range(len(FOLDS)) if other != fold]
-        learnt = (weights(constants, fold, (folds != fold) & (folds != other)) for other in others)
-        held = (importance(folds == other) for other in others)
-        return np.array([table(constants).loss(*pair)[0] for pair in zip(learnt, held, strict=True)])
 
-    results = []
-    for fold in range(len(FOLDS) + 1):
-        chosen = Constants(**start, weights=(), sharpness=1.0)
-        for name, factor in product(start, (0.5, 2)):
-            tried = chosen._replace(**{name: start[name] * factor})
-            gains = losses(chosen, fold) - losses(tried, fold)
-            chosen = tried if gains.mean() > sem(gains) + LEAST_GAIN else chosen
-        best = weights(chosen, fold, folds != fold)
-        sharpness = round(table(chosen).sharpness(best, importance(folds != fold)), 3)
-        results.append(chosen._replace(weights=tuple(best.round(3).tolist()), sharpness=sharpness))
-        print(f"without fold {fold}:" if fold < len(FOLDS) else "all:", results[-1], flush=True)
-    return results
+def calibrated(found: list[Case], constants: Constants) -> Constants:
+    """Simulated conversations are left out: nobody in them says only a word, or talks from afar."""
+    found = [case for case in found if case.group in (*REAL, *LONG, "sittings")]
+    odds, terms, right = [], [], []
+    for case in found:
+        joins = joins_of(case, constants)
+        odds.append(joins.log_odds(constants.weights))
+        if case.group in REAL[:2]:
+            start = joins.groups[odds[-1].argmax()][case.voices.labels][case.heard.blocks]
+            turns = Timeline.of(case.heard.times).turns(*place(case.heard, case.voices, start))
+            terms.append(confidence.terms(turns))
+            right.append(right_shares(case.reference, turns))
+
+    def count_loss(logs: np.ndarray) -> float:
+        """That of the statement that is made: whether the count that was found is the true one."""
+        tried, q = constants._replace(sharpness=np.exp(logs[0]), brief=np.exp(logs[1])), []
+        for case, each in zip(found, odds, strict=True):
+            stated = np.exp(log_probabilities(each, case.heard.space.seconds.sum(), tried)[each.argmax()])
+            q.append(stated if each.argmax() + 1 == case.seconds.shape[1] else 1 - stated)
+        return -shares @ np.log(np.array(q) + 0.01) + np.sum((logs - usual) ** 2) / len(found)
+
+    def turn_loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        z = x @ weights
+        return weights @ weights - y @ log_expit(z) - (1 - y) @ log_expit(-z), 2 * weights + (
+            expit(z) - y
+        ) @ x
+
+    # Both fits are drawn towards plain values, as strongly as by one case, since there may be few.
+    shares, usual = importance(found), np.log([0.5, 60])
+    x, y = np.concatenate(terms), np.concatenate(right)
+    sharpness, brief = np.exp(minimize(count_loss, usual, tol=1e-3).x).round(2).tolist()
+    weights = minimize(turn_loss, np.zeros(3), jac=True).x.round(2).tolist()
+    return constants._replace(sharpness=sharpness, brief=brief, confidence=weights)
+
+
+def write(folder: Path) -> None:
+    cepstral, embedded = cases(folder, "default") + cases(folder, "segmenter"), cases(folder, "both")
+    for fold, path in enumerate([*(FOLDER / f"{fold}.json" for fold in range(len(FOLDS))), PATH]):
+        cepstra, embeddings = read_constants("cepstra", path), read_constants("embeddings", path)
+        others = [case for case in cepstral if case.fold != fold]
+        cepstra = calibrated(others, with_weights(others, cepstra))
+        if embedded:
+            embeddings = calibrated([case for case in embedded if case.fold != fold], embeddings)
+        kinds = {"cepstra": cepstra, "embeddings": embeddings}
+        rows = (f'  "{kind}": {json.dumps(each._asdict())}' for kind, each in kinds.items())
+        path.write_text("{\n" + ",\n".join(rows) + "\n}\n")
+        print(path.name, path.read_text(), flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Fit the constants of the speaker model.")
     parser.add_argument("data", type=Path, help="the root of the development data")
     parser.add_argument("--cache", type=Path, required=True, help="keeps the measurements between runs")
-    parser.add_argument("--embedder", required=True, help="a hub id or a path")
+    parser.add_argument("--embedder", help="a hub id or a path; without it, the embeddings' constants stay")
     options = parser.parse_args()
-    hear(options.data, options.cache, SEGMENTER, options.embedder)
-    results: dict[str, list[Constants]] = {}
-    for kind, routes in ROUTES.items():
-        found = [case for route in routes for case in cases(options.cache, route)]
-        results[kind] = fit(found, STARTS[kind], results.get("cepstra"))
-    FOLDER.mkdir(exist_ok=True)
-    for place, path in enumerate([*(FOLDER / f"{fold}.json" for fold in range(len(FOLDS))), PATH]):
-        rows = (f'  "{kind}": {json.dumps(each[place]._asdict())}' for kind, each in results.items())
-        path.write_text("{\n" + ",\n".join(rows) + "\n}\n")
+    options.cache.mkdir(parents=True, exist_ok=True)
+    hear(recordings(options.data), options.cache, SEGMENTER, options.embedder)
+    write(options.cache)
 
 
 if __name__ == "__main__":

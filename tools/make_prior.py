@@ -1,8 +1,8 @@
-"""Make speech/prior.npz: python -m tools.make_prior ../shared/data
+"""Make the files in speech/learnt/: python -m tools.make_prior ../shared/data
 
 The speech is readings/, from LibriSpeech (Panayotov, Chen, Povey and Khudanpur, CC BY 4.0). Most of the
-music and all the noises are synthetic. The rest is the jingles of shows/, by Kevin MacLeod (CC BY 3.0) and
-the US Army Strings (public domain). No speech of the shows, and nothing of conversations/, is used.
+music and all the noises are synthetic. The rest, which the denoiser and the prints never hear, is the jingles
+of shows/, by Kevin MacLeod (CC BY 3.0) and the US Army Strings (public domain). No other speech is used.
 """
 
 import argparse
@@ -12,12 +12,15 @@ from pathlib import Path
 import numpy as np
 from scipy.signal import resample_poly
 
+from experiments.programmes import jingles
 from tools import sounds
+from tools.denoiser import train_denoiser
 from tools.detector import Material, train_detector
+from tools.prints import learn_prints
 from tools.speakers import learn_speakers
-from tools.variation import learn_variation
-from vbem.speech import read_rttm, shipped
-from vbem.speech.signal.audio import RATE, Samples, read_audio
+from tools.variation import learn_drift
+from vbem.speech import shipped
+from vbem.speech.signal.audio import Samples, read_audio
 from vbem.speech.signal.bands import Energies, band_energies
 
 STRETCHES = (17, 18, 20, 22, 24)
@@ -28,46 +31,49 @@ def _stretched(samples: Samples) -> list[Energies]:
     return [band_energies(resample_poly(samples.astype(np.float32), up, 20)) for up in STRETCHES]
 
 
-def _jingles(show: Path) -> Iterator[Samples]:
-    """The stretches of over four seconds without speech, less half a second at each end."""
-    samples, end = read_audio(show), 0.0
-    for turn in sorted(read_rttm(show.with_suffix(".rttm"))[show.stem]):
-        if turn.start - end > 4:
-            yield samples[int((end + 0.5) * RATE) : int((turn.start - 0.5) * RATE)]
-        end = turn.end
-
-
-def gather(data: Path, rng: np.random.Generator) -> Material:
+def gather(data: Path, with_jingles: bool, rng: np.random.Generator) -> Material:
     voices = [each for path in sorted(data.glob("readings/*.opus")) for each in _stretched(read_audio(path))]
-    shows = sorted(data.glob("shows/*.opus"))
-    jingles = [each for show in shows for jingle in _jingles(show) for each in _stretched(jingle)]
+    shows = sorted(data.glob("shows/*.opus")) if with_jingles else []
+    real = [each for show in shows for jingle in jingles(show) for each in _stretched(2**15 * jingle)]
     music, clatter, noise = (
         [band_energies(1000 * make(12, rng)) for _ in range(count)]
         for make, count in ((sounds.music, 300), (sounds.clatter, 150), (sounds.noise, 100))
     )
-    return Material(voices, music + jingles, clatter, noise)
+    return Material(voices, music + real, clatter, noise)
+
+
+def voices_and_detector(data: Path) -> Iterator[tuple[str, dict]]:
+    rng = np.random.default_rng(0)
+    material = gather(data, True, rng)
+    voices = learn_speakers(material, rng)
+    yield "detector", train_detector(material, scenes=6000, steps=4500, rng=rng)
+    readings = list(map(read_audio, sorted(data.glob("readings/*.opus"))))
+    yield "voices", voices | {"drift": learn_drift(readings, voices, np.random.default_rng(1))}
+
+
+def denoiser(data: Path) -> Iterator[tuple[str, dict]]:
+    rng = np.random.default_rng(0)
+    yield "denoiser", train_denoiser(gather(data, False, rng), scenes=5000, steps=3000, rng=rng)
+
+
+def prints(data: Path) -> Iterator[tuple[str, dict]]:
+    """They are learnt through the denoiser that is shipped, so that is written first."""
+    rng = np.random.default_rng(0)
+    yield "prints", learn_prints(gather(data, False, rng), rng)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Make the file that the default diarization recipe ships.")
+    stages = {"voices": voices_and_detector, "denoiser": denoiser, "prints": prints}
+    parser = argparse.ArgumentParser(description="Make the files that the default diarization recipe ships.")
     parser.add_argument("data", type=Path, help="the root of the development data")
-    parser.add_argument("--out", type=Path, default=shipped.PATH)
-    parser.add_argument("--variation", action="store_true", help="keep the shipped file's other arrays")
-    options, rng = parser.parse_args(), np.random.default_rng(0)
+    parser.add_argument("--only", choices=stages, help="keep the other files; voices includes the detector")
+    options = parser.parse_args()
     if not (options.data / "readings").is_dir():
         parser.error(f"{options.data} has no readings/ folder")
-    if options.variation:
-        arrays = dict(shipped.shipped())
-    else:
-        material = gather(options.data, rng)
-        arrays = learn_speakers(material, rng) | train_detector(material, scenes=6000, steps=4500, rng=rng)
-    readings, rng = (
-        list(map(read_audio, sorted(options.data.glob("readings/*.opus")))),
-        np.random.default_rng(1),
-    )
-    noises = [band_energies(1000 * sounds.noise(12, rng)) for _ in range(100)]
-    arrays |= learn_variation(readings, noises, arrays, rng)
-    np.savez_compressed(options.out, **{name: array.astype(np.float16) for name, array in arrays.items()})
+    for stage in [options.only] if options.only else stages:
+        for part, arrays in stages[stage](options.data):
+            halved = {name: array.astype(np.float16) for name, array in arrays.items()}
+            np.savez_compressed(shipped.FOLDER / f"{part}.npz", **halved)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
-"""Learn how one speaker's offset varies: with the pitch of the day, and from recording to recording."""
+"""Learn how one speaker's offset drifts with their pitch."""
 
 import numpy as np
 import scipy.fft
 from jaxtyping import Float
 from scipy.signal import resample_poly
 
-from tools.channels import colour, excerpt, gain, in_room, level, line
+from tools.channels import colour, level
 from vbem.models.tree import Array
 from vbem.speech.signal.audio import RATE, Samples
 from vbem.speech.signal.bands import BANDS, CENTERS, Energies, band_energies
@@ -29,36 +29,20 @@ def _played(samples: Samples, length: int, formants: int) -> Energies:
     return np.exp(logarithms + logarithms @ _ENVELOPE @ (shift - np.eye(BANDS))).astype(np.float32)
 
 
-def _elsewhere(voice: Energies, noises: list[Energies], rng: np.random.Generator) -> Energies:
-    voice = in_room(voice, rng) * colour(2, rng)
-    return (voice / level(voice) + excerpt(noises, len(voice), rng) * gain(rng.uniform(-55, -20))) * line(rng)
-
-
-def learn_variation(
-    readings: list[Samples], noises: list[Energies], prior: dict[str, Array], rng: np.random.Generator
-) -> dict[str, Array]:
-    """The covariances of `drift`, `sessions` and `people`, and the `origin`, along the prior's directions."""
-    background = Background(*(prior[name] for name in Background._fields))
+def learn_drift(readings: list[Samples], prior: dict[str, Array], rng: np.random.Generator) -> Array:
+    """The covariance of the drift, along the prior's directions."""
+    background = Background.of(prior)
 
     def offset(voice: Energies) -> Float[np.ndarray, " d"]:
         frames, loud = cepstra(voice * np.float32(1e8) / level(voice))
         whole = np.array([[0, len(frames)]])
         return background.measure(frames, loud.astype(np.float32), whole, prior["directions"])[0][0]
 
-    drifts, sessions = [], []
+    drifts = []
     for samples in (each for each in readings if len(each) > 8 * RATE):
         for speed in SPEEDS:
             tint = colour(2, rng)
             usual = _played(samples, speed, speed) * tint
             other = _played(samples, speed + rng.choice([-PITCH_STEP, PITCH_STEP]), speed) * tint
             drifts.append(offset(other) - offset(usual))
-            sessions.append([offset(_elsewhere(each, noises, rng)) for each in (usual, other, usual, other)])
-    heard, means = np.array(sessions), np.mean(sessions, axis=1)
-    residuals = (heard - means[:, None]).reshape(-1, heard.shape[-1])
-    within = residuals.T @ residuals / (len(residuals) - len(means))
-    return {
-        "drift": np.transpose(drifts) @ np.array(drifts) / len(drifts),
-        "sessions": within,
-        "people": np.cov(means.T) - within / heard.shape[1],
-        "origin": means.mean(0),
-    }
+    return np.transpose(drifts) @ np.array(drifts) / len(drifts)

@@ -4,10 +4,10 @@ import io
 import json
 import sys
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from concurrent.futures import CancelledError
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 from ...speech.evaluation import rttm
 from ...speech.transcripts import reading
 from ...speech.turns import Request, Turn
-from ..diarize import check_route, diarize, load_networks, speech_of
+from ..diarize import Result, check_route, diarize, load_networks, speech_of
+from ..link import link
 from . import messages
 from .outputs import write_all
 
@@ -36,15 +37,24 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True)
 class Done:
-    """What came of a job, as text, so that a worker sends back no audio and writes no file."""
+    """What came of a job, as text, so that a worker sends back no samples and writes no file.
+
+    A `result` that waits to be linked has no texts yet.
+    """
 
     texts: dict[str, str] = field(default_factory=dict)
     summary: str = ""
     warnings: tuple[str, ...] = ()
     error: str | None = None
+    result: Result | None = None
+
+    def written(self, result: Result, suffixes: list[str]) -> "Done":
+        return replace(
+            self, texts={suffix: result._text(suffix) for suffix in suffixes}, summary=repr(result)
+        )
 
 
-def _work(job: Job, settings: dict[str, Any], verbose: bool) -> Done:
+def _work(job: Job, settings: dict[str, Any], will_link: bool, verbose: bool) -> Done:
     with warnings.catch_warnings(record=True) as caught:
         try:
             name = rttm.field(job.path.stem)
@@ -52,10 +62,26 @@ def _work(job: Job, settings: dict[str, Any], verbose: bool) -> Done:
             result = diarize(
                 job.path, name=job.stem, speech=speech, transcript=job.transcript, verbose=verbose, **settings
             )
-            texts = {suffix: result._text(suffix) for suffix in job.suffixes}
+            if will_link:
+                done = Done(result=result._without_samples(".html" in job.suffixes))
+            else:
+                done = Done().written(result, job.suffixes)
         except messages.FAILURES as error:
             return Done(error=messages.explain(error))
-    return Done(texts, repr(result), tuple(str(each.message) for each in caught))
+    return replace(done, warnings=tuple(str(each.message) for each in caught))
+
+
+def _linked(outcomes: Iterable[tuple[Job, Done]], jobs: list[Job]) -> Generator[tuple[Job, Done]]:
+    """Failures come at once, and the others when all are heard, in the order of the jobs."""
+    waiting = {}
+    for job, done in outcomes:
+        if done.result is None:
+            yield job, done
+        else:
+            waiting[job.stem] = done, done.result
+    jobs = [job for job in jobs if job.stem in waiting]
+    for job, result in zip(jobs, link(waiting[job.stem][1] for job in jobs), strict=True):
+        yield job, waiting[job.stem][0].written(result, job.suffixes)
 
 
 def stems(paths: list[Path]) -> list[str]:
@@ -100,6 +126,7 @@ class Batch:
     formats: list[str]
     as_json: bool
     quiet: bool
+    link: bool
 
     def run(self, paths: list[Path], speech: Path | None, text: Path | None, scheduler: str | None) -> bool:
         """Diarize each recording, and say whether all went well."""
@@ -115,8 +142,10 @@ class Batch:
             and (text or {*self.formats} - {".rttm"})
         ):
             raise ValueError("Only RTTM and JSON can hold several recordings. Give -o DIR.")
+        if self.link and len({path.suffix.lower() == ".npz" for path in paths}) > 1:
+            raise ValueError("--link cannot compare audio with embeddings.")
         jobs = self._jobs(list(dict.fromkeys(paths)), speech, text)
-        work = partial(_work, settings=self.settings)
+        work = partial(_work, settings=self.settings, will_link=self.link)
         outcomes = (
             ((job, work(job, verbose=not self.quiet)) for job in jobs)
             if scheduler is None
@@ -124,7 +153,7 @@ class Batch:
         )
         results, failures = [], []
         with closing(outcomes):
-            for job, done in outcomes:
+            for job, done in _linked(outcomes, jobs) if self.link else outcomes:
                 error = done.error or self._deliver(job, done)
                 if error:
                     messages.report("error", error if job.path.name in error else f"{job.path}: {error}")

@@ -78,6 +78,9 @@ def diarize(
     voices: Annotated[
         list[str] | None, _known("--voice", "Name whoever sounds like this recording.", metavar="NAME=FILE")
     ] = None,
+    link: Annotated[
+        bool, Option("--link", help="Give one label to one voice over all the recordings.")
+    ] = False,
     segmenter: Annotated[str | None, _network("--segmenter", "Finds speech and overlap.")] = None,
     embedder: Annotated[str | None, _network("--embedder", "Embeds voices.")] = None,
     scheduler: Annotated[
@@ -109,6 +112,6 @@ def diarize(
         raise ValueError("Standard output takes one format. Give -o DIR to write several.")
     if transcript is None and {".srt", ".vtt"} & set(suffixes):
         raise ValueError("--format srt and --format vtt need --transcript.")
-    batch = Batch(settings, output, suffixes + [".html"] * report, as_json, quiet)
+    batch = Batch(settings, output, suffixes + [".html"] * report, as_json, quiet, link)
     if not batch.run(recordings, speech, transcript, scheduler):
         raise Exit(1)

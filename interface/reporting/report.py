@@ -18,8 +18,8 @@ BIT_RATE = 24_000
 EVIDENCE_ROWS = 9
 
 
-def page(result: dict[str, Any], samples: Samples | None) -> str:
-    """The page for a result's `to_dict()`. Without samples it has no player."""
+def page(result: dict[str, Any], audio: str | None) -> str:
+    """The page for a result's `to_dict()`. Without the `sound` of its samples it has no player."""
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["clock"] = _clock
     template = environment.from_string(
@@ -38,7 +38,7 @@ def page(result: dict[str, Any], samples: Samples | None) -> str:
         ],
         colours={name: colour(index) for index, name in enumerate(result["talk_time"])},
         likeliest=likeliest[:EVIDENCE_ROWS],
-        audio=_mp3(samples) if samples is not None and len(samples) else None,
+        audio=audio,
     )
 
 
@@ -47,7 +47,10 @@ def _clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}" if minutes >= 60 else f"{minutes}:{rest:02d}"
 
 
-def _mp3(samples: Samples) -> str:
+def sound(samples: Samples | None) -> str | None:
+    """As MP3, in base 64."""
+    if samples is None or not len(samples):
+        return None
     encoded = io.BytesIO()
     with av.open(encoded, "w", format="mp3") as container:
         fastest = {"compression_level": "9"}

@@ -39,7 +39,7 @@ def distinct_fields(names: Iterable[str]) -> dict[str, str]:
 
 
 def format_rttm(recording: str, turns: Iterable[Turn], absent: Iterable[str] = ()) -> str:
-    """One SPEAKER record for each turn, with its confidence.
+    """One SPEAKER record for each turn, with its confidence if it has one.
 
     Different names stay different without their spaces, also from those of the `absent` people.
     """
@@ -48,9 +48,13 @@ def format_rttm(recording: str, turns: Iterable[Turn], absent: Iterable[str] = (
     # Rounding both ends keeps neighbouring turns from overlapping by a millisecond.
     return "".join(
         f"SPEAKER {field(recording)} 1 {turn.start:.3f} {round(turn.end, 3) - round(turn.start, 3):.3f} "
-        f"<NA> <NA> {fields[turn.speaker]} {turn.confidence:.3f} <NA>\n"
+        f"<NA> <NA> {fields[turn.speaker]} {_share(turn.confidence)} <NA>\n"
         for turn in turns
     )
+
+
+def _share(confidence: float) -> str:
+    return "<NA>" if math.isnan(confidence) else f"{confidence:.3f}"
 
 
 def _lines(path: str | os.PathLike[str], suffix: str) -> Iterator[tuple[str, list[str]]]:

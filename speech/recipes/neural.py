@@ -55,8 +55,11 @@ def diarize(
     counts, pause = segmentation.counts, PAUSE
     if request.speech is not None:
         counts, pause = np.maximum(counts, 1) * covered(request.speech, len(counts), PERIOD), 0
-    found = default.speakers_of(hear_alone(samples, segmentation, counts, embed, request), request, duration)
-    return replace(found, turns=overlay(found.turns, segmentation, counts, pause, request.bounds(2)[1]))
+    revise = partial(
+        overlay, segmentation=segmentation, counts=counts, pause=pause, most=request.bounds(2)[1]
+    )
+    heard = hear_alone(samples, segmentation, counts, embed, request)
+    return default.speakers_of(heard, request, duration, revise=revise)
 
 
 def hear(samples: Samples, regions: Spans, embed: Embedder | None, request: Request) -> Heard | None:

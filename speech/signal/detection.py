@@ -3,8 +3,6 @@
 It was taught to reject silence, noise and music and to keep speech over them, by tools/make_prior.py.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 from jaxtyping import Bool, Float, Float32
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
@@ -14,14 +12,11 @@ from ...models.tree import Array
 from ..shipped import shipped
 from .audio import Samples
 from .bands import BANDS, Energies, band_energies
+from .convolution import convolved, with_context
 from .frames import PERIOD
 
 STEP = 4
-"""Frames for each decision. 40 ms is finer than any reference, and costs a quarter of the time."""
-
-DILATIONS = (1, 2, 4, 8, 16)
-CONTEXT = sum(DILATIONS)
-"""Steps that a decision sees on each side: 1.2 s, in which a voice moves and most notes do not."""
+"""Frames for each decision. It sees 1.2 s on each side, in which a voice moves and most notes do not."""
 
 LEVEL_FRAMES = 2000
 """Loudness is relative to the peak of the 20 s around, so gain does not matter and crosstalk is faint."""
@@ -51,24 +46,12 @@ def inputs(relative: Energies) -> Float32[np.ndarray, "steps width"]:
     return (np.log(relative + np.float32(1e-7)) / 4 + 2.5).reshape(-1, STEP * BANDS)
 
 
-def logits(weights: Mapping[str, Array], steps: Float[Array, "*batch n width"]) -> Float[Array, "*batch m"]:
-    """The log odds of speech at all but the first and last `CONTEXT` steps. JAX can trace it."""
-    hidden = (steps @ weights["input"] + weights["input_bias"]).clip(0)
-    for gap, taps, bias in zip(DILATIONS, weights["taps"], weights["tap_biases"], strict=True):
-        before, now, after = hidden[..., : -2 * gap, :], hidden[..., gap:-gap, :], hidden[..., 2 * gap :, :]
-        hidden = now + (before @ taps[0] + now @ taps[1] + after @ taps[2] + bias).clip(0)
-    return hidden @ weights["output"] + weights["output_bias"]
-
-
 def speech_probability(energies: Energies) -> Float32[np.ndarray, " frames"]:
     """The network's belief that each frame is speech."""
-    level, margin, parts = peak_level(energies), STEP * CONTEXT, [np.zeros(0, np.float32)]
+    level, parts = peak_level(energies), [np.zeros(0, np.float32)]
     for start in range(0, len(energies), _CHUNK):
-        stop = min(start + _CHUNK, len(energies))
-        # Beyond its ends the recording is mirrored, which unlike silence makes no sudden onset.
-        index = np.arange(start - margin, stop + -stop % STEP + margin) % (2 * len(energies))
-        index = np.minimum(index, 2 * len(energies) - 1 - index)
-        parts.append(logits(shipped(), inputs(energies[index] / level[index, None])))
+        index = with_context(start, min(start + _CHUNK, len(energies)), STEP, len(energies))
+        parts.append(convolved(shipped("detector"), inputs(energies[index] / level[index, None])))
     return np.repeat(expit(np.concatenate(parts)), STEP)[: len(energies)]
 
 

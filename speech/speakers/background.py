@@ -1,13 +1,14 @@
 """The background mixture, and how far a stretch of speech lies off it."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.fft
 from jaxtyping import Bool, Float, Float32, Int
-from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
-from ..signal.bands import BANDS, Energies
+from ..signal.bands import BANDS, Energies, loudness
 
 CEPSTRA = 40
 """Twice the number usual for recognising words: the finer ones hold the pitch."""
@@ -31,22 +32,23 @@ Loud = Bool[np.ndarray, " frames"]
 Cepstra = Float32[np.ndarray, "frames cepstra"]
 Blocks = Int[np.ndarray, "blocks 2"]
 
-_COSINES = scipy.fft.dct(np.eye(BANDS, dtype=np.float32), norm="ortho")[:, :CEPSTRA]
-_TELEPHONE_BANDS = 48
+COSINES = scipy.fft.dct(np.eye(BANDS, dtype=np.float32), norm="ortho")[:, :CEPSTRA]
 _CHUNK = 8192
 
 
-def cepstra(energies: Energies) -> tuple[Cepstra, Loud]:
-    """Mel cepstra relative to the peak of the 1.5 s around, and which frames are loud enough to use."""
-    chunks = [slice(start, start + _CHUNK) for start in range(0, len(energies), _CHUNK)]
-    # Averaging amplitudes keeps one strong harmonic, or a hiss, from setting the level.
-    loudness = np.concatenate([np.sqrt(energies[chunk, :_TELEPHONE_BANDS]).mean(1) ** 2 for chunk in chunks])
-    smooth = uniform_filter1d(loudness, 5).clip(1e-3)
+def levels(energies: Energies, least: float) -> tuple[Float32[np.ndarray, " frames"], Loud]:
+    """The peak of the 1.5 s around each frame, and which frames have at least this share of it."""
+    own, smooth = loudness(energies)
     peak, noise = maximum_filter1d(smooth, 151), minimum_filter1d(smooth, 201)
-    result = np.empty((len(energies), CEPSTRA), np.float32)
-    for chunk in chunks:
-        result[chunk] = np.log(energies[chunk] / peak[chunk, None] + np.float32(FLOOR)) @ _COSINES
-    return result, loudness > np.maximum(LOUD * peak, ABOVE_NOISE * noise)
+    return peak, own > np.maximum(least * peak, ABOVE_NOISE * noise)
+
+
+def cepstra(energies: Energies) -> tuple[Cepstra, Loud]:
+    """Mel cepstra relative to the nearby peak, and which frames are loud enough to use."""
+    (peak, is_loud), result = levels(energies, LOUD), np.empty((len(energies), CEPSTRA), np.float32)
+    for chunk in (slice(start, start + _CHUNK) for start in range(0, len(energies), _CHUNK)):
+        result[chunk] = np.log(energies[chunk] / peak[chunk, None] + np.float32(FLOOR)) @ COSINES
+    return result, is_loud
 
 
 class Background(NamedTuple):
@@ -56,9 +58,13 @@ class Background(NamedTuple):
     means: Float32[np.ndarray, "G cepstra"]
     deviations: Float32[np.ndarray, "G cepstra"]
 
-    def shares(self, frames: Cepstra) -> Float32[np.ndarray, "frames G"]:
+    @classmethod
+    def of(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        return cls(*(arrays[name] for name in cls._fields))
+
+    def shares(self, frames: Cepstra, aligned: int = ALIGNED) -> Float32[np.ndarray, "frames G"]:
         """Each component's responsibility for each frame."""
-        x, means, deviations = (array[:, :ALIGNED] for array in (frames, self.means, self.deviations))
+        x, means, deviations = (array[:, :aligned] for array in (frames, self.means, self.deviations))
         slope = means / deviations**2
         odds = x @ slope.T - x**2 @ (0.5 / deviations**2).T
         odds += np.log(self.weights / deviations.prod(1)) - (slope * means).sum(1) / 2

@@ -15,18 +15,23 @@ class Constants(NamedTuple):
 
         1 / (trust · n) + drift · (the prior drift) + share · (the variance between speakers),
 
-    and speakers scatter `breadth` times as widely as this recording's. `contrast` is what the segmenter's
-    opinion counts, in nats of the Bayes factor, when the next pair is chosen. `weights` turn a join's
-    `Terms` into log odds, and `sharpness` scales those so that q(m) is as often right as it says.
+    and speakers scatter `breadth` times as widely as this recording's. `order` weighs the terms of a pair, by
+    name, to choose the next join, and `weights` turn those of that join into log odds.
+
+    The rest make what is reported as often right as it says. `sharpness` scales those odds, `brief` is the
+    seconds of speech in which one more person gains a nat, and `confidence` weighs the terms of a
+    turn's log odds.
     """
 
     trust: float
     drift: float
     share: float
     breadth: float
-    contrast: float
-    weights: tuple[float, ...]
+    order: dict[str, float]
+    weights: dict[str, float]
     sharpness: float
+    brief: float
+    confidence: list[float]
 
 
 def read_constants(kind: Kind, path: str | os.PathLike[str] | None) -> Constants:

@@ -1,14 +1,18 @@
 """Cepstra as measurements: their offsets along the shipped directions, in which readers' voices differ."""
 
+from functools import partial
+
 import numpy as np
-from jaxtyping import Float32, Int
+from jaxtyping import Bool, Float32, Int
 
 from ..shipped import shipped
 from ..signal.bands import Energies
+from ..signal.detection import LIKELY
 from ..signal.frames import PERIOD
 from ..timeline import Spans
 from .background import Background, cepstra
 from .model import Heard
+from .prints import Frames, Print, loud_frames
 from .space import Labels, Space
 
 CELL = 10
@@ -22,10 +26,6 @@ SPREAD = 0.3
 
 EVEN_DRIFT = 0.15
 """Drift in every direction, where a second of speech has the variance 1, beside the shipped drift."""
-
-
-def background() -> Background:
-    return Background(*(shipped()[name] for name in Background._fields))
 
 
 def cut(regions: Spans, frames: int) -> tuple[Int[np.ndarray, "cells 2"], Labels]:
@@ -45,17 +45,23 @@ def measure(energies: Energies, probability: Float32[np.ndarray, " frames"], reg
     cells, blocks = cut(regions, len(energies))
     if not len(cells):
         return None
-    mixture, (frames, loud), inside = background(), cepstra(energies), np.zeros(len(energies) + 1, np.int8)
+    mixture, (frames, loud), inside = (
+        Background.of(shipped("voices")),
+        cepstra(energies),
+        np.zeros(len(energies) + 1, np.int8),
+    )
     inside[cells[:, 0]] += 1
     inside[cells[:, 1]] -= 1
-    weights = (loud & (np.cumsum(inside[:-1]) > 0)) * probability.clip(0.02)
+    is_inside = np.cumsum(inside[:-1]) > 0
+    weights = (loud & is_inside) * probability.clip(0.02)
     weights /= weights.max(initial=0.02)
     # Moving the recording onto the background takes out the channel that all its speakers share.
     frames += mixture.weights @ mixture.means - weights @ frames / max(weights.sum(), 1)
-    vectors, precision = mixture.measure(frames, weights, cells, shipped()["directions"])
+    vectors, precision = mixture.measure(frames, weights, cells, shipped("voices")["directions"])
 
-    between, times = shipped()["between"].astype(float), cells * PERIOD
-    drift = shipped()["drift"] + EVEN_DRIFT * np.eye(len(between))
+    del frames
+    between, times = shipped("voices")["between"].astype(float), cells * PERIOD
+    drift = shipped("voices")["drift"] + EVEN_DRIFT * np.eye(len(between))
     space = Space(
         vectors, precision + 1e-4, np.ones(len(cells)), np.diff(times).ravel(), SPREAD * between, drift
     )
@@ -67,4 +73,10 @@ def measure(energies: Energies, probability: Float32[np.ndarray, " frames"], reg
     ) + 1e-6
     vectors -= origin
     vectors *= np.sqrt(np.minimum(np.median(size) / size, 4))[blocks, None]
-    return Heard("cepstra", space, times, blocks)
+    said, places = loud_frames(energies, is_inside & (probability > LIKELY))
+    rows = np.searchsorted(cells[:, 0], places, side="right") - 1
+    return Heard("cepstra", space, times, blocks, partial(_print_of, said, rows))
+
+
+def _print_of(frames: Frames, rows: Labels, is_kept: Bool[np.ndarray, " n"]) -> Print:
+    return Print.of(frames[is_kept[rows]])

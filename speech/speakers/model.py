@@ -4,20 +4,22 @@ A Bayesian HMM finds *voices*: ways of sounding that recur. One person has sever
 whisper and turn away. The voices are joined into speakers, and a last pass places the changes.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy.ndimage import uniform_filter1d
-from scipy.special import softmax
+from scipy.special import log_softmax
 from sklearn.cluster import AgglomerativeClustering
 
 from ..timeline import Spans
 from ..turns import Evidence, Request
 from .chain import refine
-from .constants import Kind, read_constants
-from .counting import Local, join
+from .constants import Constants, Kind
+from .counting import Local, join, log_probabilities
+from .prints import Print
 from .space import FREE_DIMENSIONS, FULL_LENGTH, Correction, Labels, Space, members
 
 VOICES_PER_ROOT = 1.2
@@ -36,20 +38,25 @@ VOICE_WEIGHT, TURN_WEIGHT = 0.25, 0.5
 
 @dataclass(frozen=True, eq=False)
 class Heard:
-    """What was measured at these `times`. Voices are found among `blocks`, which are runs of the rows."""
+    """What was measured at these `times`. Voices are found among `blocks`, which are runs of the rows.
+
+    `print_of` gives the print of the person who talks in the rows that it is shown.
+    """
 
     kind: Kind
     space: Space
     times: Spans
     blocks: Labels
+    print_of: Callable[[Bool[np.ndarray, " n"]], Print]
     local: Local | None = None
 
 
 class Voices(NamedTuple):
-    """The blocks in the recording's own space, the voice of each, and the map into that space."""
+    """The blocks in the recording's own space, their voices, the voices' prints, and the map into it."""
 
     space: Space
     labels: Labels
+    prints: list[Print]
     local: Local | None
     correction: Correction
 
@@ -60,25 +67,31 @@ class Clustering(NamedTuple):
     evidence: tuple[Evidence, ...]
 
 
-def cluster(heard: Heard, request: Request) -> Clustering:
+def cluster(heard: Heard, request: Request, constants: Constants) -> Clustering:
     """A speaker for each row. There are never more speakers than blocks."""
-    constants = read_constants(heard.kind, request.constants)
     request.progress("Finding voices", 0.0)
     voices = find_voices(heard, request.bounds(1)[0])
-    joins = join(voices.space, voices.labels, voices.local, constants)
-    fewest, most = (min(count, len(joins.groups)) for count in request.bounds(len(joins.groups)))
-    odds = constants.sharpness * joins.log_odds(np.array(constants.weights))[fewest - 1 : most]
-    evidence = map(Evidence, range(fewest, most + 1), odds.tolist(), softmax(odds).tolist())
+    joins = join(voices.space, voices.labels, voices.prints, voices.local, constants)
+    odds = joins.log_odds(constants.weights)
+    scores = log_probabilities(odds, heard.space.seconds.sum(), constants)
+    fewest, most = (min(count, len(odds)) for count in request.bounds(len(odds)))
+    scores = log_softmax(scores[fewest - 1 : most])
+    evidence = map(Evidence, range(fewest, most + 1), scores.tolist(), np.exp(scores).tolist())
 
     request.progress("Placing boundaries", 0.0)
-    start = joins.groups[fewest - 1 + odds.argmax()][voices.labels][heard.blocks]
+    start = joins.groups[fewest - 1 + odds[fewest - 1 : most].argmax()][voices.labels][heard.blocks]
+    return Clustering(*place(heard, voices, start), tuple(evidence))
+
+
+def place(heard: Heard, voices: Voices, start: Labels) -> tuple[Labels, Float[np.ndarray, " n"]]:
+    """Each row's speaker and its probability, after a last pass from these labels."""
     space = voices.correction(heard.space)
     shares = refine(space, start, TURN_WEIGHT, passes=1)
     labels = shares.argmax(1)
     # A speaker whom the count includes, but who wins no row, keeps the blocks that suggested them.
     while len(lost := np.setdiff1d(start, labels)):
         labels = np.where(np.isin(start, lost), start, labels)
-    return Clustering(labels, shares[np.arange(len(labels)), labels].clip(1e-3), tuple(evidence))
+    return labels, shares[np.arange(len(labels)), labels].clip(1e-3)
 
 
 def find_voices(heard: Heard, fewest: int = 1) -> Voices:
@@ -102,7 +115,9 @@ def find_voices(heard: Heard, fewest: int = 1) -> Voices:
     labels = refined(space, start, passes=4)
     correction = Correction.of(blocks, labels, dimensions)
     space = correction(blocks)
-    return Voices(space, refined(space, labels, passes=2), local, correction)
+    labels = refined(space, labels, passes=2)
+    prints = [heard.print_of(labels[heard.blocks] == each) for each in range(labels.max() + 1) if is_cepstral]
+    return Voices(space, labels, prints, local, correction)
 
 
 def _start(space: Space, size: int, smooth: bool) -> Labels:

@@ -1,10 +1,13 @@
 """Embeddings as measurements, in the space of a PLDA that is given, or else scaled by the recording."""
 
+from functools import partial
+
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from ..timeline import Spans, own_seconds
 from .model import Heard
+from .prints import Print
 from .space import Space, Vectors
 
 REFERENCE = 1.5
@@ -33,7 +36,17 @@ def measure(embeddings: Vectors, times: Spans, between: Float[np.ndarray, " d"] 
         # One speaker shows no variance between speakers, and another would still lie about a unit away.
         vectors, between = vectors / np.sqrt(within), np.full(d, max(total / within - 1, 1.0))
     space = Space(vectors, precision, share, seconds, np.maximum(between, 1e-6), np.eye(d))
-    return Heard("embeddings", space, times, np.arange(n))
+    return Heard("embeddings", space, times, np.arange(n), partial(_print_of, embeddings, seconds))
+
+
+def _print_of(
+    embeddings: Vectors, seconds: Float[np.ndarray, " n"], is_kept: Bool[np.ndarray, " n"]
+) -> Print:
+    """The mean direction, as the extractor gave it, since no other recording shares this one's space."""
+    vectors = embeddings[is_kept] / (np.abs(embeddings).max() or 1.0)
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-100)
+    total = float(seconds[is_kept].sum()) + 1e-3
+    return Print(seconds[is_kept] @ vectors / total, total)
 
 
 def _within_variance(vectors: Vectors, times: Spans, precision: Float[np.ndarray, " n"]) -> float:

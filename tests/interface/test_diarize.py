@@ -17,6 +17,7 @@ import soundfile
 import vbem
 from vbem.interface.cli import main
 from vbem.speech import Turn, read_audio, read_rttm, score
+from vbem.speech.turns import Evidence
 
 RECORDING = Path(__file__).parents[2] / "examples" / "conversation.opus"
 REFERENCE = RECORDING.with_suffix(".rttm")
@@ -145,6 +146,46 @@ def test_known_voices_are_named_in_another_recording_and_strangers_are_not(tmp_p
     assert vbem.diarize(clip(tmp_path / "other.wav", "ljspeech"), voices=voices).speakers == ["speaker_01"]
     with pytest.raises(ValueError, match="too little to know nobody by"):
         vbem.diarize(RECORDING, voices={"nobody": silence(tmp_path / "silence.wav")})
+
+
+def test_link_gives_a_voice_one_label_in_every_file(run):
+    soundfile.write("later.wav", read_audio(RECORDING)[29 * 16_000 :], 16_000)
+    Path("bad.wav").write_text("words")
+    Path("texts").mkdir()
+    inputs = [clip("cori.wav", "cori"), "bad.wav", silence("x.wav"), "later.wav"]
+    for name in inputs:
+        Path("texts", name).with_suffix(".srt").write_text("1\n00:00:02,000 --> 00:00:03,000\nHello\n")
+    status, out, _ = run(
+        "diarize", *inputs, "--link", "-o", "out", "--report", "--json", "--transcript", "texts"
+    )
+    assert status == 1
+    assert [list(each["talk_time"]) for each in json.loads(out)["recordings"]] == [
+        ["speaker_01"],
+        [],
+        ["speaker_02", "speaker_03", "speaker_01"],
+    ]
+    assert "speaker_02: Hello" in Path("out/later.srt").read_text()
+    assert read_rttm("out")["later"][0].speaker == "speaker_02"
+    assert "<audio" in Path("out/later.html").read_text("utf-8")
+
+
+def test_an_unsure_count_comes_with_a_range(result):
+    evidence = tuple(Evidence(count, 0, q) for count, q in enumerate([0.05, 0.25, 0.4, 0.2, 0.1], 1))
+    unsure = replace(result, evidence=evidence)
+    assert unsure.to_dict()["speaker_range"] == [2, 4]
+    assert "3 speakers (q = 0.40, likely 2 to 4)" in repr(unsure)
+    assert replace(result, evidence=(Evidence(3, 0, 0.9), Evidence(4, 0, 0.1))).speaker_range == (3, 3)
+
+
+def test_channels_have_vectors_but_claim_no_confidence(tmp_path):
+    samples = read_audio(RECORDING)[: 19 * 16_000]
+    is_first = np.arange(len(samples)) < 10 * 16_000
+    found = vbem.diarize(np.c_[samples * is_first, samples * ~is_first], rate=16_000, channels=True)
+    assert {line.split()[8] for line in found.to_rttm().splitlines()} == {"<NA>"}
+    assert {turn["confidence"] for turn in found.to_dict()["turns"]} == {None}
+    assert found._text(".csv").splitlines()[1].endswith("channel_1,")
+    assert "confidence" not in found._text(".html")
+    assert [np.linalg.norm(vector) for vector in found.vectors.values()] == pytest.approx([1, 1])
 
 
 def test_turns_save_as_csv_and_textgrid(result, tmp_path):

@@ -7,7 +7,8 @@ from scipy.stats import multivariate_normal, norm
 
 from helpers import hamming
 from vbem.speech.speakers.constants import read_constants
-from vbem.speech.speakers.counting import Terms, join, log_bayes_factors
+from vbem.speech.speakers.counting import join, log_bayes_factors, log_probabilities
+from vbem.speech.speakers.prints import HALF_RELIABLE, Print, likeness
 from vbem.speech.speakers.space import Correction, Space
 
 
@@ -28,13 +29,32 @@ def test_the_bayes_factor_is_that_of_two_offsets_against_a_shared_one():
     assert log_bayes_factors(means, variances, between)[0, 1] == pytest.approx(two - one)
 
 
-def test_voices_are_joined_into_their_speakers_and_the_odds_peak_there():
-    rng, owner, voices = np.random.default_rng(0), np.array([0, 1, 2, 0, 1, 0]), np.repeat(np.arange(6), 20)
-    centers = rng.normal(0, 1.5, (3, 32))[owner] + rng.normal(0, 0.4, (6, 32))
-    constants = read_constants("cepstra", None)
-    joins = join(space_of(centers[voices] + rng.normal(size=(120, 32)), 2.25), voices, None, constants)
+def prints_of(owner, seconds, sitting=1.0, seed=0):
+    """A print for each voice, with as much of the words in it as so many seconds leave."""
+    rng = np.random.default_rng(seed)
+    vectors = rng.normal(size=(max(owner) + 1, 2000))[owner] + sitting * rng.normal(size=(len(owner), 2000))
+    words = np.sqrt((1 + sitting**2) * HALF_RELIABLE / seconds) * rng.normal(size=vectors.shape)
+    return [Print(vector, seconds) for vector in vectors + words]
+
+
+@pytest.mark.parametrize("seconds", [5, 20, 500])
+def test_the_likeness_of_two_prints_does_not_depend_on_their_length(seconds):
+    cosines, _ = likeness(prints_of([0, 0, 1], seconds))
+    assert cosines[0, 1:] == pytest.approx([0.5, 0], abs=0.15 if seconds < 10 else 0.07)
+
+
+@pytest.mark.parametrize("rows", [20, 200, 2000])
+def test_sittings_are_joined_into_their_people_however_long_they_talk(rows):
+    rng, owner, voices = np.random.default_rng(0), np.array([0, 1, 2, 0, 1, 0]), np.repeat(np.arange(6), rows)
+    # By their sound alone, one person's sittings are nearly as far apart as two people.
+    centers = rng.normal(0, 1, (3, 32))[owner] + rng.normal(0, 1, (6, 32))
+    space, constants = (
+        space_of(centers[voices] + rng.normal(size=(6 * rows, 32)), 2),
+        read_constants("cepstra", None),
+    )
+    joins = join(space, voices, prints_of(owner, rows, sitting=0.8), None, constants)
     assert [group.max() + 1 for group in joins.groups] == [1, 2, 3, 4, 5, 6]
-    assert joins.log_odds(np.array(constants.weights)).argmax() + 1 == 3
+    assert joins.log_odds(constants.weights).argmax() + 1 == 3
     assert hamming(owner, joins.groups[2]) == 0
 
 
@@ -47,12 +67,17 @@ def test_local_voices_are_evidence_both_ways(kind):
         local = (
             None if columns is None else scipy.sparse.csr_array(np.eye(12)[np.arange(40) // 10 * 3 + columns])
         )
-        joins = join(space, voices, local, constants)
-        return joins.log_odds(np.array(constants.weights))[1], Terms(*joins.terms[0]).contrast
+        return join(space, voices, prints_of([0, 1], 20), local, constants).log_odds(constants.weights)[1]
 
-    (same, against), (unknown, nothing), (different, _) = map(odds_of_two, (0, None, voices))
-    assert against < nothing == 0
+    same, unknown, different = map(odds_of_two, (0, None, voices))
     assert same < unknown < different
+
+
+def test_a_short_recording_is_likelier_to_hide_someone():
+    constants = read_constants("cepstra", None)._replace(sharpness=0.5, brief=60 * np.log(2))
+    long, short = (np.exp(log_probabilities(2 * np.log([2, 6, 1, 1]), each, constants)) for each in (1e9, 60))
+    assert long == pytest.approx([0.2, 0.6, 0.1, 0.1])
+    assert short == pytest.approx(np.array([1, 6, 2, 2]) / 11)
 
 
 def test_a_recording_corrects_the_noise_that_the_prior_expects():

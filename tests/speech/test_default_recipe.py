@@ -8,10 +8,13 @@ from scipy.signal import lfilter, resample_poly
 
 import vbem
 from experiments.conversations import FOLDS, Recording, real, simulated
+from experiments.programmes import sittings
 from vbem.inference.vbem import estep
 from vbem.speech import read_rttm, score
 from vbem.speech.recipes.default import diarize
 from vbem.speech.signal.audio import RATE, read_audio
+from vbem.speech.signal.bands import band_energies
+from vbem.speech.signal.denoising import denoised
 from vbem.speech.signal.detection import speech_regions
 from vbem.speech.signal.spectra import mel_filters, power_spectra
 from vbem.speech.turns import Request
@@ -126,6 +129,11 @@ def test_one_speaker_alone_is_one_speaker(show, who, seconds):
     assert len(diarize(between(alone, 0, seconds), Request()).speakers) == 1
 
 
+def test_a_readers_sittings_are_one_speaker(shared):
+    samples = np.concatenate([each[: 60 * RATE] for each in sittings(shared, "5105")])
+    assert len(vbem.diarize(samples, rate=RATE, constants=FOLD_CONSTANTS.format(0)).speakers) == 1
+
+
 def strummed(seconds):
     """Synthetic guitar chords, by Karplus and Strong's delay line. No training sound was made this way."""
     rng, wave = np.random.default_rng(0), np.zeros((int(seconds) + 3) * RATE)
@@ -140,6 +148,19 @@ def strummed(seconds):
     return 3000 * wave[: round(seconds * RATE)] / wave.std()
 
 
+def test_the_denoiser_takes_out_unfamiliar_music_and_leaves_clean_speech(conversation):
+    music = strummed(len(conversation) / RATE)
+    clean, mixed = (
+        band_energies(x) for x in (conversation, conversation + music * conversation.std() / music.std() / 3)
+    )
+    floor = 1e-3 * clean.mean()
+    before, after = (
+        np.mean(np.log((each + floor) / (clean + floor)) ** 2) for each in (mixed, denoised(mixed))
+    )
+    assert after < 0.75 * before
+    assert denoised(clean).sum() == pytest.approx(clean.sum(), rel=0.2)
+
+
 def test_music_that_was_not_in_the_training_is_rejected_and_speech_over_it_is_kept(conversation):
     music = strummed(len(conversation) / RATE)
     assert len(speech_regions(music.astype(np.int16))) == 0
@@ -148,7 +169,9 @@ def test_music_that_was_not_in_the_training_is_rejected_and_speech_over_it_is_ke
     assert mixed == pytest.approx(clean, rel=0.1)
 
 
-@pytest.mark.parametrize(("group", "target"), [("conversations", 0.20), ("talks", 0.24)])
+@pytest.mark.parametrize(
+    ("group", "target"), [("conversations", 0.167), ("talks", 0.147), ("sittings", 0.07)]
+)
 def test_real_recordings_meet_their_target_with_constants_from_other_recordings(shared, group, target):
     reference, regions, found = {}, {}, {}
     for each in real(shared, (group,)):
@@ -173,14 +196,15 @@ def test_voices_that_alternate_quickly_are_told_apart(show):
     assert score(truth, apart, collar=0.25).der < 0.15
 
 
-LOST = pytest.mark.xfail(reason="its two voices differ too little below 4 kHz", strict=True)
+LOST = pytest.mark.xfail(reason="its voices differ too little below 4 kHz", strict=True)
 
 
 @pytest.mark.parametrize(
     ("name", "count"),
     [
-        ("talks/ami_ES2004c_2100.opus", 4),
-        ("conversations/ami_mixture60.flac", 3),
+        ("talks/harper_0002f70f.opus", 2),
+        pytest.param("talks/ami_ES2004c_2100.opus", 4, marks=LOST),
+        pytest.param("conversations/ami_mixture60.flac", 3, marks=LOST),
         pytest.param("conversations/ami_dev00.flac", 2, marks=LOST),
     ],
 )

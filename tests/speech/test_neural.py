@@ -112,7 +112,8 @@ def test_both_networks_find_turns_and_their_overlap(segmenter, embedder):
 
 
 def test_a_segmenter_alone_leaves_the_voices_to_the_cepstra(segmenter):
-    assert_follows_script(diarize(played(SCRIPT), Request(), segmenter))
+    # Tones have no voice prints, and might be one source through two microphones, so the count is given.
+    assert_follows_script(diarize(played(SCRIPT), Request(speakers=2), segmenter))
 
 
 def test_someone_who_only_talks_over_another_is_a_second_speaker(segmenter, embedder):
