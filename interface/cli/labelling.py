@@ -384,11 +384,8 @@ def _known_labels(table: Table, name: str) -> tuple[Int[np.ndarray, " n"], list[
         return codes.to_numpy(float, na_value=-1).astype(int), names
     labels = np.nan_to_num(column.numbers.values, nan=-1)
     if (wrong := (labels != labels.round()) | (labels < -1) | (labels >= len(table))).any():
-        row = int(wrong.argmax())
-        raise ValueError(
-            f"{table.source}: {column.cells[row].as_py()[:40]!r} in column {column.name!r}, "
-            f"{table.place(row)}, is no label. Labels are text or count from 0, and are blank where unknown."
-        )
+        problem = "is no label. Labels are text or count from 0, and are blank where unknown."
+        raise table.refusal(column, int(wrong.argmax()), problem)
     return labels.astype(int), []
 
 

@@ -21,6 +21,7 @@ _HARMLESS = (
 """What starts like a formula and computes nothing: bare signs, a handle, or a number and its unit."""
 
 _REFERENCE = r"(?i)^\s*@[a-z]{1,3}\d+\s*$"
+_NOTICE = "Cells that a spreadsheet would compute get a leading apostrophe"
 
 Output = list[tuple[str, pa.ChunkedArray]]
 """Headings and their cells."""
@@ -63,10 +64,7 @@ def write(columns: Output, stream: TextIO, separator: str = ",") -> None:
     for batch in batches(columns):
         writer.writerows(zip(*(_inert(cells, escaped) for cells in batch), strict=True))
     if escaped:
-        message = (
-            f"Cells that a spreadsheet would compute get a leading apostrophe: {len(escaped):,}, such as "
-        )
-        warnings.warn(f"{message}{escaped[0][:40]!r}.", stacklevel=1)
+        warnings.warn(f"{_NOTICE}: {len(escaped):,}, such as {escaped[0][:40]!r}.", stacklevel=1)
 
 
 def line_writer(stream: TextIO) -> Callable[[list[str]], None]:
@@ -79,8 +77,7 @@ def line_writer(stream: TextIO) -> Callable[[list[str]], None]:
             is_first, cells = not escaped, _inert(text_column(cells), escaped)
             del escaped[1:]
             if is_first and escaped:
-                message = "Cells that a spreadsheet would compute get a leading apostrophe, such as "
-                warnings.warn(f"{message}{escaped[0][:40]!r}.", stacklevel=1)
+                warnings.warn(f"{_NOTICE}, such as {escaped[0][:40]!r}.", stacklevel=1)
         writer.writerow(cells)
         stream.flush()
 

@@ -89,9 +89,8 @@ def _checked(table: Table, column: Column) -> Float[np.ndarray, " n"]:
         if is_wrong.any():
             row, more = int(is_wrong.argmax()), int(is_wrong.sum()) - 1
             hint = " If that line is the header, give --header." * (row == 0 and not table.has_header)
-            raise ValueError(
-                f"{table.source}: {column.cells[row].as_py()[:40]!r} in column {column.name!r}, "
-                f"{table.place(row)}, {problem}.{f' The column has {more:,} more.' * bool(more)}{hint}"
+            raise table.refusal(
+                column, row, f"{problem}.{f' The column has {more:,} more.' * bool(more)}{hint}"
             )
     return numbers.values
 
@@ -138,11 +137,7 @@ def _times(table: Table, column: Column, subject: Int[np.ndarray, " n"]) -> pd.I
     cells = pd.Series(cells if column.typed is None else column.typed, name=column.name)
     found = times.parse(cells, subject, written)
     if found.hasnans:
-        row = int(found.isna().argmax())
-        raise ValueError(
-            f"{table.source}: {column.cells[row].as_py()[:40]!r} in column {column.name!r}, "
-            f"{table.place(row)}, is no time."
-        )
+        raise table.refusal(column, int(found.isna().argmax()), "is no time.")
     return found
 
 
@@ -170,7 +165,7 @@ def select(
 ) -> Features:
     """The named columns, or else all that are measurements. With `text`, categories count as those.
 
-    If `text` lists columns, just those are categories, whatever they hold.
+    If `text` lists columns, those are categories too, whatever they hold.
     The column `time` becomes the index. The covariates that are `given` are kept, whatever they look like.
     """
     left_out = {column.name: "ignored" for column in named_columns(table, ignore)}
@@ -181,35 +176,26 @@ def select(
     left_out |= {table[time].name: "the time"} if time else {}
     dates = _times(table, table[time], codes) if time else None
     rows = clock.in_order(codes, None if dates is None else clock.seconds(dates))
-    chosen = [
-        column
-        for column in named_columns(table, columns) or table.columns
-        if column.name not in left_out and column not in named_columns(table, given)
-    ]
-    covariates = named_columns(table, given)
-    texts = [c.name for c in chosen + covariates if _is_category(table, c)]
-    named = [c.name for c in covariates + chosen * bool(columns and text is True) if not c.is_numeric]
-    categories = {*named, *(c.name for c in covariates if c.name in texts)}
-    categories |= set(texts * text if isinstance(text, bool) else (table[name].name for name in text))
+    covariates, candidates = named_columns(table, given), named_columns(table, columns) or table.columns
+    chosen = [column for column in candidates if column.name not in left_out and column not in covariates]
+    texts = [column.name for column in chosen if _is_category(table, column)]
+    categories = {c.name for c in covariates if not c.is_numeric or _is_category(table, c)}
+    if text:
+        categories |= {*texts, *(c.name for c in chosen if columns and not c.is_numeric)}
+        categories |= set() if text is True else {table[name].name for name in text}
     if not columns:
-        left_out |= {
-            c.name: why
-            for c in chosen
-            if c.name not in categories and (why := _reason_to_leave(table, c, rows))
-        }
+        others = (column for column in chosen if column.name not in categories)
+        left_out |= {c.name: why for c in others if (why := _reason_to_leave(table, c, rows))}
         if all(column.name in left_out for column in chosen):
             left_out = {name: why for name, why in left_out.items() if why != "constant"}
         chosen = [column for column in chosen if column.name not in left_out]
     if not chosen:
-        reasons = listed([f"{name} ({why})" for name, why in left_out.items()], 8)
-        raise ValueError(
-            f"{table.source} has no column of numbers to model: {reasons}. --columns names some."
-        )
+        why = listed([f"{name} ({reason})" for name, reason in left_out.items()], 8)
+        raise ValueError(f"{table.source} has no column of numbers to model: {why}. --columns names some.")
     used = dict.fromkeys(chosen + covariates)
     chosen = list(used) if columns else [column for column in table.columns if column in used]
     values = pd.DataFrame({c.name: _values(table, c, c.name in categories) for c in chosen})
-    values = values.iloc[rows].reset_index(drop=True)
-    values = values if dates is None else values.set_axis(dates[rows])
+    values = values.iloc[rows].set_axis(pd.RangeIndex(len(rows)) if dates is None else dates[rows])
     if values.isna().all(axis=None):
         raise ValueError(f"{table.source} has no numbers in {listed(list(values))}.")
     return Features(values, rows, np.bincount(codes), sequences, left_out, texts)

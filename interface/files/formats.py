@@ -168,9 +168,7 @@ def sheet_records(raw: bytes, name: str | None) -> tuple[list[Record], Bool[np.n
 
 def _column_text(column: pa.ChunkedArray | pd.Series) -> pa.ChunkedArray:
     if isinstance(column, pd.Series):
-        column = pa.chunked_array(
-            [pa.array(column.astype(str).where(column.notna()), pa.string(), from_pandas=True)]
-        )
+        column = pa.chunked_array([column.astype(str).where(column.notna(), "").tolist()], pa.string())
     elif not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         column = pa.chunked_array([list(map(_cell_text, column.to_pylist()))], pa.string())
     return column.cast(pa.string()).fill_null("")
@@ -181,9 +179,7 @@ def _typed(headings: list[str] | None, columns: list[pa.ChunkedArray]) -> Parts:
     stored = np.array([[any(is_kind(column.type) for is_kind in kinds)] for column in columns], bool)
     rich = (pa.TimestampType, pa.DurationType, pa.DictionaryType, pa.ExtensionType)
     values = [column.to_pandas() if isinstance(column.type, rich) else column for column in columns]
-    typed = {
-        name: each for name, each in zip(headings or (), values, strict=False) if isinstance(each, pd.Series)
-    }
+    typed = {name: v for name, v in zip(headings or (), values, strict=False) if isinstance(v, pd.Series)}
     return Parts(headings, list(map(_column_text, values)), stored=stored, typed=typed)
 
 

@@ -143,9 +143,8 @@ class Head:
                 )
             return None
         last = max(index for index, each in enumerate(quality) if each)
-        block = [i for i in range(last + 1) if self.records[last].line - self.records[i].line == last - i][
-            -3:
-        ]
+        lines = [record.line for record in self.records]
+        block = [i for i in range(max(last - 2, 0), last + 1) if lines[last] - lines[i] == last - i]
         # Units leave the columns of text blank, and a header names them.
         rank = {
             i: (quality[i], sum(name.strip("-–") != "" for name in self._names(i)[: self.width]))

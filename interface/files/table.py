@@ -41,9 +41,7 @@ class Dialect:
     time_format: str | None = None
 
     def missing_words(self, in_text: bool = False) -> frozenset[str]:
-        more, fewer = (
-            {word.strip().lower() for word in each or ()} for each in (self.missing, self.not_missing)
-        )
+        more, fewer = ({w.strip().lower() for w in each or ()} for each in (self.missing, self.not_missing))
         return ((MISSING - ANSWERS if in_text else MISSING) | more) - fewer
 
 
@@ -86,6 +84,10 @@ class Table:
 
     def place(self, row: int) -> str:
         return f"row {self.offset + row + 1}" + ("" if self.lines is None else f" (line {self.lines[row]})")
+
+    def refusal(self, column: Column, row: int, problem: str) -> ValueError:
+        cell = column.cells[row].as_py()[:40]
+        return ValueError(f"{self.source}: {cell!r} in column {column.name!r}, {self.place(row)}, {problem}")
 
 
 def listed(names: Sequence[str], most: int = 16) -> str:
