@@ -136,14 +136,14 @@ def main() -> None:
             name, pd.concat(study.step(f"{name}-{i}", partial(function, *each)) for i, each in chosen)
         )
 
-    seeds = 2 if study.quick else 100
+    seeds = 2 if study.quick else 50
     run("coverage", coverage, [(make, seeds) for make in (membership, transitions, counts, intensities)])
     sizes = [(70 if study.quick else 7000, 2), (7000, 4), (7000, 8), (70_000, 2)]
     run("cost", cost, [(*size, has_covariates) for size in sizes for has_covariates in (True, False)])
     run(
         "left-to-right",
         left_to_right,
-        [(size, count, max(seeds // 5, 1)) for size in (3, 6) for count in (1, 20)],
+        [(size, count, max(seeds // 10, 1)) for size in (3, 6) for count in (1, 20)],
     )
 
 

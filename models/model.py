@@ -61,10 +61,6 @@ class Potentials:
     coefficients: Float[Array, "K *F"]
     varying: Varying | None = None
 
-    @property
-    def drive(self) -> Varying | None:
-        return self.varying
-
     def dot(self, statistics: Statistics) -> Float[Array, ""]:
         """The expected log likelihood of labelled data with these statistics."""
         counts = (statistics.weights, statistics.transitions, statistics.emission)

@@ -21,16 +21,21 @@ from ..distributions.special import digamma, gammaln
 from ..tree import NEVER, TINY, Array, pytree, stored
 from .varying import RowPotential, VaryingWeights
 
-SPAN, TERMS = 2.0, 24
-"""So many terms of the series give exp(Q t) to the last digit, while the fastest state makes two jumps."""
+SPAN, TERMS = 4.0, 32
+"""So many terms of the series give exp(Q t) to the last digit, while the fastest state makes four jumps."""
+
+_LOG_FACTORIALS = np.cumsum(np.log(np.maximum(np.arange(TERMS), 1)))
 
 BASE, DIGITS = 64, 3
-"""Longer times are whole spans, counted in this base. Half a million jumps stand for any more."""
+"""Longer times are whole spans, counted in this base. A million jumps stand for any more."""
 
 
 def _powers(matrix: Float[Array, "K K"], count: int) -> tuple[Float[Array, "K K"], Float[Array, "count K K"]]:
-    """The power `count`, and all those below it."""
-    return jax.lax.scan(lambda power, _: (power @ matrix, power), jnp.eye(len(matrix)), length=count)
+    """The power `count`, which is a power of two, and all those below it."""
+    table = jnp.eye(len(matrix))[None]
+    while len(table) < count:
+        table, matrix = jnp.concatenate([table, table @ matrix]), matrix @ matrix
+    return matrix, table
 
 
 def exponentials(generator: Float[Array, "K K"], elapsed: Float[Array, " n"]) -> Float[Array, "n K K"]:
@@ -42,16 +47,23 @@ def exponentials(generator: Float[Array, "K K"], elapsed: Float[Array, " n"]) ->
     steps = _powers(jnp.eye(len(generator)) + generator / pace, TERMS)[1]
 
     def series(jumps: Float[Array, " n"]) -> Float[Array, "n K K"]:
-        ratios = jnp.column_stack([jnp.exp(-jumps), jumps[:, None] / np.arange(1, TERMS)])
-        return jnp.tensordot(jnp.cumprod(ratios, axis=1), steps, 1)
+        logs = (
+            jnp.log(jumps[:, None] + jnp.finfo(jumps.dtype).tiny) * np.arange(TERMS)
+            - jumps[:, None]
+            - _LOG_FACTORIALS
+        )
+        return jnp.tensordot(jnp.exp(logs), steps, 1)
 
-    def add_digit(carry: tuple[Array, Array], digit: Int[Array, " n"]) -> tuple[tuple[Array, Array], None]:
-        unit, table = _powers(carry[0], BASE)
-        return (unit, (carry[1][..., None] * table[digit][:, None]).sum(2)), None
+    def with_digit(unit: Array, matrices: Array, digit: Int[Array, " n"]) -> tuple[Array, Array]:
+        unit, table = _powers(unit, BASE)
+        return unit, (matrices[..., None] * table[digit][:, None]).sum(2)
+
+    def step(carry: tuple[Array, Array], spans: Int[Array, " n"]) -> tuple[tuple[Array, Array], None]:
+        return jax.lax.cond(spans.any(), lambda: with_digit(*carry, spans % BASE), lambda: carry), None
 
     spans, rest = jnp.divmod(jnp.minimum(pace * elapsed, SPAN * (BASE**DIGITS - 1)), SPAN)
-    digits = spans.astype(int) // BASE ** np.arange(DIGITS)[:, None] % BASE
-    return jax.lax.scan(add_digit, (series(jnp.full(1, SPAN))[0], series(rest)), digits)[0][1]
+    left = spans.astype(int) // BASE ** np.arange(DIGITS)[:, None]
+    return jax.lax.scan(step, (series(jnp.full(1, SPAN))[0], series(rest)), left)[0][1]
 
 
 def log_exponentials(generator: Float[Array, "K K"], elapsed: Float[Array, " n"]) -> Float[Array, "n K K"]:
