@@ -140,10 +140,10 @@ def renewed(
             "fitted row, which new rows do not share. Pass new values of all its arguments."
         )
     layout = None if lengths is None else tuple(np.ravel(lengths).tolist())
-    found = _Call(call.func, old | new, hidden, rows, layout)
+    found = _Call(call.func, old | new, hidden, None if holders else rows, layout)
     if args and n_rows > 1:
         tried = found if n_rows in map(_length, (rows, *new.values())) else _Call(call.func, old, hidden)
-        _check_untied(tried, fitted, n_rows, is_whole=rows is None or len(new) > len(holders))
+        _check_untied(tried, fitted, n_rows, is_whole=len(new) > max(1, len(holders)))
     target = Target.of(found.program)
     _check_own_sites(fitted, {name: site.shape for name, site in target.joint.sites.items()})
     _check_own_sites(target, {name: site.shape for name, site in joint.sites.items()})
