@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 import vbem
-
-from .study import Study
-from .written_programs import CASES, STAN
+from experiments.study import Study
+from experiments.written_programs import CASES, STAN
 
 ROWS = 200
 
