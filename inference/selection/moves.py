@@ -215,8 +215,11 @@ class Neighbourhood:
             if (position != model.position)[self.used].any():
                 yield Proposal(replace(model, position=position), own, self.used)
 
-    def _halves(self, index: Int[Array, " m"]) -> Iterator[Bool[Array, " m"]]:
-        """Ways to divide a state's rows: by place, by one column, by spread, and for chains by time."""
+    def _halves(self, index: Int[Array, " m"], is_merged: bool) -> Iterator[Bool[Array, " m"]]:
+        """Ways to divide a state's rows: by place, by one column, by spread, and for chains by time.
+
+        Two states that were just merged are only cut by place and by column, as another start might have.
+        """
         model, rows = self.fit.model, self.data.sample.design
         points, weight = model.emission.locate(rows.values[index]), rows.weights[index]
         duration = model.structure.duration
@@ -224,6 +227,8 @@ class Neighbourhood:
         if duration == 1 and points.shape[1] > 1:
             column, cut = _column_cut(points[some(np.arange(len(index)), SPLIT_ROWS, self.rng)])
             yield points[:, column] > cut
+        if is_merged:
+            return
         if duration == 1:
             distance = ((points - points.mean(0)) ** 2 / (points.var(0) + 1e-300)).sum(1)
             yield distance > np.quantile(distance, 0.85)
@@ -253,7 +258,7 @@ class Neighbourhood:
     def splits(self, may_grow: bool) -> Iterator[Proposal]:
         """Divide a state in two. If none may be added, the best merge frees a slot, and may be cut anew."""
         base: Proposal | None = Proposal(self.fit.model, self.fit.statistics, self.used)
-        states, labels = np.flatnonzero(self.used), self.labels
+        states, labels, keep = np.flatnonzero(self.used), self.labels, -1
         if not may_grow and (base := next(self.merges(), None)):
             keep, drop = self._pairs[0].keep, self._pairs[0].drop
             states, labels = states[states != drop], np.where(labels == drop, keep, labels)
@@ -262,7 +267,7 @@ class Neighbourhood:
         by_kind: dict[int, list] = {}
         for state in states:
             index = np.flatnonzero((labels == state) & (self.data.sample.rows.weights > 0))
-            for kind, moved in enumerate(self._halves(index) if len(index) > 3 else ()):
+            for kind, moved in enumerate(self._halves(index, state == keep) if len(index) > 3 else ()):
                 if 0 < moved.sum() < len(moved):
                     split = self._split(int(state), base.statistics.rows[state], index, moved)
                     by_kind.setdefault(kind, []).append((*split, state))

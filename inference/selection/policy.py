@@ -127,6 +127,7 @@ class Policy(Request):
             and not (trial.options.covariates or trial.options.exposure)
         ):
             trial = remedies.with_dropouts(trials, trial)
+        remedies.place_piles(trials, trial)
         return trial, misfits
 
     def _by_method(self, trials: Trials, closed: Search) -> Search:

@@ -8,9 +8,12 @@ from jaxtyping import Bool, Float
 from ...models.emissions import kinds
 from ...models.emissions.columns import Sample
 from ...models.emissions.gaussian.spread import measure
+from ...models.emissions.terms import piles_of
+from ...models.emissions.terms.piles import with_sparse_piles, without_piles
 from ...models.emissions.terms.rounding import FEWEST_LEVELS
 from ...models.tree import Array
 from ..posterior import checks
+from ..posterior.decode import best_path
 from ..posterior.fit import Fit
 from .rule import HOLDS
 from .trials import Trial, Trials
@@ -61,6 +64,22 @@ def with_rounding(trials: Trials, trial: Trial) -> Trial:
     return trial
 
 
+def place_piles(trials: Trials, trial: Trial) -> None:
+    """In a mixture the bound may not care which state holds a pile. It then goes to the nearest."""
+    search, piles = trial.search, piles_of(trials.sample, trial.options)
+    fit, rows = search.best, search.data.sample.rows
+    if not piles or not fit.model.is_independent or trial.options.n_mix > 1 or rows.known is not None:
+        return
+    labels, used = best_path(search.data.sample, fit.model, fit.potentials), fit.statistics.rows >= HOLDS
+    is_piled = (np.isnan(without_piles(rows.values, piles)) & ~np.isnan(rows.values)).any(1)
+    _, means, variances = moments_in_use(fit)
+    distances = np.nansum((rows.values[is_piled][:, None] - means) ** 2 / variances + np.log(variances), -1)
+    nearest = np.flatnonzero(used)[distances.argmin(1)]
+    if (nearest != labels[is_piled]).mean() > 0.5 / len(piles):
+        labels[is_piled] = nearest
+        search.prefer(fit.model if fit.point else with_sparse_piles(fit.model), labels)
+
+
 def _better(trial: Trial, other: Trial) -> Trial:
     return other if other.evidence > trial.evidence else trial
 
@@ -80,7 +99,7 @@ def with_families(trials: Trials, trial: Trial, misfits: list[checks.Misfit]) ->
         if families != before:
             kind = trial.options.covariance_type if takes_student or "student" not in families else "full"
             options = replace(trial.options, families=families, order=0, covariance_type=kind, is_remedy=True)
-            trial = _better(trial, trials.challenge(trial, options))
+            trial = _better(trial, trials.challenge(trial, options, afresh=False))
     return trial
 
 

@@ -18,7 +18,7 @@ from ..vbem.loop import PRECISE_ROWS, Settings, iterate
 from ..vbem.starts import statistics_of
 from ..vbem.tuning import tuned
 from .moves import Neighbourhood, Proposal, best_placed
-from .rule import Plan, Rule
+from .rule import TIE, Plan, Rule
 
 ROUGH = 100
 """Fits are compared at this multiple of the tolerance. Only the contenders are converged fully."""
@@ -74,6 +74,15 @@ class Search(Rule):
             if not self.is_full:
                 self._finish()
         return self
+
+    def prefer(self, model: Model, labels: Int[Array, " n"]) -> None:
+        """Put this model's fit from these labels in the best one's place, unless it is clearly worse."""
+        size, best = self.best_size, self.best
+        start = statistics_of(self.data, model, labels, self.rng, best.point)
+        fit = self._converge(self._iterate(model, start, self.rough))
+        if fit.bound > best.bound - TIE and self._around(fit).used.sum() == self._around(best).used.sum():
+            self.fits[size] = fit
+            self.converged.append(fit)
 
     def rehearse(self) -> None:
         """Compile what a run will need, by a step of a spare search. This one is left as it is."""

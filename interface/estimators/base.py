@@ -114,7 +114,7 @@ class Estimator(Uncertainty, Simulation, Numbering, DensityMixin, ABC):
                 cured.append(f'{symptom} It is fitted as {family}, as emission="auto" would: see emission_.')
             elif options.outliers and found.kind != "cycle":
                 cured.append(f"{symptom} Some rows are fitted as outliers.")
-            else:
+            elif found.kind != "tails" or not options.is_remedy:
                 left.append(f"{symptom} Try {REMEDIES[found.kind]}.")
         return " ".join(cured[:1] + left[:1])
 

@@ -71,7 +71,8 @@ def remedies(
 
     # One or two categorical columns fit a mixture of any size equally well, and so can find none.
     is_identified = not is_mixture or len(ties) < len(every) or len(ties) > 2
-    changes = [dict.fromkeys(ties if is_identified else [], "categorical"), those(ties, "poisson")]
+    in_ones = [column for column in ties if np.diff(sample.levels(column)).min() == 1]
+    changes = [dict.fromkeys(ties if is_identified else [], "categorical"), those(in_ones, "poisson")]
     skew = [column for column in skew if column not in ties]
     if skew:
         changes += [those([c for c in every if c not in ties], "lognormal"), those(skew, "lognormal")]

@@ -76,19 +76,19 @@ def test_imputed_rows_do_not_split_ratings(imputed):
 
 
 UNRELATED = {
-    "yes or no": lambda rng: rng.random(N) < 0.5,
-    "rarely yes": lambda rng: rng.random(N) < 0.1,
-    "mostly zeros": lambda rng: (rng.random(N) > 0.6) * rng.lognormal(size=N),
-    "zero or about five": lambda rng: (rng.random(N) > 0.6) * rng.normal(5, 1, N),
-    "clipped": lambda rng: np.clip(rng.normal(size=N), -1, 1),
+    "yes or no": (lambda rng: rng.random(N) < 0.5, "categorical"),
+    "rarely yes": (lambda rng: rng.random(N) < 0.1, "categorical"),
+    "mostly zeros": (lambda rng: (rng.random(N) > 0.6) * rng.lognormal(size=N), "lognormal"),
+    "zero or about five": (lambda rng: (rng.random(N) > 0.6) * rng.normal(5, 1, N), "gaussian"),
+    "clipped": (lambda rng: np.clip(rng.normal(size=N), -1, 1), "gaussian"),
 }
 
 
 @pytest.mark.parametrize("name", UNRELATED)
 def test_a_tied_column_does_not_split_clusters_or_states(name):
-    rng = np.random.default_rng(1)
-    rows = np.column_stack([rng.normal(size=(N, 2)) + 8 * np.eye(3)[LEVELS, :2], UNRELATED[name](rng)])
-    assert "'x2' has few distinct values" in assert_finds(vbem.GMM(), rows, LEVELS).misfit_
+    rng, (column, family) = np.random.default_rng(1), UNRELATED[name]
+    rows = np.column_stack([rng.normal(size=(N, 2)) + 8 * np.eye(3)[LEVELS, :2], column(rng)])
+    assert assert_finds(vbem.GMM(), rows, LEVELS).emission_["x2"] == family
     assert_finds(vbem.IHMM(ar_order=0), rows, LEVELS)
 
 

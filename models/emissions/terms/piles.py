@@ -6,7 +6,7 @@ as missing. A mass is divided by the width of its cell, so that scores remain de
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +16,15 @@ from jaxtyping import Bool, Float, Int
 
 from ...distributions.missing import log_prob_of_seen
 from ...layout import Layout
-from ...tree import TINY, Array, pytree, static, stored
+from ...tree import TINY, Array, T, pytree, static, stored
 from ...weights.beta import Weights
 from ..base import Collect, Density, Kernel, RowEmission, Sites, by_column
 from ..columns import Sample, Scaling
 from ..gaussian.spread import cell_width
+from ..gridded import Gridded
 from ..kinds import FEW_LEVELS
+from ..lognormal import LogNormal
+from ..product import Product
 from .base import Altered, WithShares, beta
 
 EXCESS = 5
@@ -29,6 +32,8 @@ EXCESS = 5
 
 LEAST_ROWS, LEAST_SHARE = 8, 0.01
 """A smaller pile moves no estimate, and no state could gain by narrowing onto it."""
+
+SPARSE = 0.01
 
 MOST_PILES = 3
 """In a column. More are the marks of a coarser rounding, and say where their rows lie."""
@@ -130,11 +135,12 @@ class Piled(WithShares):
         return np.hstack([self.core.design(without_piles(rows, self.piles), steps), events])
 
     def locate(self, design: Float[Array, "n w"]) -> Float[Array, "n m"]:
-        points, is_on = (
-            self.core.locate(design[:, : -2 * len(self.places)]),
-            design[:, -2 * len(self.places) :: 2],
-        )
-        return np.column_stack([points, is_on * np.where(abs(self.values) < 10, self.values, 1.0)])
+        """Piles are where their values are, for the families whose coordinates are the columns."""
+        end = -2 * len(self.places)
+        points, is_on = self.core.locate(design[:, :end]), design[:, end::2]
+        if isinstance(self.core, Gridded | LogNormal | Product):
+            return np.column_stack([points, is_on])
+        return points + is_on * self.values @ np.equal.outer(self.places, np.arange(points.shape[1]))
 
     def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
         return super().coefficients(point).at[..., self.core.n_statistics :: 2].add(-jnp.log(self.widths))
@@ -224,3 +230,15 @@ class Piled(WithShares):
             value = 0.0 if abs(value) < 1e-6 * pile.width * scaling.unit[pile.column] else value
             named[f"share[{columns[pile.column]}={value:.10g}]"] = mass
         return named
+
+
+def with_sparse_piles(tree: T) -> T:
+    """Under this prior, a state that holds none of a pile does not take it up."""
+
+    def is_piled(part: object) -> bool:
+        return isinstance(part, Piled)
+
+    def changed(part: Any) -> Any:
+        return replace(part, shares=beta((len(part.places),), SPARSE)) if is_piled(part) else part
+
+    return jax.tree.map(changed, tree, is_leaf=is_piled)
