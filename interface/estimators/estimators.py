@@ -126,9 +126,13 @@ class GMM(TableEstimator):
     in_use, size
         The components that label a row, and those that the model has.
     elbo or bic, correction
-        The fit's score, and the log of the number of ways to relabel it. The evidence is their sum.
+        The fit's score, and the log of the number of ways to relabel it.
+    evidence, evidence_error
+        A tighter figure than their sum, and its standard error. Sizes out of reach keep that sum.
     q
-        The probability of this size, if all were equally likely beforehand.
+        The probability of this size by that evidence, if all were equally likely beforehand.
+    log_likelihood, n_parameters, AIC, BIC, entropy
+        As papers report them: lower AIC and BIC are better, and an entropy of 1 means certain labels.
     veto, forgone
         Why this size cannot win, if it cannot; and by how many nats a vetoed fit of this size was better.
     effort
