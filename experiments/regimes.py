@@ -3,6 +3,7 @@
 Cross-validation leaves out one series at a time, and chooses among three settings of `concentration` and
 `stickiness`. The series with one regime are synthetic white noise, AR(1) at 0.9, and noisy sines of period
 10 to 200, with 20 seeds each at 2,000 and 20,000 rows. Intervals are checked on switching AR(1) series.
+An untidy series is right if its count is, and its adjusted Rand index is above 0.8.
 """
 
 import importlib.util
@@ -16,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
-from sklearn.metrics import adjusted_mutual_info_score
+from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 
 import vbem
 from experiments.labels import hamming
@@ -26,8 +27,8 @@ BENCHMARKS = ["tssb", "utsa", "skab", "mocap"]
 
 SETTINGS = {
     "default": {},
-    "eager": {"concentration": 7.0, "stickiness": 1e3},
-    "wary": {"concentration": 28.0, "stickiness": 1e5},
+    "eager": {"concentration": 14.0, "stickiness": 1e3},
+    "wary": {"concentration": 56.0, "stickiness": 1e5},
 }
 """What cross-validation chooses among."""
 
@@ -48,6 +49,36 @@ def switching(n_rows: int, stay: int, seed: int) -> Labelled:
     return np.choose(labels, [lfilter([np.sqrt(1 - a * a)], [1, -a], noise) for a in (0.9, 0, -0.7)])[
         :, None
     ], labels
+
+
+def untidy(seed: int, n_rows: int = 6000) -> dict[str, Labelled]:
+    """Synthetic: a series of each kind that real sensors give."""
+    rng, row = np.random.default_rng(seed), np.arange(n_rows)
+    noise, other = rng.normal(size=(2, n_rows))
+    angle, radius = 2 * np.pi / rng.uniform(20, 80), rng.choice([0.98, 0.99, 0.995])
+    sine, one, two = np.sin(angle * row), 0 * row, 4 * row // n_rows % 2
+    start, length = rng.uniform(0.1, 0.8) * n_rows, n_rows / rng.uniform(35, 60)
+    fault = ((row >= start) & (row < start + length)).astype(int)
+    smooth = np.where(two, lfilter([0.8], [1, -0.6], noise), noise)
+    return {
+        "correlation": (np.c_[noise, 0.7 * two * noise + np.sqrt(1 - 0.49 * two) * other], two),
+        "idle columns": (np.c_[smooth, rng.normal(size=(n_rows, 5))], two),
+        "linear drift": (sine + rng.uniform(1, 6) * row / n_rows + 0.2 * noise, one),
+        "random walk": (sine + 2 * other.cumsum() / np.sqrt(n_rows) + 0.2 * noise, one),
+        "resonance": (lfilter([1], [1, -2 * radius * np.cos(angle), radius**2], noise), one),
+        "quiet spell": (noise * np.where(fault, 0.2, 1), fault),
+        "cycle that pauses": (sine * (1 - fault) + 0.2 * noise, fault),
+    }
+
+
+def survival(seeds: range) -> pd.DataFrame:
+    rows = []
+    for seed in seeds:
+        for kind, (values, truth) in untidy(seed).items():
+            labels = vbem.Regimes().fit_predict(values)
+            is_right = labels.max() == truth.max() and adjusted_rand_score(truth, labels) > 0.8
+            rows.append({"kind": kind, "seeds": 1, "right": int(is_right)})
+    return pd.DataFrame(rows).groupby("kind", as_index=False, sort=False).sum()
 
 
 def accuracy(series: dict[tuple[str, str], Labelled], settings: dict[str, float]) -> pd.DataFrame:
@@ -177,6 +208,7 @@ def main() -> None:
     study.table(
         "one_regime", pd.concat(study.step(f"one-{n}", partial(false_alarms, n, seeds)) for n in sizes)
     )
+    study.table("untidy", study.step("untidy", partial(survival, range(100, 101 if study.quick else 120))))
     study.table("intervals", study.step("intervals", partial(coverage, seeds)))
     if study.quick:
         return

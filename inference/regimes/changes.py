@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from ...models.emissions.patterns import Patterns
 from ...models.tree import Array
-from .fitting import Coded
+from .coded import Coded
 from .partition import evidence_of
 from .scales import REACH
 

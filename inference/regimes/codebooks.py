@@ -1,7 +1,8 @@
 """The patterns of a series: the window around each row, at several widths, named by its nearest centre."""
 
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby, product
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,8 +12,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ...models.tree import Array, stored
 from ..data.rows import Rows
 
-LEVEL, SHAPE, SLOPE = range(3)
-"""How a window is seen: as it is, without its level and size, and as its steps without their size."""
+LEVEL, SHAPE, SLOPE, SIZE, COUPLING = range(5)
+"""How a window is seen: as it is, without its level and size, as its steps without their size, as the size
+of its steps alone, and as its correlations with the window of another column."""
 
 WIDTHS = (4, 8, 16, 32, 64, 128)
 
@@ -20,10 +22,10 @@ TAPS = 16
 """A wider window is averaged down to this many values."""
 
 LEVELS = 8
-"""The patterns of a codebook that sees the level. With more, a slow drift would pass for a row of regimes."""
+"""The patterns of a codebook that sees a level, a size or a coupling, which vary in few dimensions."""
 
 ROWS_PER_LEVEL = 128
-"""A short series has fewer levels, since it takes many rows to tell a drift from a change."""
+"""A short series has fewer of them, since its rows could not fill more."""
 
 ROWS_PER_PATTERN = 48
 FEWEST_PATTERNS, MOST_PATTERNS = 32, 128
@@ -53,7 +55,7 @@ class _Windows(NamedTuple):
         return windows
 
 
-def _filled(values: Float[Array, " n"]) -> Float[Array, " n"]:
+def filled(values: Float[Array, " n"]) -> Float[Array, " n"]:
     seen = np.flatnonzero(~np.isnan(values))
     if len(seen) in (0, len(values)):
         return np.nan_to_num(values)
@@ -67,7 +69,7 @@ def _moving_mean(values: Array, width: int) -> Float[Array, " m"]:
 
 def _windows(column: Float[Array, " n"], bounds: Int[Array, " S+1"], width: int) -> _Windows:
     lengths, step = np.diff(bounds), max(width // TAPS, 1)
-    values = np.concatenate([*map(_filled, np.split(column, bounds[1:-1])), np.zeros(width)])
+    values = np.concatenate([*map(filled, np.split(column, bounds[1:-1])), np.zeros(width)])
     values = _moving_mean(values, step) if step > 1 else values
     place = np.arange(len(column)) - width // 2
     is_seen = (place >= bounds[:-1].repeat(lengths)) & (place + width <= bounds[1:].repeat(lengths))
@@ -79,9 +81,26 @@ def _windows(column: Float[Array, " n"], bounds: Int[Array, " S+1"], width: int)
     return _Windows(sliding_window_view(values, width - step + 1)[:, ::step], place, is_seen, delay)
 
 
-def _viewed(windows: Float[Array, "n taps"], view: int) -> Float[Array, "n m"]:
+def _windows_of(
+    rows: Rows, center: Array, unit: Array, column: int, partner: int, width: int
+) -> tuple[list[_Windows], Bool[Array, " n"]]:
+    """Those of a column and of its partner, if that is another, and the rows at which all are seen."""
+    windows = [
+        _windows((np.asarray(rows.values[:, j], float) - center[j]) / unit[j], rows.bounds, width)
+        for j in dict.fromkeys([column, partner])
+    ]
+    return windows, windows[0].is_seen & windows[-1].is_seen
+
+
+def _viewed(view: int, windows: Float[Array, "n taps"], partner: Array = None) -> Float[Array, "n m"]:
     if view == LEVEL:
         return windows.astype(np.float32)
+    if view == SIZE:
+        return np.log(np.abs(np.diff(windows, axis=1)).mean(1, keepdims=True) + FLAT).astype(np.float32)
+    if view == COUPLING:
+        a, b = _viewed(SHAPE, windows), _viewed(SHAPE, partner)
+        lagged = [(a, b), (a[:, 1:], b[:, :-1]), (a[:, :-1], b[:, 1:])]
+        return np.column_stack([np.einsum("ij,ij->i", *pair) for pair in lagged])
     points = windows - windows.mean(1, keepdims=True) if view == SHAPE else np.diff(windows, axis=1)
     return (points / (np.sqrt(np.einsum("ij,ij->i", points, points))[:, None] + FLAT)).astype(np.float32)
 
@@ -108,7 +127,7 @@ def _centers(points: Float[Array, "n m"], size: int) -> Float[Array, "M m"]:
 class Codebooks:
     """Codebook v takes windows of `widths[v]` rows of `columns[v]`, and has the first `sizes[v]` centres.
 
-    `center` and `unit` scale the columns of the series.
+    `center` and `unit` scale the columns of the series. A codebook of couplings also reads `partners[v]`.
     """
 
     center: Float[Array, " d"]
@@ -118,32 +137,49 @@ class Codebooks:
     views: Int[Array, " V"]
     sizes: Int[Array, " V"]
     centers: Float[Array, "V M taps"]
+    partners: Int[Array, " V"] | None = None
 
     @classmethod
-    def learn(cls, rows: Rows, block: float, rng: np.random.Generator) -> Self:
-        """For each column that has a value, and each width that fits in a block of so many rows."""
+    def learn(cls, rows: Rows, block: float, pairs: list[tuple[int, int]], rng: np.random.Generator) -> Self:
+        """For each column that has a value and each of the pairs, at each width that fits in a block."""
         size = int(np.clip(2 ** round(np.log2(len(rows) / ROWS_PER_PATTERN)), FEWEST_PATTERNS, MOST_PATTERNS))
         levels = int(np.clip(len(rows) // ROWS_PER_LEVEL, 2, LEVELS))
         d, found, books = rows.values.shape[1], [], []
         center, unit = np.zeros(d), np.ones(d)
-        for j in range(d):
+        present = [j for j in range(d) if not np.isnan(rows.values[:, j]).all()]
+        if not present:
+            raise ValueError("X holds no values: every cell is missing.")
+        for j in present:
             column = np.asarray(rows.values[:, j], float)
-            if np.isnan(column).all():
-                continue
             center[j] = np.nanmedian(column)
             unit[j] = np.nanmean(np.abs(column - center[j])) or 1.0
-            for width in (1, *(each for each in WIDTHS if each <= max(block, WIDTHS[0]))):
-                windows = _windows((column - center[j]) / unit[j], rows.bounds, width)
-                seen = np.flatnonzero(windows.is_seen)
-                some = windows.of(rng.choice(seen, min(len(seen), SEEN), replace=False))
-                for view in (LEVEL, SHAPE, SLOPE)[: 1 if width == 1 else 3] if len(some) else ():
-                    centers = _centers(_viewed(some, view), levels if view == LEVEL else size)
-                    found.append((j, width, view, len(centers)))
-                    books.append(np.pad(centers, [(0, size - len(centers)), (0, TAPS - centers.shape[1])]))
-        if not books:
-            raise ValueError("X holds no values: every cell is missing.")
-        columns, widths, views, sizes = np.array(found).T
-        return cls(center, unit, columns, widths, views, sizes, np.array(books))
+        widths = [1, *(each for each in WIDTHS if each <= max(block, WIDTHS[0]))]
+        for (j, partner), width in product([*zip(present, present, strict=True), *pairs], widths):
+            if j == partner:
+                views = [LEVEL] if width == 1 else [LEVEL, SHAPE, SLOPE, SIZE]
+            else:
+                views = [] if width == 1 else [COUPLING]
+            windows, is_seen = _windows_of(rows, center, unit, j, partner, width)
+            seen = np.flatnonzero(is_seen)
+            chosen = rng.choice(seen, min(len(seen), SEEN), replace=False)
+            some = [each.of(chosen) for each in windows]
+            for view in views if len(chosen) else ():
+                centers = _centers(_viewed(view, *some), size if view in (SHAPE, SLOPE) else levels)
+                found.append((j, partner, width, view, len(centers)))
+                books.append(np.pad(centers, [(0, size - len(centers)), (0, TAPS - centers.shape[1])]))
+        columns, partners, *rest = np.array(found).T
+        return cls(center, unit, columns, rest[0], rest[1], rest[2], np.array(books), partners)
+
+    @property
+    def seconds(self) -> Int[Array, " V"]:
+        """The partner of each codebook, or its own column. Older model files name no partners."""
+        return self.columns if self.partners is None else self.partners
+
+    @property
+    def sources(self) -> Bool[Array, "S V"]:
+        """The codebooks of each column, and of each pair of columns."""
+        source = self.columns * len(self.unit) + self.seconds
+        return source == np.unique(source)[:, None]
 
     def fit_in(self, block: float) -> Bool[Array, " V"]:
         """The codebooks that can tell blocks of so many rows apart, or all if none can."""
@@ -151,22 +187,32 @@ class Codebooks:
         return tells if tells.any() else np.ones_like(tells)
 
     def only(self, index: Array) -> Self:
-        _, _, *by_codebook = vars(self).values()
-        return type(self)(self.center, self.unit, *(each[index] for each in by_codebook))
+        names = ("columns", "widths", "views", "sizes", "centers")
+        return replace(
+            self, partners=self.seconds[index], **{name: getattr(self, name)[index] for name in names}
+        )
+
+    def by_window(self) -> Iterator[tuple[int, int, int, list[int]]]:
+        """A column, its partner and a width, with the codebooks that read those windows."""
+        keys = list(zip(self.columns.tolist(), self.seconds.tolist(), self.widths.tolist(), strict=True))
+        for key, group in groupby(range(len(keys)), keys.__getitem__):
+            yield *key, list(group)
+
+    def name(self, book: int, *windows: Float[Array, "n taps"]) -> Int[Array, " n"]:
+        """The patterns of these windows in one codebook."""
+        points = _viewed(self.views[book], *windows)
+        return _nearest(points, self.centers[book, : self.sizes[book], : points.shape[1]])
 
     def codes(self, rows: Rows) -> UInt8[Array, "V n"]:
         """Each row's pattern in each codebook, or `MISSING`."""
         codes = np.empty((len(self.sizes), len(rows)), np.uint8)
-        for (j, width), group in groupby(range(len(codes)), lambda v: (self.columns[v], self.widths[v])):
-            column = (np.asarray(rows.values[:, j], float) - self.center[j]) / self.unit[j]
-            windows, books = _windows(column, rows.bounds, width), list(group)
+        for j, partner, width, books in self.by_window():
+            windows, is_seen = _windows_of(rows, self.center, self.unit, j, partner, width)
             for start in range(0, len(rows), CHUNK):
-                chunk = windows.of(slice(start, start + CHUNK))
+                chunk = [each.of(slice(start, start + CHUNK)) for each in windows]
                 for v in books:
-                    points = _viewed(chunk, self.views[v])
-                    centers = self.centers[v, : self.sizes[v], : points.shape[1]]
-                    codes[v, start : start + CHUNK] = _nearest(points, centers)
-            codes[np.ix_(books, ~windows.is_seen)] = MISSING
+                    codes[v, start : start + CHUNK] = self.name(v, *chunk)
+            codes[np.ix_(books, ~is_seen)] = MISSING
         return codes
 
     def count(

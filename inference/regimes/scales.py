@@ -95,7 +95,10 @@ def ratio(above: Float[Array, " V"], below: Float[Array, " V"]) -> float:
 def finer_block(
     books: Codebooks, codes: UInt8[Array, "V n"], lengths: Int[Array, " S"], block: float
 ) -> float | None:
-    """The shorter block at which the dispersion, having begun to fall, levels off. None if it never falls."""
+    """The shorter block at which the dispersion, having begun to fall, levels off. None if it never falls.
+
+    It need fall in only one column.
+    """
 
     def dispersion(block: float) -> Float[Array, " V"]:
         return dispersion_of(block_counts(books, codes, lengths, block))
@@ -104,7 +107,8 @@ def finer_block(
     above, found = dispersion(block), None
     while (block := block / 2) >= least:
         below, fits = dispersion(block), books.fit_in(block)
-        if ratio(above[fits], below[fits]) >= SWAMPED:
+        sources = [each for each in books.sources & fits if each.any()]
+        if max(ratio(above[each], below[each]) for each in sources) >= SWAMPED:
             found = block
         elif found:
             break

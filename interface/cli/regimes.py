@@ -16,7 +16,7 @@ def regimes(
         Option(metavar="X", help="The odds of staying. More gives fewer changes. By default: 10,000."),
     ] = None,
     concentration: Annotated[
-        float | None, Option(metavar="X", help="How alike regimes are taken to be. By default: 14.")
+        float | None, Option(metavar="X", help="How alike regimes are taken to be. By default: 28.")
     ] = None,
     proba: tables.Proba = False,
     segments: tables.Segments = None,

@@ -119,10 +119,10 @@ class Patterns(RowEmission):
         gained = ((self.concentration - prior.concentration) * logs).sum(-1)
         return (prior._log_beta() - self._log_beta() + gained) @ self.share
 
-    def log_evidence(self, counts: Float[Array, "... F"]) -> Float[Array, "..."]:
-        """Of these counts under one regime, when `self` is the prior: log B(α) − log B(α0), averaged."""
+    def log_evidence(self, counts: Float[Array, "... F"]) -> Float[Array, "... V"]:
+        """Of these counts under one regime, when `self` is the prior: log B(α) − log B(α0) by codebook."""
         log_gamma = _stirling if counts.dtype == jnp.float32 else gammaln
-        return (self.update(counts)._log_beta(log_gamma) - self._log_beta(log_gamma)) @ self.share
+        return self.update(counts)._log_beta(log_gamma) - self._log_beta(log_gamma)
 
     def sites(self, layout: Layout) -> dist.Distribution:
         frequencies = numpyro.sample("frequencies", dist.Dirichlet(self.concentration).to_event(1))

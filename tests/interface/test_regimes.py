@@ -1,18 +1,23 @@
 """`Regimes` and `vbem regimes`, on synthetic series of one length, so that they share compiled code."""
 
+import copy
 import itertools
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
 from scipy.special import gammaln, logsumexp
+from sklearn.utils.estimator_checks import check_estimator
 
 import vbem
+from experiments.regimes import untidy
 from helpers import hamming
 from vbem.inference.data.rows import Rows
 from vbem.inference.data.shards import Data
+from vbem.inference.regimes.courses import course_of
 from vbem.inference.regimes.partition import Partitions
 from vbem.inference.regimes.scales import dispersion_of
 from vbem.inference.vbem.loop import Settings, iterate
@@ -92,6 +97,75 @@ def test_short_regimes_that_recur_get_shorter_blocks():
     model = vbem.Regimes().fit(4 * truth + rng.normal(size=2000))
     assert model.block_length_ < 2000 / 96 and model.n_regimes_ == 2
     assert hamming(truth, model.labels_) < 0.03
+
+
+@pytest.mark.parametrize("kind", untidy(0))
+def test_coupling_idle_columns_drift_resonance_and_short_faults(kind, tmp_path):
+    values, truth = untidy(0)[kind]
+    model = vbem.Regimes().fit(values)
+    assert model.n_regimes_ == truth.max() + 1 == model.selection_.set_index("in_use").q.idxmax()
+    model.save(tmp_path / "model")
+    for labels in (model.labels_, vbem.load(tmp_path / "model").predict(values)):
+        assert np.diag(pd.crosstab(truth, labels, normalize="index")).min() > 0.85
+
+
+def test_a_step_on_a_drift_is_one_change():
+    truth = np.repeat([0, 1], [800, 1200])
+    model = vbem.Regimes().fit(gait(0 * truth) + 3 * truth + np.linspace(0, 3, 2000))
+    assert model.n_regimes_ == 2 and np.mean(model.labels_ != truth) < 0.01
+
+
+def test_a_course_tells_steps_from_a_walk():
+    noise, moves = np.random.default_rng(0).normal(size=(2, 96))
+    steps = 12.0 * (np.arange(96) // 40 % 2)
+    for values, places, drifts in [
+        (noise, [], False),
+        (noise + steps, [40, 80], False),
+        (noise + moves.cumsum(), [], True),
+        (noise + moves.cumsum() + 2 * steps, [40, 80], True),
+    ]:
+        course = course_of(values, 9.2)
+        assert (course.steps.tolist(), course.drifts) == (places, drifts)
+
+
+def test_a_monitor_follows_the_regimes_and_is_surprised_by_what_fits_none(fitted):
+    truth, monitor = np.repeat([2, 0, 1], 300), fitted.monitor()
+    rows = gait(truth, 1)
+    rows[::37] = np.nan
+    shares, logs = map(np.array, zip(*map(monitor.update, rows[:, None]), strict=True))
+    is_settled = np.arange(900) % 300 > 80
+    np.testing.assert_allclose(shares.sum(1), 1)
+    np.testing.assert_array_equal(shares.argmax(1)[is_settled], truth[is_settled])
+    with pytest.raises(ValueError, match="infinite"):
+        monitor.update([np.inf])
+    twins = copy.copy(monitor), pickle.loads(pickle.dumps(monitor)), monitor
+    assert len({twin.update([0.3])[1] for twin in twins}) == 1
+    strange = [monitor.update([value])[1] for value in np.random.default_rng(0).normal(size=100)]
+    assert np.mean(strange) < logs.reshape(3, 3, 100)[:, 1:].mean(2).min()
+
+
+def test_segments_keep_the_dates_and_lengths_are_never_ignored():
+    series = pd.Series(gait(TRUTH), pd.date_range("2024-03-01", periods=2000, freq="min", tz="Asia/Tokyo"))
+    model = vbem.Regimes().fit(series, lengths=[1000, 1000])
+    for stays in (model.segments(), model.segments(series, [1000, 1000])):
+        assert stays.sequence.tolist() == [0, 0, 1, 1]
+        assert stays.start_time.tolist() == series.index[1000 * stays.sequence + stays.start].tolist()
+        assert stays.duration.sum() == pd.Timedelta(minutes=2000)
+    for method in (model.fit, model.fit_predict):
+        with pytest.raises(ValueError, match="Did you mean lengths"):
+            method(series, [1000, 1000])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.usefixtures("unoptimised")
+def test_scikit_learns_checks():
+    excused = {
+        "check_methods_sample_order_invariance": "the rows of a series are in order",
+        "check_methods_subset_invariance": "the rows of a series are in order",
+        "check_fit1d": "an array with one axis is a series",
+    }
+    results = check_estimator(vbem.Regimes(), expected_failed_checks=excused, on_fail=None)
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
 
 
 def test_a_runner_runs_and_walks(shared):
