@@ -1,12 +1,14 @@
-"""`GMM()` and `Clusters()` on the tables of a clustering benchmark, on single blobs and on wide tables."""
+"""`GMM()` and `Clusters()` on a clustering benchmark, and on untidy, unclear or wide synthetic tables."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import fcluster
+from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
@@ -28,21 +30,85 @@ BLOBS = {
 """Synthetic, and each one cluster to a person."""
 
 
-def _scored(path: Path) -> pd.DataFrame:
-    table = pd.read_csv(path)
+Labelled = tuple[np.ndarray, np.ndarray]
+
+
+def towns(rng: np.random.Generator) -> Labelled:
+    """Eight towns, each with four to twelve addresses that its rows share unevenly."""
+    centers = rng.permutation(np.indices((3, 3)).reshape(2, -1).T)[:8] + rng.uniform(-0.2, 0.2, (8, 2))
+    town = np.repeat(np.arange(8), rng.integers(4, 13, 8))
+    rows = np.repeat(np.arange(len(town)), rng.geometric(0.07, len(town)))
+    return (centers[town] + rng.normal(0, 0.02, (len(town), 2)))[rows], town[rows]
+
+
+def repeated_moons(rng: np.random.Generator) -> Labelled:
+    values, labels = make_moons(500, noise=0.06, random_state=int(rng.integers(2**31)))
+    rows = np.repeat(np.arange(500), rng.integers(1, 6, 500))
+    return values[rows], labels[rows]
+
+
+def far_rows(rng: np.random.Generator) -> Labelled:
+    """Two blobs, and three rows hundreds of deviations away, together or each on its own."""
+    labels = np.repeat([0, 1, -1], [200, 200, 3])
+    values = rng.normal(size=(403, 2)) + 10 * labels[:, None]
+    values[400:] += 500 * rng.normal(size=(rng.choice([1, 3]), 2))
+    return values, labels
+
+
+def rounded_blobs(rng: np.random.Generator) -> Labelled:
+    """Whole numbers, whose repeats are all that shows the density."""
+    labels = np.arange(3000) % 2
+    return (rng.normal(0, 1.5, (3000, 2)) + np.outer(labels, [9, 0])).round(), labels
+
+
+UNTIDY = (towns, repeated_moons, far_rows, rounded_blobs)
+
+
+def unclear(rng: np.random.Generator) -> tuple[np.ndarray, int]:
+    """A row of up to four blobs, 3.5 to 6 deviations apart, or a uniform bar. With their count."""
+    count, n_rows = int(rng.integers(1, 5)), int(rng.integers(40, 150))
+    if count == 1:
+        return rng.random((3 * n_rows, 2)) * [10, 1], 1
+    places = np.cumsum(rng.uniform(3.5, 6, count)).repeat(n_rows)
+    return rng.normal(size=(len(places), 2)) + np.outer(places, [1, 1]) / np.sqrt(2), count
+
+
+def _untidy(kind: Callable[[np.random.Generator], Labelled], seeds: int) -> pd.DataFrame:
+    right = 0
+    for seed in range(seeds):
+        values, truth = kind(np.random.default_rng(seed))
+        labels = vbem.Clusters().fit_predict(values)
+        are_apart = not np.isin(labels[truth < 0], labels[(truth >= 0) & (labels >= 0)]).any()
+        right += are_apart and adjusted_rand_score(truth, labels) > 0.95
+    return pd.DataFrame([{"kind": kind.__name__, "right": right, "seeds": seeds}])
+
+
+def _claims(seeds: int) -> pd.DataFrame:
+    rows = []
+    for seed in range(seeds):
+        values, count = unclear(np.random.default_rng(seed))
+        model = vbem.Clusters().fit(values)
+        claimed = model.selection_.set_index("n_clusters").q.get(model.n_clusters_, 0.0)
+        rows.append({"claimed": claimed, "right": model.n_clusters_ == count})
+    return pd.DataFrame(rows)
+
+
+def _scored(path: Path, copies: int = 1) -> pd.DataFrame:
+    table = pd.concat([pd.read_csv(path)] * copies)
     truth, began = table.pop("label").to_numpy(), time.perf_counter()
     model = vbem.Clusters().fit(table)
     row = {"components": model.mixture_.n_components_, "groups": model.n_clusters_}
     # Label 0 marks noise, which is fitted but not scored.
+    row["q"] = model.selection_.set_index("n_clusters").q.get(model.n_clusters_, 0.0)
     for name, each in {"gmm_ari": model.mixture_, "clusters_ari": model}.items():
         row[name] = adjusted_rand_score(truth[truth > 0], each.labels_[truth > 0])
     row["seconds"] = time.perf_counter() - began
     shares = model.mixture_.predict_proba(table)[truth > 0][:, model.groups_ >= 0]
     for height in HEIGHTS:
         groups = fcluster(model.hierarchy_, height, "distance") if len(model.hierarchy_) else np.ones(1)
-        row[f"at {height}"] = adjusted_rand_score(
-            truth[truth > 0], (shares @ (groups[:, None] == np.unique(groups))).argmax(1)
-        )
+        labels = (shares @ (groups[:, None] == np.unique(groups))).argmax(1)
+        labels[model.labels_[truth > 0] < 0] = -1
+        row[f"at {height}"] = adjusted_rand_score(truth[truth > 0], labels)
     return pd.DataFrame([row])
 
 
@@ -63,19 +129,38 @@ def _raced(n: int, d: int) -> pd.DataFrame:
     return pd.DataFrame([row])
 
 
-def benchmark(study: Study) -> None:
+def benchmark(study: Study, copies: int = 1) -> None:
     if study.data is None:
         raise SystemExit("The benchmark's tables need --data.")
-    folder = study.data / "clusters"
+    folder, suffix = study.data / "clusters", "" if copies == 1 else f"_times_{copies}"
     peers = pd.read_csv(folder / "peers.csv")[slice(2, 5) if study.quick else slice(None)].reset_index(
         drop=True
     )
-    found = [study.step(name, partial(_scored, folder / f"{name}.csv.gz")) for name in peers["table"]]
+    found = [
+        study.step(name + suffix, partial(_scored, folder / f"{name}.csv.gz", copies))
+        for name in peers["table"]
+    ]
     results = peers.join(pd.concat(found, ignore_index=True))
     cuts = results.filter(regex="^at ")
     results["held_out_ari"] = [cuts.loc[row, cuts.drop(row).mean().idxmax()] for row in cuts.index]
-    study.table("clusters", results.drop(columns=cuts.columns))
-    study.table("means", results.filter(regex="ari|^at ").mean().to_frame().T)
+    study.table("clusters" + suffix, results.drop(columns=cuts.columns))
+    study.table("means" + suffix, results.filter(regex="ari|^at ").mean().to_frame().T)
+
+
+def tripled(study: Study) -> None:
+    benchmark(study, 3)
+
+
+def untidy(study: Study) -> None:
+    steps = (study.step(kind.__name__, partial(_untidy, kind, 1 if study.quick else 20)) for kind in UNTIDY)
+    study.table("untidy", pd.concat(steps))
+
+
+def calibration(study: Study) -> None:
+    """The probability that is claimed for the count found, beside how often that count is right."""
+    claims = study.step("claims", partial(_claims, 3 if study.quick else 100))
+    bands = claims.groupby(pd.cut(claims.claimed.rename("band"), [-1, 0.7, 0.9, 1]), observed=True)
+    study.table("calibration", bands.mean().assign(tables=bands.size()).reset_index())
 
 
 def blobs(study: Study) -> None:
@@ -88,7 +173,7 @@ def wide(study: Study) -> None:
     study.table("wide", pd.concat(study.step(f"wide-{d}", partial(_raced, n, d)) for n, d in shapes))
 
 
-PARTS = {part.__name__: part for part in (benchmark, blobs, wide)}
+PARTS = {part.__name__: part for part in (benchmark, tripled, untidy, calibration, blobs, wide)}
 
 
 def main() -> None:

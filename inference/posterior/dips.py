@@ -8,11 +8,14 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import pdist, squareform
-from scipy.special import betainc, ndtri
+from scipy.special import betainc, expit, ndtri
 from sklearn.neighbors import NearestNeighbors
 
 from ...models.tree import Array
 from .cloud import Cloud
+
+ROWS = 20_000
+"""Dips are looked for among at most these."""
 
 NEIGHBOURS = 16
 """Components touch if rows of one are among this many nearest to a row of the other."""
@@ -25,6 +28,9 @@ THIN = 1.5
 
 DEEP = 1.0
 """Groups that meet only where the log density is this far below both their peaks stay apart."""
+
+SLOPE = 12.0
+"""The log odds of a gap for each unit of sureness above 1, as the merges in labelled tables show them."""
 
 APART = 10.0
 """The least sureness between components that do not touch."""
@@ -56,8 +62,9 @@ def _dip(cloud: Cloud, values: Float[Array, "n d"], i: int, j: int) -> float:
     )
     border, peaks = grid[np.abs(logs[:, 0] - logs[:, 1]).argmin()], count(centers, deviations)
     lower, unit = (peaks / deviations).argmin(), deviations.min()
-    reach = unit * np.array([[0.125], [0.25], [0.5], [1]])
-    places = border + unit * np.linspace(-0.75, 0.75, 13)
+    # A wide empty slab is sure even beside a handful of rows.
+    reach = unit * 2 ** np.arange(-3, np.log2(max(centers[1] / unit, 2)))[:, None]
+    places = border + np.maximum(unit, reach) * np.linspace(-0.75, 0.75, 13)
     slabs, is_between = count(places, reach), (places > reach) & (places + reach < centers[1])
     doubt = betainc(peaks[lower] + 0.5, slabs + 0.5, deviations[lower] / (deviations[lower] + reach))
     return float(-ndtri(max(doubt.min(initial=0.5, where=is_between), 1e-100)))
@@ -73,7 +80,7 @@ def _sureness(cloud: Cloud) -> Float[Array, "C C"]:
     # Levina and Bickel's estimate of the dimension in which the rows lie.
     dimension = (k - 1) / (np.log(distances[:, -1:] / distances).sum(1).mean() + 1e-300)
     height = -np.clip(dimension, 1, values.shape[1]) * np.log(distances[:, -1])
-    rows, peak = np.bincount(labels), np.array([np.quantile(height[labels == c], 0.7) for c in range(size)])
+    rows, peak = np.bincount(labels), np.array([np.median(height[labels == c]) for c in range(size)])
 
     ends = np.column_stack([np.repeat(np.arange(len(values)), k), neighbours.ravel()])
     ends = ends[labels[ends[:, 0]] != labels[ends[:, 1]]]
@@ -85,7 +92,7 @@ def _sureness(cloud: Cloud) -> Float[Array, "C C"]:
         local = max(_dip(cloud, values, i, j) / sure, thinness / THIN * (min(rows[i], rows[j]) >= k), 0)
         sureness[i, j] = sureness[j, i] = local if local > 1 else sureness[i, j]
         if local <= 1:
-            saddle = np.quantile(height[across].min(1), 0.7) - thinness / 2
+            saddle = np.median(height[across].min(1)) - thinness / 2
             borders.append((saddle, max(len(np.unique(across)), k / 2), local, i, j))
 
     # From the densest border down, so that a sparse background cannot join two dense groups.
@@ -93,7 +100,7 @@ def _sureness(cloud: Cloud) -> Float[Array, "C C"]:
     for saddle, seen, local, i, j in sorted(borders, reverse=True):
         low, high = sorted((summit[i], summit[j]), key=peak.__getitem__)
         if low != high:
-            depth = peak[low] - saddle - 2 * np.sqrt(1 / seen + 1 / rows[low])
+            depth = peak[low] - saddle - sure * np.sqrt(1 / seen + 1 / rows[low])
             sureness[i, j] = sureness[j, i] = max(local, depth / DEEP)
             summit[summit == low] = high
     return sureness
@@ -110,3 +117,11 @@ def groups(merges: Float[Array, "C-1 4"], count: int | None = None) -> Int[Array
     for step, merge in enumerate(merges[: (merges[:, 2] <= 1).sum() if count is None else len(node) - count]):
         node[np.isin(node, merge[:2])] = len(node) + step
     return np.unique(node, return_inverse=True)[1]
+
+
+def count_probabilities(merges: Float[Array, "C-1 4"]) -> Float[Array, " C"]:
+    """Of 1, 2, … groups, if each merge crosses a true gap by its own chance."""
+    probabilities = np.ones(1)
+    for is_gap in expit(SLOPE * (merges[:, 2] - 1)):
+        probabilities = np.convolve(probabilities, [1 - is_gap, is_gap])
+    return probabilities
