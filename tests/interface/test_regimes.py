@@ -163,6 +163,7 @@ def test_scikit_learns_checks():
         "check_methods_sample_order_invariance": "the rows of a series are in order",
         "check_methods_subset_invariance": "the rows of a series are in order",
         "check_fit1d": "an array with one axis is a series",
+        "check_fit2d_predict1d": "an array with one axis is a series",
     }
     results = check_estimator(vbem.Regimes(), expected_failed_checks=excused, on_fail=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
