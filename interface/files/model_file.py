@@ -4,14 +4,15 @@ Every later release must open these files. A record's kind and the names of its 
 to rename one, raise `VERSION` and add a step to `migrations.py`. The keys are:
 
 format, version, written_by
-    `"vbem model"`, 2, and the release that wrote it
+    `"vbem model"`, 3, and the release that wrote it
 estimator
     `"GMM"`, `"HMM"`, `"IHMM"` or `"Regimes"`
 parameters
     the constructor's arguments as JSON; an object has a `kind` of `"gaussian prior"`, `"svi"`, `"nuts"` or
     `"columns"`
 notes
-    `misfit_`, `emission_`, `categories_` and `left_out_`, as JSON
+    `misfit_`, `emission_`, `categories_` and `left_out_`, as JSON; also the table's column labels and, for
+    chains, the subjects' names, their sizes and the rows' order
 own/…
     for `Regimes`: its codebooks `books`, `block_length`, and the change points' `intervals`
 clusters/…
@@ -38,7 +39,8 @@ groups, and those in brackets are absent where they do not apply. Parameters des
 `center`) / `unit`.
 
 fit
-    *model*, *posterior*, *scaling*, [*statistics*], and `point`: whether the posterior stands for its mode
+    *model*, *posterior*, *scaling*, [*statistics*], [*baseline*], `prior_cost`, and `point`: whether the
+    posterior stands for its mode
 scaling
     `center`, `unit`
 model
@@ -66,9 +68,13 @@ sticks
     `remainder[k]`)
 gaussian; diagonal, tied or spherical gaussian; diagonal gaussian, shown in full
     `mean` ρ, `mean_precision` ξ, *precision*, and `noise`: the covariance of a row's rounding
-autoregressive, regression
-    `regression` on [1, lags or covariates], `regression_precision`, *precision*, `noise`, `held`; the
-    second also has *given*
+regression
+    `regression` on [1, lags, covariates], `regression_precision`, *precision*, `noise`, `held`, [*given*],
+    [`lag_moments`], [`is_tied`]
+piles, dropouts, rounding, outliers, exposure, reported as gaussian
+    a *core* family, and the term's own *shares*, `values`, `steps` or *wide* component, at its `places`
+background, effects
+    the `levels` and the filter of a baseline, or the subjects' effects, in the data's units
 covariates
     their `center` and `unit`, and an empty `count`
 poisson; categorical
@@ -80,7 +86,8 @@ gamma, negative binomial, von mises, tails
 wishart, gammas
     `dof` ν and `scale` Φ: one matrix, or one value for each column
 
-Version 1 had the structure, the weights and `n_mix` as fields of `model`, and is converted as it opens.
+The records of forbidden moves, continuous time, logits and generalised linear emissions have the fields of
+their classes in `models/`. Files of versions 1 and 2 are converted as they open.
 `tests/interface/model_files/` holds files of each version with their predictions, which the tests check.
 """
 

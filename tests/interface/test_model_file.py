@@ -38,7 +38,7 @@ def test_there_is_a_version_1_file_of_each_model():
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_files_of_every_version_predict_as_they_did(fixture, tmp_path):
     model, expected = vbem.load(fixture), pd.read_csv(fixture.with_suffix(".csv"))
-    rows = expected[["a", "b"]]
+    rows = expected.drop(columns=["label", "first_membership", "log_density"], errors="ignore")
     np.testing.assert_array_equal(model.predict(rows), expected["label"])
     np.testing.assert_allclose(model.predict_proba(rows)[:, 0], expected["first_membership"], atol=1e-9)
     if not isinstance(model, vbem.Regimes):
@@ -87,19 +87,19 @@ def test_settings_and_draws_come_back():
     assert vbem.load(folder / "gmm.npz").prior.scale == [100.0, 0.01]
 
 
-def test_the_newest_files_show_every_kind_of_record_with_every_field():
+def test_the_files_show_every_kind_of_record_with_every_field():
     """A renamed or new field changes the format, and needs a new version."""
     found = {}
-    for fixture in (path for path in FIXTURES if path.parent.name == f"version-{model_file.VERSION}"):
+    for fixture in FIXTURES:
         with np.load(fixture) as stored:
             for key in (key for key in stored if key.endswith("/kind")):
                 below = {
                     other[len(key) - 4 :].split("/")[0] for other in stored if other.startswith(key[:-4])
                 }
                 found[str(stored[key])] = found.get(str(stored[key]), set()) | below - {"kind"}
-    assert found == {
-        kind: {field.name for field in dataclasses.fields(cls)} - {"drive"} for kind, cls in KINDS.items()
-    }
+    fields = {kind: {field.name for field in dataclasses.fields(cls)} for kind, cls in KINDS.items()}
+    assert {kind: lacking for kind in KINDS if (lacking := fields[kind] - found.get(kind, set()))} == {}
+    assert any(path.parent.name == f"version-{model_file.VERSION}" for path in FIXTURES)
 
 
 def test_a_migrated_mixture_of_version_1_goes_on_learning_as_one_of_version_2():

@@ -1,64 +1,80 @@
-"""Writes a model file of each kind in the current format, with its predictions on synthetic rows.
+"""Add the model files that the current format version lacks, with their predictions on synthetic rows.
 
-Run it once for each new format version, from the checkout. Files of earlier versions are never rewritten:
-they are the proof that old models still open.
+    python tests/interface/model_files/make.py
+
+Together with those of earlier versions they show every kind of record. They are never written again: they
+stand for files on users' disks.
 """
 
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 
 import vbem
-from vbem.inference.selection import trials
 from vbem.interface.files.model_file import VERSION
 
+RNG = np.random.default_rng(0)
+N = 180
+LABELS, (A, B), TIME = np.tile(np.repeat([0, 1], 15), 6), RNG.normal(size=(2, N)), np.arange(N)
+PLAIN = pd.DataFrame({"a": A + 6 * LABELS, "b": B})
+COUNTS = PLAIN.assign(a=RNG.poisson(np.exp(1 + 2 * LABELS + B / 4)))
+REGRESSED = ["poisson", "negative-binomial", "categorical", "gamma", "lognormal"]
+
 MODELS = {
-    "gmm": vbem.GMM(3, prior=vbem.GaussianPrior([100.0, 0.0], 0.01, 3.0, [100.0, 0.01])),
-    "gmm-nuts": vbem.GMM(3, method=vbem.NUTS(n_chains=2, n_warmup=100, n_draws=20)),
-    "hmm": vbem.HMM(3, min_duration=2, n_mix=2, covariance_type="diag", method="map"),
-    "ihmm": vbem.IHMM(5, ar_order=1),
-    "tied": vbem.GMM(3, covariance_type="tied"),
-    "wide": vbem.GMM(3),
-    "spherical": vbem.GMM(3, covariance_type="spherical", method="ml"),
-    "positive": vbem.GMM(2, emission={"a": "gamma", "b": "lognormal"}),
-    "kinds": vbem.GMM(2, emission={"a": "student", "b": "negative-binomial"}),
-    "angles": vbem.GMM(2, emission="von-mises"),
-    "driven": vbem.HMM(2, covariates=["b"], transition_covariates=["b"]),
-    "counts": vbem.IHMM(4, emission="poisson", factorized=True),
-    "stays": vbem.IHMM(4, ar_order=0, durations="negative-binomial", shared_weights=True),
-    "regimes": vbem.Regimes(3),
+    "terms": (
+        vbem.GMM(max_components=4),
+        PLAIN.assign(a=np.where(TIME % 30 == 7, 200 * B, PLAIN["a"] / 2).round(), b=B * (TIME % 5 > 0)),
+    ),
+    "remedy": (vbem.GMM(max_components=4), np.exp(PLAIN.assign(a=A + B))),
+    "dropouts": (vbem.HMM(2, emission="auto"), COUNTS[["a"]] * (RNG.random((N, 1)) > 0.3) + 0),
+    "background": (vbem.HMM(2, background="noise"), PLAIN.assign(a=lfilter([1], [1, -0.9], A) + 12 * LABELS)),
+    "effects": (
+        vbem.HMM(2, emission="poisson", sequence="b", random_effects=True),
+        COUNTS.assign(b=TIME // 30),
+    ),
+    "tied-lags": (vbem.HMM(2, ar_order=1, covariates=["b"], covariance_type="tied"), PLAIN),
+    "forbidden": (vbem.HMM(2, transitions=np.eye(2, k=1, dtype=bool)), PLAIN.assign(a=A + 6 * (TIME > 130))),
+    "continuous": (
+        vbem.HMM(2, time="b", continuous_time=True),
+        PLAIN.assign(b=np.cumsum(RNG.random(N) + 0.1)),
+    ),
+    "classes": (vbem.GMM(2, class_covariates=["b"]), PLAIN),
+    "moves": (vbem.IHMM(3, transition_covariates=["b"], shared_weights=True), PLAIN),
+    "overlap": (vbem.GMM(2), PLAIN.assign(a=A + 2.5 * LABELS)),
+    "regressions": (
+        vbem.GMM(2, emission={name: name for name in REGRESSED}, covariates=["b"]),
+        pd.DataFrame(
+            {
+                "b": B,
+                "poisson": COUNTS["a"],
+                "negative-binomial": RNG.negative_binomial(3, 0.5 - 0.4 * LABELS),
+                "categorical": RNG.integers(2, size=N),
+                "gamma": RNG.gamma(3, 1 + 3 * LABELS) * (TIME % 7 > 0),
+                "lognormal": np.exp(A + LABELS),
+            }
+        ),
+    ),
 }
 
 
 def main():
     folder = Path(__file__).parent / f"version-{VERSION}"
     folder.mkdir(exist_ok=True)
-    rng = np.random.default_rng(0)
-    means = np.array([[0, 0], [4, 0], [0, 4]])[np.tile(np.repeat([0, 1, 2, 0], 15), 3)]
-    rows = pd.DataFrame(
-        (means + rng.normal(size=means.shape)) * [10, 0.1] + [100, 0], columns=["a", "b"]
-    ).round(4)
-    for name, model in MODELS.items():
+    for name, (model, table) in MODELS.items():
         if (folder / f"{name}.npz").exists():
             continue
-        emission = getattr(model, "emission", "gaussian")
-        table = rows if emission == "gaussian" else (rows * [0.1, 10]).abs().round()
-        table = table / 4 if emission == "von-mises" else table
+        table = table.round(4)
         training, held_out = table[:150], table[120:]
-        # Two columns would never be given the diagonal covariance that a wide table gets.
-        with mock.patch.object(
-            trials, "covariance_types", return_value=["diag" if name == "wide" else "full"]
-        ):
-            model.fit(training).save(folder / f"{name}.npz")
+        model.fit(training).save(folder / f"{name}.npz")
         expected = held_out.assign(
             label=model.predict(held_out),
             first_membership=model.predict_proba(held_out)[:, 0],
+            log_density=model.score_samples(held_out),
         )
-        if hasattr(model, "score_samples"):
-            expected["log_density"] = model.score_samples(held_out)
         expected.to_csv(folder / f"{name}.csv", index=False, float_format="%.12g")
+        print(name, flush=True)
 
 
 if __name__ == "__main__":
