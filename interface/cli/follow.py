@@ -19,6 +19,7 @@ from jaxtyping import Float
 from ..cells import times
 from ..estimators import coding
 from ..estimators.base import Estimator
+from ..estimators.clusters import NOISE
 from ..estimators.monitor import Monitor
 from ..estimators.panel import SEQUENCE, TIME
 from ..files import csv
@@ -73,8 +74,7 @@ class _Follower:
         self._sequence, self._time = (
             None if name is None else names.index(stream.table[name].name) for name in (sequence, time)
         )
-        self._monitors: dict[str, Monitor] = defaultdict(partial(copy.copy, inner.monitor()))
-        self._groups = None if inner is model else model.groups_[:, None] == np.arange(model.n_clusters_)
+        self._monitors: dict[str, Monitor] = defaultdict(partial(copy.copy, model.monitor()))
         self.size = len(inner.pruned_) if inner is model else model.n_clusters_
 
     def _time_in(self, cells: list[str]) -> Any:
@@ -107,11 +107,7 @@ class _Follower:
             key = unicodedata.normalize("NFC", cells[self._sequence].strip())
             if not key:
                 raise ValueError(f"It has nothing in column {stream.table.names[self._sequence]!r}.")
-        shares, log_density = self._monitors[key].update(row, self._time_in(cells))
-        if self._groups is not None:
-            shares = (shares + 1e-300) @ self._groups
-            shares /= shares.sum()
-        return shares, log_density
+        return self._monitors[key].update(row, self._time_in(cells))
 
 
 def follow(
@@ -125,8 +121,6 @@ def follow(
 ) -> None:
     """A line that cannot be read gets a warning and empty results. The exit status then is 1 at the end."""
     inner, source = vars(model).get("mixture_", model), "standard input" if str(path) == "-" else str(path)
-    if not isinstance(inner, Estimator):
-        raise ValueError("--follow cannot label regimes, since each is told from a long stretch of rows.")
     with _opened(path, dialect.encoding) as text:
         lines = (line.removeprefix("\ufeff") for line in text)
         stream = Stream(
@@ -137,7 +131,7 @@ def follow(
             len(coding.sources(inner)),
         )
         follower, table = _Follower(model, stream, sequence, time), stream.table
-        noun = "state" if model._is_series else "cluster"
+        noun = labelling.noun_of(model)
         label = labelling.label_name(noun, table)
         added = ["log_density", *(f"p_{label}_{k}" for k in range(follower.size * wanted.proba))]
         write, failures = csv.line_writer(outputs.plain_stdout()), 0
@@ -153,7 +147,7 @@ def follow(
                 failures += 1
                 report("warning", f"Line {number} gets no {noun}. {error}")
             shares, log_density = answer or (None, None)
-            best = None if shares is None else int(shares.argmax())
+            best = None if shares is None else int(shares.argmax()) if shares.any() else NOISE
             probabilities = None if shares is None else shares.round(12).tolist()
             if wanted.as_json:
                 facts = {

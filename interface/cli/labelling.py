@@ -19,12 +19,12 @@ from ...models.emissions import kinds
 from ..cells.spelling import Levels
 from ..estimators import coding
 from ..estimators.base import REMEDIES, Estimator
-from ..estimators.panel import SEQUENCE, TIME, Panel, panel_of, remembered
+from ..estimators.panel import SEQUENCE, TIME, panel_of, remembered
 from ..estimators.regimes import Regimes
 from ..files import csv
 from ..files.features import Features, named_columns, select, words
 from ..files.table import Table, listed, unused_name
-from ..reporting import clock, profiles
+from ..reporting import profiles
 from ..reporting.cycles import cycle_length
 from . import outputs
 
@@ -60,6 +60,12 @@ class Wanted:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def noun_of(model: Estimator | Regimes) -> str:
+    if isinstance(model, Regimes):
+        return "regime"
+    return "state" if model._is_series else "cluster"
 
 
 def label_name(noun: str, table: Table) -> str:
@@ -129,9 +135,12 @@ class Labelling:
 
     @property
     def noun(self) -> str:
-        if isinstance(self.model, Regimes):
-            return "regime"
-        return "state" if self.model._is_series else "cluster"
+        return noun_of(self.model)
+
+    @property
+    def count(self) -> int:
+        """Of the labels in use. Noise is not one."""
+        return int((self.groups[self.noun] >= 0).sum())
 
     def added(self, name: str, proba: bool) -> dict[str, np.ndarray]:
         """The new columns, for the modelled rows. `name` is that of the labels."""
@@ -154,13 +163,12 @@ class Labelling:
     def segments(self) -> pd.DataFrame:
         arguments = _arguments(self.model, self.features)
         names: list[Any] = self.features.sequences or [0]
+        with warnings.catch_warnings(action="ignore"):
+            panel = panel_of(self.model._read(*arguments))
         if not isinstance(self.model, Regimes):
-            with warnings.catch_warnings(action="ignore"):
-                panel = panel_of(self.model._read(*arguments))
             return replace(panel, subjects=names).segments(self.labels)
-        lengths = self.features.lengths
-        panel = Panel(lengths, lengths, names, times=clock.times_of(self.features.values))
-        return panel.by_subject(self.model.segments(*(() if self.is_fit else arguments)))
+        stays = self.model.segments(*(() if self.is_fit else arguments))
+        return stays.assign(sequence=stays["sequence"].map(dict(zip(panel.subjects, names, strict=True))))
 
     @cached_property
     def groups(self) -> pd.DataFrame:
@@ -195,7 +203,7 @@ class Labelling:
             "left_out": self.features.left_out,
             "emission": model.emission_,
             "empty_rows": (self.table.offset + empty + 1).tolist(),
-            f"n_{self.noun}s": len(self.groups),
+            f"n_{self.noun}s": self.count,
             f"{self.noun}s": [
                 group | {"mean": {name: None if np.isnan(value) else value for name, value in mean.items()}}
                 for group, mean in zip(self.groups.to_dict("records"), means, strict=True)
@@ -219,7 +227,7 @@ class Labelling:
 
     def summary(self) -> str:
         facts, values = self.facts, self.features.values
-        found = f"{_counted(len(self.groups), self.noun)} in {_counted(len(self.table), 'row')}"
+        found = f"{_counted(self.count, self.noun)} in {_counted(len(self.table), 'row')}"
         if self.model._is_series:
             found += (
                 f" ({_counted(facts['n_sequences'], 'sequence')}, {_counted(facts['n_segments'], 'segment')})"
@@ -245,14 +253,15 @@ class Labelling:
             searched = self.fitted.selection_ if self.noun == "regime" else self.fitted._sizes
             if "n_components" in facts:
                 lines.append(f"The clusters are groups of {_counted(facts['n_components'], 'component')}")
-            elif len(searched) > 1:
+            if len(searched) > 1:
                 likely = self.model.selection_.nlargest(3, "q").query("q >= 0.005")
-                odds = ", ".join(
-                    f"{size}: {q:.0%}" for size, q in zip(likely["in_use"], likely["q"], strict=True)
-                )
+                counts = likely["n_clusters" if "n_components" in facts else "in_use"]
+                odds = ", ".join(f"{size}: {q:.0%}" for size, q in zip(counts, likely["q"], strict=True))
                 lines.append(f"Probability of the number of {self.noun}s: {odds}")
             if "terms" in searched:
                 lines.append(f"Also in the model, and not counted: {searched['terms'].iloc[0]}")
+        if strays := int((self.labels < 0).sum()):
+            lines.append(f"Noise, with the label -1: {_counted(strays, 'row')}")
         if self.known:
             lines.append(f"Known labels: {listed([f'{k} is {name}' for k, name in enumerate(self.known)])}")
         was_warned = REMEDIES["cycle"] in facts.get("misfit", "")
@@ -321,7 +330,7 @@ class Labelling:
         )
         if wanted.as_json:
             labels = {} if wanted.output else {"labels": labels_in(self.table, columns)}
-            sizes = {"selection": self.fitted.selection_.to_dict("records")} if self.is_fit else {}
+            sizes = {"selection": self.model.selection_.to_dict("records")} if self.is_fit else {}
             typer.echo(json.dumps(self.facts | sizes | labels))
             return
         if wanted.output is None:
@@ -351,7 +360,7 @@ def _arguments(model: Estimator | Regimes, features: Features) -> tuple[Any, ...
 
 def _keyed(model: Estimator | Regimes, values: pd.DataFrame, features: Features) -> pd.DataFrame:
     """With the subjects and the times in the index, under the names by which the model knows them."""
-    if not hasattr(model, "sequence"):
+    if not model._is_series:
         return values
     levels = {}
     if features.sequences is not None:
@@ -411,7 +420,7 @@ class Request:
         for name in coding.COVARIATES:
             if named := getattr(model, name, None):
                 model.set_params(**{name: [column.name for column in named_columns(table, named)]})
-        if hasattr(model, "sequence"):
+        if model._is_series:
             model.set_params(sequence=features.column(SEQUENCE), time=features.column(TIME))
         return cls(model, table, features, labels, names)
 
@@ -426,11 +435,6 @@ class Request:
     def answered(self, model: Estimator | Regimes) -> Labelling:
         """By this fitted model."""
         features, left_out = self.features, getattr(model, "left_out_", {})
-        if model._is_series and not hasattr(model, "sequence"):
-            # A saved model is to find these columns in the next table, also if it has no such parameters.
-            model.left_out_ = {
-                name: why for name, why in features.left_out.items() if why in (SEQUENCE, TIME)
-            }
         values = features.values.drop(columns=list(left_out), errors="ignore")
         features = replace(features, values=values, left_out=features.left_out | left_out)
         return Labelling(self.table, features, model, model.labels_, is_fit=True, known=self.known)

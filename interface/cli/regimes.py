@@ -26,7 +26,9 @@ def regimes(
     time: Annotated[
         str | None, Option("--time", metavar="COL", help="Dates or numbers, in which the stays are given.")
     ] = None,
+    time_format: options.TimeFormat = None,
     sequence: options.Sequence = None,
+    each: options.Each = None,
     columns: options.Columns = None,
     ignore: options.Ignore = None,
     separator: options.Separator = None,
@@ -44,13 +46,14 @@ def regimes(
     from ..files.features import select
     from ..files.table import Dialect, read_table
     from . import labelling
+    from .each import fit_and_deliver
 
     wanted = labelling.Wanted(tables._to_file(output), proba, plot, as_json, quiet, save, segments, report)
-    wanted.check(path)
+    wanted.check(path, is_many=each is not None)
     settings = tables.given(stickiness=stickiness, concentration=concentration)
     model = Regimes(count or "auto", random_state=seed, verbose=not quiet, **settings)
     with messages.kept_warnings() as warned:
-        table = read_table(path, Dialect(separator, decimal, header, missing, encoding, sheet))
-        labelling.fit(model, table, select(table, columns, ignore, sequence, time=time)).deliver(
-            wanted, warned
-        )
+        dialect = Dialect(separator, decimal, header, missing, encoding, sheet, time_format=time_format)
+        table = read_table(path, dialect)
+        features = select(table, columns, [*(ignore or ()), *filter(None, [each])], sequence, time=time)
+        fit_and_deliver(model, table, features, None, each, wanted, warned)

@@ -89,6 +89,10 @@ def cluster(
         bool, Option("--any-shape", help="Join components that have no dip between them.")
     ] = False,
     clusters: Annotated[int | None, _count("--clusters", "With --any-shape: how many clusters.")] = None,
+    metric: Annotated[
+        Literal["euclidean", "cosine"] | None,
+        Option("--metric", case_sensitive=False, help="With --any-shape: cosine compares directions."),
+    ] = None,
     weight_prior: Annotated[
         Literal["dirichlet", "sticks"] | None,
         Option("--weight-prior", case_sensitive=False, help="With sticks, a Dirichlet process."),
@@ -130,15 +134,14 @@ def cluster(
     from .each import fit_and_deliver
 
     _check_sizes(components, max_components, "components")
-    if (any_shape or clusters) and (
-        method != "vbem" or (emission or "gaussian").lower() != "gaussian" or covariates
-    ):
+    any_shape = any_shape or bool(clusters or metric)
+    if any_shape and (method != "vbem" or (emission or "gaussian").lower() != "gaussian" or covariates):
         raise ValueError(
             "--any-shape groups plain Gaussians, and takes no --method, --emission or --covariates."
         )
     settings = given(weight_prior=weight_prior, n_init=n_init, max_iter=max_iter, tol=tol, dtype=dtype)
     settings |= given(class_covariates=class_covariates)
-    if (any_shape or clusters) and (spare := [*settings, *given(known_labels=known_labels)]):
+    if any_shape and (spare := [*settings, *given(known_labels=known_labels)]):
         raise ValueError(f"--any-shape takes no --{spare[0].replace('_', '-')}.")
     wanted = labelling.Wanted(_to_file(output), proba, plot, as_json, quiet, save, report=report)
     wanted.check(path, is_many=each is not None)
@@ -150,8 +153,9 @@ def cluster(
         random_state=seed,
         verbose=not quiet,
     )
-    if any_shape or clusters:
+    if any_shape:
         shared = {"covariance_type": covariance, "random_state": seed, "verbose": not quiet}
+        shared |= given(metric=metric)
         model = Clusters(clusters or components or "auto", max_components=max_components, **shared)  # type: ignore[arg-type]
     ignore = [*(ignore or ()), *filter(None, [known_labels, each])]
     regressors = [*(covariates or ()), *(class_covariates or ())]

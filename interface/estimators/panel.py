@@ -72,6 +72,31 @@ class TableRows(Rows):
     unseen: Bool[Array, "n d"] | None = field(default=None, kw_only=True)
 
 
+class KeepsPanel:
+    """An estimator that remembers the panel of its training rows."""
+
+    _panel_notes = ("subjects", "_sizes", "_order", "_longest_step")
+    """What a model file holds of it."""
+    _sizes_: list[int] | None = None
+    _order_: list[int] | None = None
+    _longest_step_: float | None = None
+    subjects_: Any = None
+    _lengths: Int[Array, " S"]
+    _times: pd.Index | None
+
+    def _keep_panel(self, panel: Panel) -> None:
+        self._lengths, self._times = panel.lengths, panel.times
+        self.subjects_, self._sizes_ = panel.subjects, panel.sizes.tolist()
+        self._order_ = None if panel.order is None else panel.order.tolist()
+
+    @property
+    def _panel(self) -> Panel:
+        if self._sizes_ is None:
+            return Panel.of(self._lengths)
+        order = None if self._order_ is None else np.array(self._order_)
+        return Panel(self._lengths, np.array(self._sizes_), self.subjects_, order, self._times)
+
+
 def panel_of(rows: Rows) -> Panel:
     return getattr(rows, "panel", None) or Panel.of(rows.lengths)
 

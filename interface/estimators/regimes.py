@@ -25,11 +25,11 @@ from ...inference.regimes.fitting import MOST_REGIMES, Finder
 from ...models.emissions.patterns import Patterns
 from ...models.tree import Array
 from ..files import model_file
-from ..reporting import clock, summaries
+from ..reporting import summaries
 from ..reporting.progress import progress_bar
 from . import inputs, parameters
 from .monitor import Monitor
-from .panel import panel_of
+from .panel import KeepsPanel, Panel, panel_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,13 +47,13 @@ class _Decoded(NamedTuple):
         return np.array([list(map(each.quantile, INTERVAL)) for each in self.changes], int).reshape(-1, 2)
 
 
-def _segments(
-    labels: Int[Array, " n"], lengths: Int[Array, " S"], intervals: Array, times: pd.Index | None
-) -> pd.DataFrame:
+def _segments(labels: Int[Array, " n"], intervals: Int[Array, "changes 2"], panel: Panel) -> pd.DataFrame:
+    """`labels` are in the model's order."""
+    lengths = panel.lengths
     stays = summaries.segments(labels, lengths).rename(columns={"state": "regime"})
     ends, is_change = np.zeros((len(stays), 2), int), stays["start"].to_numpy() > 0
     ends[is_change] = intervals - (np.cumsum(lengths) - lengths)[stays["sequence"][is_change], None]
-    return clock.timed(stays.assign(start_lower=ends[:, 0], start_upper=ends[:, 1]), times, lengths)
+    return panel.by_subject(stays.assign(start_lower=ends[:, 0], start_upper=ends[:, 1]))
 
 
 def _check_size(values: Array) -> None:
@@ -79,7 +79,7 @@ class RegimesMonitor(Monitor):
         return probabilities, log_density
 
 
-class Regimes(BaseEstimator):
+class Regimes(KeepsPanel, BaseEstimator):
     """Finds the regimes of a series: long stretches, each with its own mix of short patterns.
 
     Parameters
@@ -90,6 +90,8 @@ class Regimes(BaseEstimator):
         How strongly each regime is expected to resemble the whole series, in blocks of rows.
     stickiness : float
         The prior odds that the next block stays in a regime, against a move to any one other.
+    sequence, time
+        As in `HMM`.
     random_state, verbose
         As in `GMM`.
 
@@ -127,9 +129,8 @@ class Regimes(BaseEstimator):
     _is_series = True
     _records = ("_books", "block_length_", "_intervals")
     """What a model file holds beyond the chain."""
-    _notes = ("_given",)
+    _notes = ("_given", *KeepsPanel._panel_notes)
     _given_: list[list[Any]] | None = None
-    _times: pd.Index | None
     _fitted: Fit
     _books: Codebooks
     _training: Rows | None
@@ -142,11 +143,13 @@ class Regimes(BaseEstimator):
         *,
         concentration: float = 28.0,
         stickiness: float = 1e4,
+        sequence: Any = None,
+        time: Any = None,
         random_state: Any = 0,
         verbose: bool = False,
     ) -> None:
         self.n_regimes, self.concentration, self.stickiness = n_regimes, concentration, stickiness
-        self.random_state, self.verbose = random_state, verbose
+        self.sequence, self.time, self.random_state, self.verbose = sequence, time, random_state, verbose
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -202,7 +205,8 @@ class Regimes(BaseEstimator):
         order = pd.unique(np.append(labels, np.arange(fit.model.size)))
         self._fitted, self._books, self.block_length_ = fit.relabelled(order), coded.books, coded.block
         decoded = self._refined(coded, np.argsort(order)[labels])
-        self.labels_, self._intervals = decoded.labels, decoded.intervals
+        self._keep_panel(panel_of(rows))
+        self.labels_, self._intervals = self._panel.to_table(decoded.labels), decoded.intervals
         self.pruned_ = np.bincount(self.labels_, minlength=len(order)) == 0
         self.selection_, self.outcome_, self.n_iter_ = (
             pd.DataFrame(table),
@@ -211,7 +215,7 @@ class Regimes(BaseEstimator):
         )
         self.elbo_, self.elbo_trace_ = fit.bound, np.array(fit.trace)
         self.misfit_, self.emission_ = "", dict.fromkeys(self._columns, "patterns")
-        self._lengths, self._rows_seen, self._times = rows.lengths, rows.total_weight, panel_of(rows).times
+        self._rows_seen = rows.total_weight
         self._training = replace(rows, values=np.array(rows.values)) if len(rows) <= SAMPLE_ROWS else None
         if size is None and self.n_regimes_ == MOST_REGIMES:
             warnings.warn(
@@ -236,25 +240,27 @@ class Regimes(BaseEstimator):
 
     def predict(self, X: Any, lengths: ArrayLike | None = None) -> Int[Array, " n"]:
         """The regime of each row, among those that the fit found."""
-        return self._decode(self._read(X, lengths)).labels
+        rows = self._read(X, lengths)
+        return panel_of(rows).to_table(self._decode(rows).labels)
 
     def predict_proba(self, X: Any, lengths: ArrayLike | None = None) -> Float[Array, "n K"]:
         """The probability of each regime for each row."""
-        (coded, changes, _), fit = self._decode(self._read(X, lengths)), self._fitted
+        rows = self._read(X, lengths)
+        (coded, changes, _), fit = self._decode(rows), self._fitted
         shares = decode.memberships(fit.data(coded.blocks), fit.model, fit.labelling)
-        return row_memberships(coded, shares, changes)
+        return panel_of(rows).to_table(row_memberships(coded, shares, changes))
 
     def segments(self, X: Any = None, lengths: ArrayLike | None = None) -> pd.DataFrame:
         """The stays in X, or in the training data. `start_lower` and `start_upper` are a 90% interval.
 
-        An index of dates or durations, or one named "time", adds `start_time`, `end_time` and `duration`.
+        The other columns are those of `HMM.segments`.
         """
         check_is_fitted(self)
         if X is None:
-            return _segments(self.labels_, self._lengths, self._intervals, self._times)
+            return _segments(self._panel.to_model(self.labels_), self._intervals, self._panel)
         rows = self._read(X, lengths)
         decoded = self._decode(rows)
-        return _segments(decoded.labels, rows.lengths, decoded.intervals, panel_of(rows).times)
+        return _segments(decoded.labels, decoded.intervals, panel_of(rows))
 
     def monitor(self) -> Monitor:
         """A monitor at the start of a new sequence, to be given its rows one at a time.
@@ -277,7 +283,7 @@ class Regimes(BaseEstimator):
             )
         decoded = self._decode(rows)
         if np.array_equal(rows.lengths, self._lengths) and X is None:
-            labels, intervals = self.labels_, self._intervals
+            labels, intervals = self._panel.to_model(self.labels_), self._intervals
         else:
             labels, intervals = decoded.labels, decoded.intervals
         typical = decoded.coded.typical(labels, self._prior)

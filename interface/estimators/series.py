@@ -14,30 +14,17 @@ from ...models.tree import Array
 from . import inputs
 from .base import Estimator
 from .baselines import Baselines
-from .panel import Panel, panel_of
+from .panel import KeepsPanel, panel_of
 
 
-class SeriesEstimator(Estimator, Baselines):
+class SeriesEstimator(Estimator, Baselines, KeepsPanel):
     _is_series = True
-    _notes = (*Estimator._notes, "subjects", "_sizes", "_order", "_longest_step")
-    _sizes_: list[int] | None = None
-    _order_: list[int] | None = None
-    _longest_step_: float | None = None
-    subjects_: Any = None
+    _notes = (*Estimator._notes, *KeepsPanel._panel_notes)
 
     def _store(self, fit: Fit, labels: Int[Array, " n"], rows: Rows) -> None:
         panel = panel_of(rows)
         super()._store(fit, panel.to_table(labels), rows)
-        self._times, self.subjects_, self._sizes_ = panel.times, panel.subjects, panel.sizes.tolist()
-        self._order_ = None if panel.order is None else panel.order.tolist()
-
-    @property
-    def _panel(self) -> Panel:
-        """That of the training rows, as far as a model file keeps it."""
-        if self._sizes_ is None:
-            return Panel.of(self._lengths)
-        order = None if self._order_ is None else np.array(self._order_)
-        return Panel(self._lengths, np.array(self._sizes_), self.subjects_, order, self._times)
+        self._keep_panel(panel)
 
     def fit(
         self,

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from . import palette
-from .plots import Picture
+from .picture import Picture
 
 MARKERS = "osD^v"
 MOST_LABELS = 48

@@ -12,8 +12,9 @@ from scipy.cluster.hierarchy import dendrogram
 from ...inference.data.rows import Rows
 from ...models.tree import Array
 from .palette import colour
+from .picture import Picture
 from .plot_rows import Labelled, draw_rows
-from .plots import LINE, Picture
+from .plots import LINE
 from .result import Result
 
 

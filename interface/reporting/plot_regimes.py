@@ -10,7 +10,8 @@ from matplotlib.ticker import MaxNLocator
 from ...inference.data.rows import Rows
 from ...models.tree import Array
 from . import palette, summaries
-from .plots import LINE, Picture
+from .picture import Picture
+from .plots import LINE
 
 COLUMNS_SHOWN = 4
 PANELS_ACROSS = 7

@@ -9,7 +9,7 @@ from scipy import stats
 
 from ...models.tree import Array
 from . import palette
-from .plots import Picture
+from .picture import Picture
 
 MOST_POINTS, MOST_LAGS = 2000, 30
 BAND = "0.88"

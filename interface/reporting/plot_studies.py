@@ -14,6 +14,7 @@ from matplotlib.patches import Patch
 from ...inference.data.rows import Rows
 from ...models.tree import Array
 from . import palette
+from .picture import Picture
 from .result import Result
 
 MOST_STRIPS = 100
@@ -162,8 +163,6 @@ def draw_profiles(figure: SubFigure | Figure, result: Result, rows: Rows, shares
 
 def stationary_figure(table: pd.DataFrame, noun: str, level: float) -> Figure:
     """Of a table by one covariate and the state: lines with bands, or for a few values points with bars."""
-    from .plots import Picture
-
     figure = Picture(figsize=(7, 4.2), layout="constrained", dpi=110)
     axes, values = figure.subplots(), table.index.get_level_values(0).unique()
     states = table.index.get_level_values(1).unique()

@@ -1,6 +1,5 @@
 """One figure of a fit: the rows by their labels, and the evidence for the model."""
 
-import io
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ...inference.data.rows import Rows
 from . import palette, plot_studies
+from .picture import Picture
 from .plot_rows import Labelled, draw_lanes, draw_rows, draw_series
 from .result import Result
 
@@ -24,15 +24,6 @@ CLOSE_UP = 20
 """Stays in the close-up."""
 
 LINE = "#333333"
-
-
-class Picture(Figure):
-    """A figure that pyplot does not manage, so that it needs no display, and that a notebook can show."""
-
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png")
-        return buffer.getvalue()
 
 
 def _draw_shares(axes: Axes, data: Labelled) -> None:

@@ -162,11 +162,19 @@ def test_json_lines_from_a_mixture(follow):
         (TEXT, "--encoding nope", "hmm", "not the name of an encoding"),
         (TEXT, "--sequence unit", "hmm", "has no column 'unit'"),
         (TEXT, "-o out.csv", "hmm", "takes no -o"),
-        (TEXT, "", "regimes", "cannot label regimes"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_what_cannot_be_followed_is_refused(follow, text, options, model, message):
     status, out, err = follow(text, *options.split(), model=FILES / f"{model}.npz")
     assert (status, out) == (1, "")
     assert message in err and err.count("\n") == 1
+
+
+def test_regimes_are_followed_as_their_monitor_follows_them(follow):
+    model = vbem.load(FILES / "regimes.npz")
+    table = pd.read_csv(FILES / "regimes.csv")[list(model.feature_names_in_)][:40]
+    status, out, _ = follow(table.to_csv(index=False), model=FILES / "regimes.npz")
+    monitor = model.monitor()
+    assert status == 0
+    assert frame(out)["regime"].tolist() == [monitor.update(row)[0].argmax() for row in table.to_numpy()]

@@ -247,3 +247,15 @@ def test_states_in_a_cycle_are_told_from_states_at_random():
         labels = np.repeat(np.arange(90) % 3, lengths)
         assert cycle_length(segments(labels, np.array([len(labels)]))) == expected
     assert cycle_length(segments(TRUTH, np.array([2000]))) is None
+
+
+def test_a_shuffled_panel_gives_what_its_sequences_give():
+    series = [gait(TRUTH[:1000]), gait(TRUTH[1000:], 1)]
+    listed = vbem.Regimes().fit(series)
+    table = pd.DataFrame({"who": np.repeat(["a", "b"], 1000), "at": np.tile(np.arange(1000), 2)})
+    table = table.assign(x=np.concatenate(series)).sort_values(["at", "who"])
+    model = vbem.Regimes(sequence="who", time="at").fit(table)
+    np.testing.assert_array_equal(model.labels_, listed.labels_[table.index])
+    np.testing.assert_array_equal(model.predict(table), listed.predict(series)[table.index])
+    np.testing.assert_array_equal(model.segments()["start"], listed.segments()["start"])
+    assert set(model.segments()["sequence"]) == {"a", "b"}
