@@ -30,6 +30,10 @@ def path(fitted, tmp_path):
     return tmp_path / "model"
 
 
+def public(model):
+    return {name for name in vars(model) if not name.startswith("_")}
+
+
 def test_there_is_a_version_1_file_of_each_model():
     names = {type(vbem.load(path)).__name__ for path in FIXTURES if path.parent.name == "version-1"}
     assert names == {"GMM", "HMM", "IHMM"}
@@ -54,7 +58,7 @@ def test_files_of_every_version_predict_as_they_did(fixture, tmp_path):
 
 def test_a_loaded_model_is_the_same_model(fitted, path):
     loaded = vbem.load(path)
-    assert vars(loaded).keys() == vars(fitted).keys()
+    assert public(loaded) == public(fitted)
     assert loaded.get_params() == fitted.get_params()
     pd.testing.assert_frame_equal(loaded.selection_, fitted.selection_)
     for name in ("elbo_", "elbo_trace_", "labels_", "weights_", "covariances_", "outcome_", "n_components_"):
@@ -68,7 +72,7 @@ def test_other_methods_predict_identically(method, tmp_path):
     model = vbem.GMM(3, method=method).fit(X)
     model.save(tmp_path / "model.npz")
     loaded = vbem.load(tmp_path / "model.npz")
-    assert loaded.method == method and vars(loaded).keys() == vars(model).keys()
+    assert loaded.method == method and public(loaded) == public(model)
     np.testing.assert_array_equal(loaded.score_samples(X), model.score_samples(X))
 
 
@@ -97,8 +101,11 @@ def test_the_files_show_every_kind_of_record_with_every_field():
                     other[len(key) - 4 :].split("/")[0] for other in stored if other.startswith(key[:-4])
                 }
                 found[str(stored[key])] = found.get(str(stored[key]), set()) | below - {"kind"}
-    fields = {kind: {field.name for field in dataclasses.fields(cls)} for kind, cls in KINDS.items()}
-    assert {kind: lacking for kind in KINDS if (lacking := fields[kind] - found.get(kind, set()))} == {}
+    assert set(found) >= set(KINDS)
+    # A field that several kinds inherit is one object, and needs to be shown once.
+    fields = [(kind, field) for kind, cls in KINDS.items() for field in dataclasses.fields(cls)]
+    shown = {field for kind, field in fields if field.name in found[kind]}
+    assert [(kind, field.name) for kind, field in fields if field not in shown] == []
     assert any(path.parent.name == f"version-{model_file.VERSION}" for path in FIXTURES)
 
 

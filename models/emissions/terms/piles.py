@@ -50,12 +50,7 @@ class Pile(NamedTuple):
 
 
 def find_piles(sample: Sample, columns: Sequence[int]) -> list[Pile]:
-    """Rows that repeat another in every column count once, since those are a cluster."""
     piles, weight = [], sample.weight
-    if sample.values.shape[1] > 1:
-        is_new = np.zeros(len(weight), bool)
-        is_new[np.unique(np.nan_to_num(sample.values), return_index=True, axis=0)[1]] = True
-        weight = weight * is_new
     for column in columns:
         seen = np.isfinite(sample.values[:, column]) & (weight > 0)
         levels, which = np.unique(sample.values[seen, column], return_inverse=True)

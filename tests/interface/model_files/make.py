@@ -43,6 +43,9 @@ MODELS = {
     "classes": (vbem.GMM(2, class_covariates=["b"]), PLAIN),
     "moves": (vbem.IHMM(3, transition_covariates=["b"], shared_weights=True), PLAIN),
     "overlap": (vbem.GMM(2), PLAIN.assign(a=A + 2.5 * LABELS)),
+    "spare": (vbem.GMM(8, weight_prior="sticks"), PLAIN.assign(a=A + 4 * LABELS)),
+    "stays": (vbem.HMM(2, durations="negative-binomial"), PLAIN),
+    "regimes": (vbem.Regimes(2), PLAIN.assign(a=np.where(TIME < 75, B, -B) + A / 10)),
     "regressions": (
         vbem.GMM(2, emission={name: name for name in REGRESSED}, covariates=["b"]),
         pd.DataFrame(
@@ -71,8 +74,9 @@ def main():
         expected = held_out.assign(
             label=model.predict(held_out),
             first_membership=model.predict_proba(held_out)[:, 0],
-            log_density=model.score_samples(held_out),
         )
+        if not isinstance(model, vbem.Regimes):
+            expected["log_density"] = model.score_samples(held_out)
         expected.to_csv(folder / f"{name}.csv", index=False, float_format="%.12g")
         print(name, flush=True)
 
