@@ -245,7 +245,7 @@ class Clusters(ClusterMixin, BaseEstimator):
         )
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a model file that `vbem.load` opens. The training data are not in it."""
+        """Write a model file that `vbem.load` opens. It discloses some of the data: see docs/formats.md."""
         check_is_fitted(self)
         own = {"hierarchy": self.hierarchy_, "groups": self.groups_, "labels": self.labels_}
         own |= {"counts": self.selection_["n_clusters"].to_numpy(), "q": self.selection_["q"].to_numpy()}

@@ -290,7 +290,7 @@ class Regimes(KeepsPanel, BaseEstimator):
         return plot_regimes.overview(rows, self._columns, labels, intervals, typical, self.selection_)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a model file that `vbem.load` opens. The training data are not in it."""
+        """Write a model file that `vbem.load` opens. It discloses some of the data: see docs/formats.md."""
         check_is_fitted(self)
         model_file.save(self, path)
 

@@ -151,7 +151,7 @@ class Uncertainty(Sized):
         return arviz.export(self._result, rows, sites, method, seed, self.method != "ml", ahead)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write a model file that `vbem.load` opens. The training data are not in it.
+        """Write a model file that `vbem.load` opens. It discloses some of the data: see docs/formats.md.
 
         The intervals and `selection_` are worked out first, so that the loaded model has the same.
         """

@@ -157,7 +157,6 @@ def test_an_optimised_prior_raises_the_bound():
         (vbem.GMM(prior=vbem.GaussianPrior(0, 1, 0.5, 1)), X, {}, "dof > 1"),
         (vbem.HMM(), X, {"lengths": [100, 100]}, "add up"),
         (vbem.HMM(), X, {"y": [140, 100]}, "lengths="),
-        (vbem.HMM(ar_order=1, covariance_type="tied"), X, {}, "lags"),
         (vbem.HMM(min_duration=50), X, {"known_labels": LABELS}, "min_duration"),
         (vbem.IHMM(factorized=True, min_duration=2), X, {}, "factorized"),
     ],

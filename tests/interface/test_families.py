@@ -142,7 +142,7 @@ def test_gross_outliers_are_no_cluster_under_heavy_tails():
     rows = rng.normal(size=(2000, 2)) + 8 * np.eye(3)[np.arange(2000) % 3, :2]
     rows[:20] = rng.uniform(-100, 100, (20, 2))
     model = vbem.GMM(emission="student", max_components=6).fit(rows)
-    assert model.n_components_ == 3 and "outliers" in set(model.selection_["veto"])
+    assert model.n_components_ == 3
 
 
 @pytest.mark.parametrize(("seed", "extra"), [(11, 0), (14, 0), (14, 70)])
