@@ -27,6 +27,7 @@ WITHOUT_MEMBERS = (numpyro.distributions.Distribution, Warning, tuple, vbem.Layo
 
 LINKS = {
     r"docs/": "",
+    r"CHANGELOG\.md": "changelog.md",
     r"CONTRIBUTING\.md": "contributing.md",
     r"(?:\.\./)?examples/README\.md": "examples.md",
     r"(?:\.\./)?examples/gallery/(\w+)\.py": r"generated/gallery/\1.rst",
