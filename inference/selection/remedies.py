@@ -104,12 +104,13 @@ def with_families(trials: Trials, trial: Trial, misfits: list[checks.Misfit]) ->
 
 
 def with_outliers(trials: Trials, trial: Trial, has_tails: bool) -> Trial:
-    """Tried if the tails are heavy, or if a small state is wide or has too few rows to have a width."""
+    """Tried for heavy tails, or if a small state is wide, has tails or has too few rows for a width."""
     options, is_real = trial.options, _of_family(trial, "gaussian", "student")
     if options.order or options.covariates or options.n_mix > 1 or not is_real.any():
         return trial
     rows, _, variances = moments_in_use(trial.search.best)
     is_wide = (variances > 4 * variances[rows.argmax()])[:, is_real].any(1)
+    is_wide |= "student" in options.families
     if has_tails or ((rows < SMALL * rows.sum()) & (is_wide | (rows < 2 + is_real.sum()))).any():
         return _better(trial, trials.challenge(trial, replace(options, outliers=True), afresh=False))
     return trial

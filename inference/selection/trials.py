@@ -11,9 +11,9 @@ from ...models.emissions import kinds
 from ...models.emissions.base import RowEmission
 from ...models.emissions.columns import Options, Sample
 from ...models.emissions.gaussian.defaults import covariance_types
-from ...models.emissions.gaussian.spread import held_columns, measure
+from ...models.emissions.gaussian.spread import Column, held_columns, measure
 from ...models.emissions.terms import piles_of, with_terms
-from ...models.emissions.terms.piles import without_piles
+from ...models.emissions.terms.piles import LEAST_ROWS, without_piles
 from ...models.emissions.terms.reported import AsGaussian
 from ...models.tree import Array
 from ..background.effects import Effects
@@ -21,7 +21,7 @@ from ..background.tracking import Background
 from ..data.limits import check_memory
 from ..data.placement import prepare
 from ..data.rows import Rows
-from .orders import best_order, challenge, highest_order
+from .orders import best_order, challenge, highest_order, labels_of
 from .request import Request
 from .rule import Plan
 from .search import Progress, Search
@@ -40,6 +40,17 @@ class Trial(NamedTuple):
     @property
     def evidence(self) -> float:
         return self.search.peak[0] + self.log_measure
+
+
+def _holds_one_value(search: Search, columns: list[int]) -> bool:
+    """Whether a state is narrower than the rounding of positive values, so that its density is no mass."""
+    rows, labels = search.data.sample.rows, labels_of(search, search.best)
+    for values in np.asarray(rows.values)[:, columns].T:
+        step = Column.of(values, np.ones(len(values))).step
+        held = (values[(labels == k) & (values > 0)] for k in np.unique(labels))
+        if any(len(own) >= LEAST_ROWS and own.var() < step**2 / 12 for own in held):
+            return True
+    return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +101,10 @@ class Trials:
         """The trial of other options, which inherits what the leader chose."""
         search = challenge(leader.search, self.search_for(options), afresh and self.start is None)
         search.choices = dict(leader.search.choices)
+        pairs = enumerate(zip(leader.options.families, options.families, strict=True))
+        positive = [column for column, (old, new) in pairs if old != new and new in ("lognormal", "gamma")]
+        if positive and _holds_one_value(search, positive):
+            return Trial(options, search, -np.inf)
         return self._trial(options, search)
 
     def _candidates(self) -> list[Options]:
@@ -144,13 +159,18 @@ class Trials:
         is_plain = set(options.families) == {"gaussian"} and options.covariance_type in ("full", "diag")
         if not (request.is_series and is_plain):
             return self, self.run(options)
-        held, chooses = held_columns(self.sample), request.order == "auto" and self.start is None
-        if not held.any() or options.prior is not None or not isinstance(self.rows.values, np.ndarray):
+        piles, chooses = piles_of(self.sample, options), request.order == "auto" and self.start is None
+        held = held_columns(self.sample.mapped(lambda values: without_piles(values, piles)))
+        is_untidy = held.any() or (chooses and np.isnan(self.sample.values).all(1).any())
+        if not is_untidy or options.prior is not None or not isinstance(self.rows.values, np.ndarray):
             return self, self._with_best_order(options) if chooses else self.run(options)
         # A value that is only carried forward is no news. It would favour lags, and count twice without.
+        # An empty row would favour one lag more, to bridge it.
         choices = {}
         if chooses:
-            options, search, _ = replace(self, rows=self.rows.without_repeats(held))._with_best_order(options)
+            news = self.rows.without_repeats(held) if held.any() else self.rows
+            news = news.take(np.flatnonzero(~np.isnan(news.values[:, : len(held)]).all(1)))
+            options, search, _ = replace(self, rows=news)._with_best_order(options)
             choices = search.choices
         is_fine = held & (measure(self.sample).blur == 0) & (options.order == 0)
         trials = replace(self, rows=self.rows.with_repeats_missing(is_fine))

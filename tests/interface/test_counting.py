@@ -116,7 +116,7 @@ def test_lags_work_across_gaps(filled):
 @pytest.mark.parametrize(
     ("model", "column", "words"),
     [
-        (vbem.GMM(), lambda rng: rng.standard_t(3, N), "heavy tails.*student"),
+        (vbem.GMM(), lambda rng: rng.standard_t(3, N), "heavy tails.*fitted as (student|outliers)"),
         (vbem.GMM(1), lambda rng: rng.standard_t(3, N), "heavy tails.*student"),
         (vbem.GMM(), lambda rng: rng.lognormal(size=N), "skew.*auto"),
         (
