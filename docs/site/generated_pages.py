@@ -94,7 +94,7 @@ def _expand(app: Sphinx, page: str, source: list[str]) -> None:
 
 def _skip(app: Sphinx, kind: str, name: str, *details: Any) -> bool | None:
     """Leave out the methods that scikit-learn adds to each estimator."""
-    return True if re.fullmatch(r"set_\w+_request", name) else None
+    return True if re.fullmatch(r"set_\w+_request|set_output", name) else None
 
 
 def setup(app: Sphinx) -> None:

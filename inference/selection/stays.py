@@ -12,6 +12,7 @@ from jaxtyping import Int
 from ...models.structures.phases import PHASES, PhasedChain
 from ...models.tree import Array
 from ..posterior.fit import Fit
+from ..vbem.tuning import tuned
 from .search import Search
 
 LADDER = np.array([1, 2, 3, 5, 8, 13, PHASES])
@@ -48,9 +49,13 @@ class _Climb:
         if (rungs == self.rungs).all():
             return False
         factor = np.where(np.eye(len(rungs)), 1, (LADDER[rungs] / LADDER[self.rungs])[:, None])
+        model = replace(model, structure=PhasedChain(model.structure.duration, LADDER[rungs]))
+        own = replace(own, transitions=own.transitions * factor)
+        # A stickiness that was learnt for the former shapes would hold the odds of leaving where they were.
+        learnt = tuple(name for name in self.search.plan.tune if name in vars(model.weights))
         trial = self.search._iterate(
-            replace(model, structure=PhasedChain(model.structure.duration, LADDER[rungs])),
-            replace(own, transitions=own.transitions * factor),
+            tuned(model, own, learnt),
+            own,
             replace(self.search.rough, max_iter=min(TRIAL_ITERATIONS, self.search.rough.max_iter)),
         )
         if trial.bound - self.cost(rungs) <= self.fit.bound - self.cost(self.rungs):

@@ -68,7 +68,10 @@ def test_every_pair_is_sampled_exported_and_forecast():
 def test_svi_takes_durations_and_shared_sticks():
     model = fitted(["durations", "shared_weights"], "svi")
     assert hamming(STATES, model.labels_) == 0
-    np.testing.assert_allclose(model.summary().xs("dwell", level=1)["estimate"], 8, rtol=0.25)
+    # State 1 is left only three times, which need not show that its stays are regular.
+    dwell = model.summary().xs("dwell", level=1)
+    assert dwell["estimate"][0] == pytest.approx(8, rel=0.1) and model._fitted.model.structure.shapes[0] > 5
+    assert (dwell["lower"] < 8).all() and (dwell["upper"] > 8).all()
 
 
 ON = OPTIONS | {

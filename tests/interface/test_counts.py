@@ -31,7 +31,7 @@ X[5, 0] = np.nan
 def test_counts_are_fitted_saved_and_simulated(model, tmp_path):
     model.set_params(emission="poisson").fit(X).save(tmp_path / "model")
     assert hamming(STATES, model.labels_) == 0
-    rates = model.summary()["estimate"].unstack().filter(regex="rate|mean").to_numpy()
+    rates = model.summary()["estimate"].unstack().filter(regex=r"^(rate|mean)\[\w+\]$").to_numpy()
     np.testing.assert_allclose(rates, pd.DataFrame(X).groupby(STATES).mean(), rtol=0.1)
     loaded = vbem.load(tmp_path / "model")
     np.testing.assert_array_equal(loaded.score_samples(X), model.score_samples(X))

@@ -18,7 +18,7 @@ X, LABELS = simulate(0, n=1000)
 def test_sizes_restarts_and_other_lengths_share_one_trace(kind, monkeypatch, code_folder):
     traces, plain = [], estep._Chunks.__init__
     monkeypatch.setattr(estep._Chunks, "__init__", lambda *args: traces.append(1) or plain(*args))
-    assert len(kind(n_init=2).fit(X).selection_) > 4
+    assert len(kind(n_init=2).fit(X)._sizes) > 4
     first = len(traces)
     kind(random_state=1).fit(X[:177])
     # The E-step, the decoding, and the statistics of given labels at two sizes.
