@@ -207,7 +207,7 @@ def count(study: Study, n_sets: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(add_help=False)
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--data-sets", type=int, default=200)
     parser.add_argument("--cells", default="")
     own, sys.argv[1:] = parser.parse_known_args()

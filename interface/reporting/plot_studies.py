@@ -17,7 +17,7 @@ from . import palette
 from .picture import Picture
 from .result import Result
 
-MOST_STRIPS = 100
+FEWEST_STRIPS, MOST_STRIPS = 4, 100
 MOST_NAMED = 40
 """With more strips, only some have their subject's name."""
 
@@ -51,9 +51,9 @@ def _since_first(rows: Rows, subject: Int[Array, " n"], is_dated: bool) -> tuple
 
 
 def strips_height(rows: Rows) -> float:
-    """Inches that `draw_strips` needs, or 0 if the rows are one subject's."""
+    """Inches that `draw_strips` needs, or 0 if the subjects are so few that their rows can be shown."""
     count = 1 if rows.subject is None else len(np.unique(rows.subject))
-    return 0.0 if count < 2 else 1.2 + 0.14 * min(max(count, 8), MOST_NAMED)
+    return 0.0 if count < FEWEST_STRIPS else 1.2 + 0.14 * min(max(count, 8), MOST_NAMED)
 
 
 def draw_strips(

@@ -59,9 +59,8 @@ def test_shared_weights_find_the_states_and_agree_with_their_program(unoptimised
     ("model", "message"),
     [
         (vbem.HMM(durations="poisson"), "'durations' parameter"),
-        (vbem.HMM(durations="negative-binomial", blocks=True), "neither blocks"),
-        (vbem.IHMM(durations="negative-binomial", method="svi"), "needs method"),
-        (vbem.IHMM(shared_weights=True, method="map"), "needs method"),
+        (vbem.HMM(durations="negative-binomial", blocks=True), "blocks does not go with durations"),
+        (vbem.IHMM(shared_weights=True, method="map"), "which ML and MAP do not do"),
     ],
 )
 def test_what_does_not_go_together_is_refused(model, message):

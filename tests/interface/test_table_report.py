@@ -48,7 +48,8 @@ def report(browser, tmp_path, monkeypatch):
             assert cli.main([command, "t.csv", "-o", "out.csv", "--report", "r.html", "-q", *options]) == 0
         page.goto(url := (tmp_path / "r.html").as_uri())
         assert (requests, faults) == ([url], [])
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 800)") == [True]
+        overview, *residuals = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+        assert overview > 800 and all(width > 300 for width in residuals)
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         return page, pd.read_csv("out.csv")
 
