@@ -95,6 +95,7 @@ def test_the_files_show_every_kind_of_record_with_every_field():
     """A renamed or new field changes the format, and needs a new version."""
     found = {}
     for fixture in FIXTURES:
+        vbem.load(fixture)  # This imports its kinds.
         with np.load(fixture) as stored:
             for key in (key for key in stored if key.endswith("/kind")):
                 below = {
@@ -105,7 +106,8 @@ def test_the_files_show_every_kind_of_record_with_every_field():
     # A field that several kinds inherit is one object, and needs to be shown once.
     fields = [(kind, field) for kind, cls in KINDS.items() for field in dataclasses.fields(cls)]
     shown = {field for kind, field in fields if field.name in found[kind]}
-    assert [(kind, field.name) for kind, field in fields if field not in shown] == []
+    only_within_a_fit = [("outliers", "is_held")]
+    assert [(kind, field.name) for kind, field in fields if field not in shown] == only_within_a_fit
     assert any(path.parent.name == f"version-{model_file.VERSION}" for path in FIXTURES)
 
 

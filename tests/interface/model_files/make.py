@@ -43,7 +43,7 @@ MODELS = {
     "classes": (vbem.GMM(2, class_covariates=["b"]), PLAIN),
     "moves": (vbem.IHMM(3, transition_covariates=["b"], shared_weights=True), PLAIN),
     "overlap": (vbem.GMM(2), PLAIN.assign(a=A + 2.5 * LABELS)),
-    "spare": (vbem.GMM(8, weight_prior="sticks"), PLAIN.assign(a=A + 4 * LABELS)),
+    "spare": (vbem.GMM(20, weight_prior="sticks"), PLAIN.assign(a=A + 4 * LABELS)),
     "stays": (vbem.HMM(2, durations="negative-binomial"), PLAIN),
     "regimes": (vbem.Regimes(2), PLAIN.assign(a=np.where(TIME < 75, B, -B) + A / 10)),
     "regressions": (
