@@ -43,6 +43,9 @@ NEGLIGIBLE = 5.5
 
 MOST_GROWN = 5
 
+MOST_PARAMETERS = 1000
+"""With more, tightening takes minutes, so the bounds alone pick the winner."""
+
 STEPS, FEWEST_STEPS = 44, 12
 """Of the chains for one size. An evidence needs fewer than a quantile does."""
 
@@ -175,6 +178,8 @@ class Sizes:
         leader = chosen(bounds, TIE)
         close = [size for size in bounds if bounds[size] > bounds[leader] - CLOSE - (size < leader)]
         if len(close) == 1 or not intervals.is_conjugate(self.fits[leader]):
+            return leader
+        if self.fits[leader].model.n_parameters(leader) > MOST_PARAMETERS:
             return leader
         gaussian = {size: bounds[size] + intervals.glance(self.fits[size], data, 1.0).gap for size in close}
         low, high = (
