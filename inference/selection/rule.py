@@ -112,7 +112,9 @@ class Rule:
         self.is_heavy = self.work > HEAVY
         self.log_rest = 0.0
         family = data.model.emission.split()[1]
-        counts = {"spread": family.n_learnt, "emission": family.n_hyperparameters, "mixing_concentration": 1}
+        counts = {"spread": family.n_learnt, "mixing_concentration": 1}
+        if "emission" in plan.tune:
+            counts["emission"] = family.n_hyperparameters
         self.n_learnt = sum(counts.get(name, self.limit > 1) for name in plan.tune)
         """The hyperparameters that are estimated on the bound. With room for one state, no weight varies."""
 
