@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 from scipy import ndimage, stats
+from scipy.optimize import minimize
 from scipy.signal import lfilter
 
 from ...models.emissions.gaussian.spread import measure
@@ -236,6 +237,7 @@ class _Fitter:
             self.scaling.center,
             self.scaling.unit,
             np.pad(doubt, ((0, 0), spare, spare)),
+            np.zeros(2),
         )
         track, cost = background.track(self.rows, by_step)[1], form.n_parameters(d) / 2 * np.log(n)
         own = (np.count_nonzero(moves > 1) - size) / 2 * np.log(n) + d / 2 * np.log(counts).sum()
@@ -251,6 +253,23 @@ class _Fitter:
                 return max(found, later, key=lambda each: each.score)
             found = later
         return found
+
+    def with_volatility(self, found: Found) -> Found:
+        """With calm and wild spells of the noise, if BIC accepts them."""
+
+        def scored(logs: Float[Array, " 4"]) -> Found:
+            odds, gain, factor, dof = np.exp(logs)
+            volatility, scale = np.array([odds / (1 + odds), gain]), found.background.scale * factor
+            background = replace(found.background, volatility=volatility, scale=scale, dof=np.asarray(1 + dof))
+            track, cost = background.track(self.rows, by_step)[1], np.log(len(self.rows))
+            score = found.score + track.log_density.sum() - found.track.log_density.sum() - cost
+            return Found(score, found.cost + cost, background, track, found.form)
+
+        by_step = self.smoother(found.form._replace(n_lags=0, restarts=False))[2]
+        simplex = np.log([4, 0.2, 1, 2]) + np.vstack([np.zeros(4), np.eye(4)]) / 2
+        options = {"initial_simplex": simplex, "xatol": 0.1, "fatol": 0.3, "maxfev": 80}
+        best = minimize(lambda logs: -scored(logs).score, simplex[0], method="Nelder-Mead", options=options)
+        return max(found, scored(best.x), key=lambda each: each.score)
 
     def with_tail(self, best: Found, count: int) -> Iterator[Int[Array, " n"]]:
         """Its labels, with one more for the rows furthest out on one side: a level too rare for k-means."""
@@ -281,12 +300,7 @@ def _first_rows(rows: Rows, count: int) -> Rows:
     return replace(some, values=np.asarray(some.values, float))
 
 
-def find_background(
-    rows: Rows, parts: Collection[str], size: int, tries_all: bool, rng: np.random.Generator
-) -> Found:
-    """The best with some of these `parts`, and at most `size` levels. It may have none of them."""
-    fitter = _Fitter(_first_rows(rows, SEARCHED_ROWS), parts)
-
+def _searched(fitter: _Fitter, size: int, tries_all: bool, rng: np.random.Generator) -> Found:
     def with_levels(count: int, starts: Iterable[Float[Array, "n d"]]) -> Found:
         first, *others = (
             kmeans(each / fitter.scaling.unit, fitter.rows.weights, count, rng) for each in starts
@@ -312,15 +326,33 @@ def find_background(
         if (found := with_levels(count, [fitter.x - best.track.baseline])).score < best.score:
             break
         best = found
-    if len(rows) <= SEARCHED_ROWS:
-        return best
+    return best
+
+
+def _extended(best: Found, short: _Fitter, long: _Fitter) -> Found:
+    """From the first rows to many more."""
     firsts = [best]
-    if "drift" in parts:
+    if "drift" in long.parts:
         # A drift that the first rows do not show is followed from the start, or its labels would slip.
         slow = best.form._replace(drifts=True, memory=MEMORIES[2])
-        firsts.append(fitter.fitted(best.track.label, slow, slow.restarts))
-    fitter = _Fitter(_first_rows(rows, FITTED_ROWS), parts)
-    labels = max(
-        (each.background.track(fitter.rows)[1] for each in firsts), key=lambda t: t.log_density.sum()
-    ).label
-    return fitter.improved(fitter.fitted(labels, restarts=best.form.restarts), 2)
+        firsts.append(short.fitted(best.track.label, slow, slow.restarts))
+    tracks = (each.background.track(long.rows)[1] for each in firsts)
+    labels = max(tracks, key=lambda track: track.log_density.sum()).label
+    return long.improved(long.fitted(labels, restarts=best.form.restarts), 2)
+
+
+def find_background(
+    rows: Rows, parts: Collection[str], size: int, tries_all: bool, rng: np.random.Generator
+) -> Found:
+    """The best with some of these `parts`, and at most `size` levels. It may have none of them."""
+    fitter = _Fitter(_first_rows(rows, SEARCHED_ROWS), parts)
+    best = _searched(fitter, size, tries_all, rng)
+    if len(rows) > SEARCHED_ROWS:
+        short, fitter = fitter, _Fitter(_first_rows(rows, FITTED_ROWS), parts)
+        best = _extended(best, short, fitter)
+    if not best.form.restarts:
+        return best
+    # Spells about a single level are the states themselves, so they must not pay for levels that are not there.
+    spells = fitter.with_volatility(best)
+    alone = fitter.with_volatility(fitter.fitted(np.zeros(len(fitter.rows), int)))
+    return spells if spells.score > alone.score else best

@@ -6,7 +6,8 @@ its errors follow correlated noise. Where the state is certain, the lags alone a
 
 Since the baseline depends only on earlier rows, taking it away has a Jacobian of one. The states' bound on
 the residuals is therefore a bound for the rows themselves, and their predictive is a true density. Only where
-the noise restarts, as it does if jumps differ in size, is a stay's first row rescaled, with its Jacobian.
+the noise restarts, as it does if jumps differ in size, are rows rescaled, with their Jacobian: the first of a
+stay, and all of them if the noise has calm and wild spells (Harvey's score-driven log scale).
 """
 
 from dataclasses import replace
@@ -32,12 +33,16 @@ RIDGE = 0.1
 
 
 class Memory(NamedTuple):
-    """The filter's belief, the regression's discounted sums, its last two errors, and the last cells."""
+    """The filter's belief, the regression's discounted sums, its last two errors, and the last cells.
+
+    `log_scale` is that of the next innovations, against their usual one.
+    """
 
     belief: Float[Array, "... K"]
     sums: Float[Array, "... m d"]
     errors: Float[Array, "... 2 d"]
     was_seen: Bool[Array, "... d"]
+    log_scale: Float[Array, "... d"]
 
 
 class Track(NamedTuple):
@@ -73,6 +78,7 @@ class Background:
     """In the data's units. The innovations are Student-t, with a `scale` for each column.
 
     Unless `restart` is zero, the noise begins afresh with each stay, at that distance from its level.
+    `volatility` is how much of its log scale a row hands on, and how far the row's own size moves that.
     `doubt` is a square root of the covariance of the `levels`. `center` and `unit` describe a whole column,
     and give a density to a cell that has no past.
     """
@@ -90,6 +96,7 @@ class Background:
     center: Float[Array, " d"]
     unit: Float[Array, " d"]
     doubt: Float[Array, "d K K"]
+    volatility: Float[Array, " 2"]
 
     @property
     def parts(self) -> list[str]:
@@ -99,7 +106,8 @@ class Background:
     @property
     def start(self) -> Memory:
         xp, d = modules(self.scale)[0], len(self.scale)
-        return Memory(self.shares, xp.zeros((len(self.used), d)), xp.zeros((2, d)), xp.zeros(d, bool))
+        sums, errors = xp.zeros((len(self.used), d)), xp.zeros((2, d))
+        return Memory(self.shares, sums, errors, xp.zeros(d, bool), xp.zeros(d))
 
     def predicted(self, memory: Memory, gain: Float[Array, " m"]) -> tuple[Array, Array]:
         """The next row's baseline, and its smooth part."""
@@ -123,7 +131,8 @@ class Background:
         xp, restarts = modules(self.scale)[0], (self.restart > 0).any()
         (baseline, smooth), seen = self.predicted(memory, gain), ~xp.isnan(row)
         opens = seen & (is_first | (~memory.was_seen & (self.lags != 0).any(0)))
-        scale, wide = xp.where(opens, self.unit, self.scale), xp.where(restarts, self.restart, self.scale)
+        current = self.scale * xp.exp(memory.log_scale)
+        scale, wide = xp.where(opens, self.unit, current), xp.where(restarts, self.restart, current)
         staying = memory.belief * xp.diagonal(self.transitions)
         entering = xp.maximum(memory.belief @ self.transitions - staying, 0)
         stays = self._log_student(row - baseline, scale) + xp.log(staying + 1e-300)
@@ -135,14 +144,18 @@ class Background:
         # Halfway between two levels a baseline would suit neither, so a row with no past takes sides.
         belief = xp.where(is_new | opens.any(-1, keepdims=True), is_best, odds / odds.sum(-1, keepdims=True))
         left = xp.where(seen, row - belief @ self.levels, xp.where(is_new, smooth, baseline))
-        # The first row of a stay is drawn towards its level, so that it has the spread of the others.
-        ratio = xp.where(is_new & seen & ~opens, self.scale / wide, 1.0)
-        baseline = xp.where(is_new, left - ratio * (left - smooth), baseline)
+        # Each innovation is brought to the usual scale, so that a state's rows all have one spread.
+        counts, baseline = seen & ~opens, xp.where(is_new, smooth, baseline)
+        ratio = xp.where(counts, self.scale / xp.where(is_new, wide, current), 1.0)
+        squares = ((left - baseline) / current) ** 2
+        baseline = baseline + xp.where(counts, (1 - ratio) * (row - baseline - is_best @ self.levels), 0.0)
+        surprise = xp.where(counts, (self.dof + 1) * squares / (self.dof + squares) - 1, 0.0)
+        log_scale = self.volatility[0] * memory.log_scale + self.volatility[1] * surprise
         before = xp.where(opens | is_new, left - smooth, memory.errors[..., 0, :])
         sums = self.decay * memory.sums + terms[:, None] * left[..., None, :]
         log_density = logs.max(-1) + xp.log(odds.sum(-1))
         track = Track(baseline, smooth, opens, logs.argmax(-1), log_density, xp.log(ratio).sum(-1))
-        return Memory(belief, sums, xp.stack([left - smooth, before], axis=-2), seen), track
+        return Memory(belief, sums, xp.stack([left - smooth, before], axis=-2), seen, log_scale), track
 
     def track(self, rows: Rows, by_step: Float[Array, "length m"] | None = None) -> tuple[Memory, Track]:
         """Through all the rows. `by_step` are the `gains`, if they are at hand."""
@@ -181,19 +194,22 @@ class Background:
         by_step = gains(steps[-1] + 1, self.frequency, self.used, float(self.decay))[done:]
         result = np.empty(left.shape)
         for t, (terms, gain) in enumerate(zip(basis(steps, self.frequency, self.used), by_step, strict=True)):
-            result[:, t] = left[:, t] + self.predicted(memory, gain)[0]
+            level = self.levels[self._nearest(left[:, t])]
+            innovation = (left[:, t] - level) * np.exp(memory.log_scale)
+            result[:, t] = level + innovation + self.predicted(memory, gain)[0]
             memory = self.advance(memory, result[:, t], terms, gain, np.False_)[0]
         return result
 
     def follower(self) -> "Follower":
         return Follower(self, self.start, np.zeros((len(self.used),) * 2), 0)
 
+    def _nearest(self, points: Float[Array, "n d"]) -> Int[Array, " n"]:
+        return (((points[:, None] - self.levels) / self.scale) ** 2).sum(-1).argmin(1)
+
     def level_draws(self, means: Float[Array, "K d"], n_draws: int, rng: np.random.Generator) -> Array:
         """Of the errors that states at these means share with the nearest levels, which residuals hide."""
-        nearest = (((means[:, None] - self.levels) / self.scale) ** 2).sum(-1).argmin(1)
-        return np.einsum(
-            "dkl,sdl->skd", self.doubt[:, nearest], rng.normal(size=(n_draws, *self.doubt.shape[:2]))
-        )
+        draws = rng.normal(size=(n_draws, *self.doubt.shape[:2]))
+        return np.einsum("dkl,sdl->skd", self.doubt[:, self._nearest(means)], draws)
 
 
 class Follower(NamedTuple):

@@ -14,6 +14,7 @@ from ..background.fitting import find_background
 from ..background.tracking import Background
 from ..data.shards import SAMPLE_ROWS
 from ..posterior.decode import best_path
+from ..vbem.slots import capacity_for
 from .remedies import moments_in_use
 from .trials import Trial, Trials
 
@@ -102,11 +103,11 @@ def _backgrounds(trials: Trials, trial: Trial) -> Iterator[tuple[Background, flo
         yield found.background, found.cost
 
 
-def candidates(trials: Trials, trial: Trial) -> Iterator[tuple[Trials, Trial]]:
+def candidates(trials: Trials, trial: Trial, is_required: bool) -> Iterator[tuple[Trials, Trial]]:
     """The trials of each baseline that is asked for, or that a check of the leader's residuals suggests."""
     request, options = trials.request, trial.options
     is_plain = options.n_mix == 1 and not options.covariates and isinstance(trials.rows.values, np.ndarray)
-    if not is_plain and (request.random_effects is True or request.background not in ("auto", False)):
+    if not is_plain and is_required:
         raise ValueError("A background and random effects need rows in memory, no covariates, and n_mix=1.")
     if not is_plain:
         return
@@ -126,4 +127,12 @@ def candidates(trials: Trials, trial: Trial) -> Iterator[tuple[Trials, Trial]]:
             own = replace(own, families=("student",) * len(families), is_remedy=True)
         rows = baseline.residuals(trials.rows)
         others = replace(trials, rows=rows, baseline=baseline, log_rest=float(np.sum(rows.log_rest)) - cost)
-        yield others, others.run(own, baseline.labels(trials.rows))
+        labels, rival = baseline.labels(trials.rows), None if is_required else trial
+        # The baseline has counted the levels, so the search needs little room unless it fills that.
+        room = capacity_for(int(labels.max()) + 3)
+        if request.size is None and max(room, 8) < others.size:
+            fewer = replace(others, size=max(room, 8))
+            if (other := fewer.run(own, labels, rival)).search.best_size < fewer.size:
+                yield fewer, other
+                continue
+        yield others, others.run(own, labels, rival)

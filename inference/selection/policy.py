@@ -148,7 +148,7 @@ class Policy(Request):
         trial, misfits = self._amended(trials, trial)
         is_required = self.random_effects is True or self.background not in ("auto", False)
         if is_required or (self.is_series and self.tol > 0 and rows.known is None and self.prior is None):
-            for number, (others, other) in enumerate(list(baselines.candidates(trials, trial))):
+            for number, (others, other) in enumerate(list(baselines.candidates(trials, trial, is_required))):
                 if other.evidence > trial.evidence or (is_required and not number):
                     trials, (trial, misfits) = others, self._amended(others, other)
         if self.specification.learns_durations:

@@ -50,6 +50,8 @@ class Search(Rule):
         super().__init__(data, plan)
         self.rng, self.progress, self.fell = rng, progress or (lambda task, share: None), False
         self.swept: WeakSet[Fit] = WeakSet()
+        self.rival = -np.inf
+        """The evidence of another model. A search that cannot reach it ends early."""
         self.haste = BRISK if self.is_heavy and data.model.emission.n_components == 1 else 1
         iterations = min(plan.settings.max_iter, ROUGH_ITERATIONS // self.haste)
         self.rough = replace(plan.settings, tol=plan.settings.tol * ROUGH, max_iter=iterations)
@@ -71,7 +73,7 @@ class Search(Rule):
         if self.plan.sweep:
             if self.plan.moves:
                 self._improve(self._around(self.best))
-            if not self.is_full:
+            if not self.is_full and not self._is_lost(self.best, HOPELESS + self._margin):
                 self._finish()
         return self
 
@@ -263,11 +265,20 @@ class Search(Rule):
         rounds = 4 * self.limit
         for done in range(rounds):
             self.progress("Trying merges and splits", done / rounds)
-            better = self._try(here, self._proposals(here))
-            here = better or here
-            if better is None or self.is_full:
+            if not (better := self._try(here, self._proposals(here))):
+                break
+            gain, here = better.fit.bound - here.fit.bound, better
+            if self.is_full or self._is_lost(here.fit, HOPELESS + self.limit * gain):
                 break
         return here
+
+    def _is_lost(self, fit: Fit, hope: float) -> bool:
+        return self.score(fit, fit.model.size) + hope < self.rival
+
+    @property
+    def _margin(self) -> float:
+        """The most that a rough fit may still gain."""
+        return 5 + 3 * self.rough.tol * self.data.n_rows
 
     def _fit_fixed(self, model: Model, statistics: Statistics) -> None:
         settings = self.plan.settings
@@ -299,11 +310,10 @@ class Search(Rule):
     def _finish(self) -> None:
         """Converge the best fit, and any that is near enough to overtake it."""
         finished = self.converged
-        margin = 5 + 3 * self.rough.tol * self.data.n_rows
         while waiting := [
             size
             for size, fit in self.fits.items()
-            if fit not in finished and self.evidence(size) > self.evidence(self.best_size) - margin
+            if fit not in finished and self.evidence(size) > self.evidence(self.best_size) - self._margin
         ]:
             self.progress("Converging", len(finished) / (len(finished) + len(waiting)))
             fit = self._converge(self.fits.pop(max(waiting, key=self.evidence)))

@@ -73,7 +73,7 @@ class Trials:
         names = self.request.columns
         return replace(self.rows, values=self.rows.values[:, : len(names)]).profile(names)
 
-    def search_for(self, options: Options) -> Search:
+    def search_for(self, options: Options, rival: Trial | None = None) -> Search:
         """One that has not yet run."""
         request, piles = self.request, piles_of(self.sample, options)
         sample = self.sample.mapped(lambda values: without_piles(values, piles))
@@ -87,19 +87,26 @@ class Trials:
         if options.is_remedy:
             emission = AsGaussian(emission, request.covariance_type in ("diag", "spherical"))
         check_memory(data := prepare(self.rows, replace(model, emission=emission), scaling))
-        return Search(data, self.plan, self.rng, self.progress)
+        search = Search(data, self.plan, self.rng, self.progress)
+        if rival:
+            search.rival = rival.evidence - self._log_measure(options)
+        return search
+
+    def _log_measure(self, options: Options) -> float:
+        return kinds.log_measure(self.sample, options.families) + self.log_rest
 
     def _trial(self, options: Options, search: Search) -> Trial:
-        return Trial(options, search, kinds.log_measure(self.sample, options.families) + self.log_rest)
+        return Trial(options, search, self._log_measure(options))
 
-    def run(self, options: Options, labels: Int[Array, " n"] | None = None) -> Trial:
+    def run(self, options: Options, labels: Int[Array, " n"] | None = None, rival: Trial | None = None) -> Trial:
         """From the user's labels, or else from these, or else afresh."""
-        search, labels = self.search_for(options), labels if self.start is None else self.start
+        search, labels = self.search_for(options, rival), labels if self.start is None else self.start
         return self._trial(options, search.run(None if labels is None else search.data.sample_of(labels)))
 
-    def challenge(self, leader: Trial, options: Options, afresh: bool = True) -> Trial:
+    def challenge(self, leader: Trial, options: Options, afresh: bool = True, must_win: bool = True) -> Trial:
         """The trial of other options, which inherits what the leader chose."""
-        search = challenge(leader.search, self.search_for(options), afresh and self.start is None)
+        search = self.search_for(options, leader if must_win else None)
+        search = challenge(leader.search, search, afresh and self.start is None)
         search.choices = dict(leader.search.choices)
         pairs = enumerate(zip(leader.options.families, options.families, strict=True))
         positive = [column for column, (old, new) in pairs if old != new and new in ("lognormal", "gamma")]
