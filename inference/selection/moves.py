@@ -7,7 +7,7 @@ Whether to accept one is for the full bound to say.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -264,16 +264,21 @@ class Neighbourhood:
             states, labels = states[states != drop], np.where(labels == drop, keep, labels)
         if base is None:
             return
-        by_kind: dict[int, list] = {}
-        for state in states:
-            index = np.flatnonzero((labels == state) & (self.data.sample.rows.weights > 0))
-            for kind, moved in enumerate(self._halves(index, state == keep) if len(index) > 3 else ()):
-                if 0 < moved.sum() < len(moved):
-                    split = self._split(int(state), base.statistics.rows[state], index, moved)
-                    by_kind.setdefault(kind, []).append((*split, state))
-        # Gains compare only within a kind of division, so the kinds take turns.
-        queues = [sorted(entries, key=lambda entry: -entry[0]) for entries in by_kind.values()]
-        for turn in range(len(states)):
+        has_weight = self.data.sample.rows.weights > 0
+        held = {int(state): np.flatnonzero((labels == state) & has_weight) for state in states}
+        held = {state: index for state, index in held.items() if len(index) > 3}
+        ways = (self._halves(index, state == keep) for state, index in held.items())
+        # Gains compare only within a kind of division, so the kinds take turns. Each is ranked when first due.
+        queues = []
+        for of_one_kind in zip_longest(*ways):
+            splits = [
+                (*self._split(state, base.statistics.rows[state], index, moved), state)
+                for (state, index), moved in zip(held.items(), of_one_kind, strict=True)
+                if moved is not None and 0 < moved.sum() < len(moved)
+            ]
+            queues.append(sorted(splits, key=lambda split: -split[0]))
+            yield from (_divided(base, state, halves) for _, halves, state in queues[-1][:1])
+        for turn in range(1, len(states)):
             for _, halves, state in (queue[turn] for queue in queues if turn < len(queue)):
                 yield _divided(base, state, halves)
 

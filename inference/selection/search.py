@@ -219,19 +219,26 @@ class Search(Rule):
         most = 1 if self.is_heavy else TRIAL_ITERATIONS // BRISK
         return self._keep(self._iterate(*self._arrange(merged), replace(self.rough, max_iter=most)))
 
-    def _proposals(self, here: Neighbourhood) -> Iterator[Proposal]:
+    def _shrinking(self, here: Neighbourhood, count: int) -> Iterator[Proposal]:
         size = int(here.used.sum())
-        count = 2 if self.is_heavy else max(size, 4)
-        yield from here.reorderings()
         # The sweep has tried the best merges of its own fits.
         is_swept = here.fit in self.swept and size - 1 in self.fits
         is_swept = is_swept and self.evidence(size - 1) < self.evidence(self.best_size) - HOPELESS
         if size > self.plan.min_size and not is_swept:
             yield from islice(here.merges(), count)
             yield from islice(here.deletions(), count // 2)
+
+    def _splitting(self, here: Neighbourhood, count: int) -> Iterator[Proposal]:
+        size = int(here.used.sum())
         if size < self.limit and size == here.fit.model.capacity:
             here = self._around(self._widened(here.fit))
         yield from islice(here.splits(may_grow=size < self.limit), 2 * count)
+
+    def _proposals(self, here: Neighbourhood, is_growing: bool) -> Iterator[Proposal]:
+        """After a split has paid, another is likelier to than a merge."""
+        count = 2 if self.is_heavy else max(int(here.used.sum()), 4)
+        shrinking, splitting = self._shrinking(here, count), self._splitting(here, count)
+        return chain(here.reorderings(), *((splitting, shrinking) if is_growing else (shrinking, splitting)))
 
     def _widened(self, fit: Fit) -> Fit:
         everything = np.ones(fit.model.capacity, bool)
@@ -262,11 +269,12 @@ class Search(Rule):
         return None
 
     def _improve(self, here: Neighbourhood) -> Neighbourhood:
-        rounds = 4 * self.limit
+        rounds, is_growing = 4 * self.limit, False
         for done in range(rounds):
             self.progress("Trying merges and splits", done / rounds)
-            if not (better := self._try(here, self._proposals(here))):
+            if not (better := self._try(here, self._proposals(here, is_growing))):
                 break
+            is_growing = better.used.sum() > here.used.sum()
             gain, here = better.fit.bound - here.fit.bound, better
             if self.is_full or self._is_lost(here.fit, HOPELESS + self.limit * gain):
                 break
