@@ -260,7 +260,9 @@ class _Fitter:
         def scored(logs: Float[Array, " 4"]) -> Found:
             odds, gain, factor, dof = np.exp(logs)
             volatility, scale = np.array([odds / (1 + odds), gain]), found.background.scale * factor
-            background = replace(found.background, volatility=volatility, scale=scale, dof=np.asarray(1 + dof))
+            background = replace(
+                found.background, volatility=volatility, scale=scale, dof=np.asarray(1 + dof)
+            )
             track, cost = background.track(self.rows, by_step)[1], np.log(len(self.rows))
             score = found.score + track.log_density.sum() - found.track.log_density.sum() - cost
             return Found(score, found.cost + cost, background, track, found.form)

@@ -128,6 +128,9 @@ def candidates(trials: Trials, trial: Trial, is_required: bool) -> Iterator[tupl
         rows = baseline.residuals(trials.rows)
         others = replace(trials, rows=rows, baseline=baseline, log_rest=float(np.sum(rows.log_rest)) - cost)
         labels, rival = baseline.labels(trials.rows), None if is_required else trial
+        if isinstance(baseline, Background) and labels.any():
+            unit = np.maximum(baseline.scale, baseline.restart)
+            others = replace(others, plan=replace(others.plan, level_unit=unit))
         # The baseline has counted the levels, so the search needs little room unless it fills that.
         room = capacity_for(int(labels.max()) + 3)
         if request.size is None and max(room, 8) < others.size:

@@ -110,6 +110,7 @@ class Neighbourhood:
     pinned: int
     fewest_rows: int
     rng: np.random.Generator
+    level_unit: Float[Array, " d"] | None = None
 
     @cached_property
     def labels(self) -> Int[Array, " n"]:
@@ -166,6 +167,12 @@ class Neighbourhood:
         log_likelihood, _, lent = (term * own.rows[state] / terms[1][0] for term in terms)
         return log_likelihood - (self.fit.potentials.coefficients * lent).reshape(len(lent), -1).sum(1), lent
 
+    def _share_level(self, state: int) -> Bool[Array, " K"] | bool:
+        if self.level_unit is None:
+            return False
+        levels = self.fit.in_data_units.mean / self.level_unit
+        return ((levels - levels[state]) ** 2).sum(1) / 2 < TWIN_DIVERGENCE
+
     @cached_property
     def _pairs(self) -> list[_Pair]:
         own, states = self.fit.statistics, np.flatnonzero(self.used)
@@ -176,6 +183,7 @@ class Neighbourhood:
             division, emission = self._lent(drop)
             gains = self._evidence(own.emission + emission) - alone - alone[drop] + division - division[drop]
             are_twins = -gains * (rows + rows[drop]) < TWIN_DIVERGENCE * rows * rows[drop]
+            are_twins |= self._share_level(drop)
             for keep in states[states < drop if corresponds else states != drop]:
                 gain = gains[keep] + label_gains[keep, drop]
                 pair = frozenset((keep, drop))
@@ -215,10 +223,11 @@ class Neighbourhood:
             if (position != model.position)[self.used].any():
                 yield Proposal(replace(model, position=position), own, self.used)
 
-    def _halves(self, index: Int[Array, " m"], is_merged: bool) -> Iterator[Bool[Array, " m"]]:
+    def _halves(self, index: Int[Array, " m"], by_place: bool) -> Iterator[Bool[Array, " m"]]:
         """Ways to divide a state's rows: by place, by one column, by spread, and for chains by time.
 
-        Two states that were just merged are only cut by place and by column, as another start might have.
+        Levels are only cut `by_place` or column, and so are two states that were just merged, as another
+        start might have cut them.
         """
         model, rows = self.fit.model, self.data.sample.design
         points, weight = model.emission.locate(rows.values[index]), rows.weights[index]
@@ -227,7 +236,7 @@ class Neighbourhood:
         if duration == 1 and points.shape[1] > 1:
             column, cut = _column_cut(points[some(np.arange(len(index)), SPLIT_ROWS, self.rng)])
             yield points[:, column] > cut
-        if is_merged:
+        if by_place:
             return
         if duration == 1:
             distance = ((points - points.mean(0)) ** 2 / (points.var(0) + 1e-300)).sum(1)
@@ -267,7 +276,9 @@ class Neighbourhood:
         has_weight = self.data.sample.rows.weights > 0
         held = {int(state): np.flatnonzero((labels == state) & has_weight) for state in states}
         held = {state: index for state, index in held.items() if len(index) > 3}
-        ways = (self._halves(index, state == keep) for state, index in held.items())
+        ways = (
+            self._halves(index, self.level_unit is not None or state == keep) for state, index in held.items()
+        )
         # Gains compare only within a kind of division, so the kinds take turns. Each is ranked when first due.
         queues = []
         for of_one_kind in zip_longest(*ways):

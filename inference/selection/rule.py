@@ -12,7 +12,7 @@ from math import log
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from scipy.special import gammaln, softmax
 
 from ...models.model import Potentials
@@ -49,6 +49,7 @@ class Plan:
     vetoed. It begins at `start`, if that is below the limit. A search whose best fit has `too_many`
     states ends early, for the caller to try a larger one.
     The priors have `prior_share` of their usual weight: under maximum likelihood, next to none.
+    With a `level_unit`, the deviation of a background's noise, states are levels: two at one level are twins.
     """
 
     settings: Settings = field(default_factory=Settings)
@@ -63,6 +64,7 @@ class Plan:
     start: int | None = None
     too_many: float = np.inf
     prior_share: float = 1.0
+    level_unit: Float[Array, " d"] | None = None
 
 
 def log_modes(holds: Bool[Array, "... K"]) -> float:

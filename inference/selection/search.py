@@ -142,7 +142,7 @@ class Search(Rule):
         return replace(more, trace=fit.trace + more.trace)
 
     def _around(self, fit: Fit) -> Neighbourhood:
-        return Neighbourhood(self.data, fit, self.pinned, self.fewest_rows, self.rng)
+        return Neighbourhood(self.data, fit, self.pinned, self.fewest_rows, self.rng, self.plan.level_unit)
 
     def _arrange(self, proposal: Proposal) -> tuple[Model, Statistics]:
         size = int(proposal.used.sum()) if self.plan.resize else self.limit

@@ -98,7 +98,9 @@ class Trials:
     def _trial(self, options: Options, search: Search) -> Trial:
         return Trial(options, search, self._log_measure(options))
 
-    def run(self, options: Options, labels: Int[Array, " n"] | None = None, rival: Trial | None = None) -> Trial:
+    def run(
+        self, options: Options, labels: Int[Array, " n"] | None = None, rival: Trial | None = None
+    ) -> Trial:
         """From the user's labels, or else from these, or else afresh."""
         search, labels = self.search_for(options, rival), labels if self.start is None else self.start
         return self._trial(options, search.run(None if labels is None else search.data.sample_of(labels)))
