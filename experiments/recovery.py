@@ -18,6 +18,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import vbem
 from experiments.study import Study
+from experiments.timings import timed
 
 FIRST = int(os.environ.get("FIRST", 0))
 CONDITIONS = int(os.environ.get("CONDITIONS", 500))
@@ -127,14 +128,17 @@ def recover(condition: Condition) -> pd.DataFrame:
     estimator = getattr(vbem, condition.structure)(
         emission=None if condition.family == "gaussian" else condition.family
     )
-    default, informed = clone(estimator).fit(x), clone(estimator).fit(x, initial_labels=labels_in_use)
+    seconds, default = timed(partial(clone(estimator).fit, x))
+    informed = clone(estimator).fit(x, initial_labels=labels_in_use)
+    # The bounds alone, which `selection_` would first tighten.
     ours, theirs = (
         (table["elbo"] + table["correction"]).where(table["veto"] == "").set_axis(table["in_use"]).dropna()
-        for table in (default.selection_, informed.selection_)
+        for table in (default._sizes, informed._sizes)
     )
     size, found = labels_in_use.max() + 1, len(np.unique(default.labels_))
     errors = _errors(default, labels, truth) if found == size else np.zeros(0)
     result = {
+        "seconds": seconds,
         "found": found,
         "is_right": found == size,
         "is_clear": size in theirs and not (theirs[theirs.index < size] > theirs[size] - CLEAR).any(),

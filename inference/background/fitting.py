@@ -354,7 +354,7 @@ def find_background(
         best = _extended(best, short, fitter)
     if not best.form.restarts:
         return best
-    # Spells about a single level are the states themselves, so they must not pay for levels that are not there.
+    # Spells about a single level are the states themselves, so they must not pay for a false level.
     spells = fitter.with_volatility(best)
     alone = fitter.with_volatility(fitter.fitted(np.zeros(len(fitter.rows), int)))
     return spells if spells.score > alone.score else best

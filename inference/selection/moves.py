@@ -279,7 +279,7 @@ class Neighbourhood:
         ways = (
             self._halves(index, self.level_unit is not None or state == keep) for state, index in held.items()
         )
-        # Gains compare only within a kind of division, so the kinds take turns. Each is ranked when first due.
+        # Gains compare only within a kind of division, so the kinds take turns. Each is ranked when due.
         queues = []
         for of_one_kind in zip_longest(*ways):
             splits = [
