@@ -304,9 +304,7 @@ def _first_rows(rows: Rows, count: int) -> Rows:
 
 def _searched(fitter: _Fitter, size: int, tries_all: bool, rng: np.random.Generator) -> Found:
     def with_levels(count: int, starts: Iterable[Float[Array, "n d"]]) -> Found:
-        first, *others = (
-            kmeans(each / fitter.scaling.unit, fitter.rows.weights, count, rng) for each in starts
-        )
+        first, *others = (kmeans(each / noise, fitter.rows.weights, count, rng) for each in starts)
         # A quick drift would hide what a start gets wrong, so the levels also settle with no background.
         settled = fitter.fitted(fitter.fitted(first, _Form()).track.label, _Form()).track.label
         tried = [
@@ -318,10 +316,13 @@ def _searched(fitter: _Fitter, size: int, tries_all: bool, rng: np.random.Genera
         return fitter.improved(max(tried, key=lambda each: each.score), 6)
 
     best, misses = fitter.fitted(np.zeros(len(fitter.rows), int)), 0
+    # In units of the noise, a column with levels outweighs the idle ones.
+    noise = best.background.scale
     for count in range(2, min(size, MOST_LEVELS) + 1):
         found = with_levels(count, fitter.starts(best))
         best, misses = (found, 0) if found.score > best.score else (best, misses + 1)
-        if misses == 2 and not tries_all:
+        # Jumps also differ in size if there are several levels too few.
+        if misses >= 2 and not (tries_all or best.form.restarts):
             break
     # Spare levels help to find a background, under which fewer may then do.
     for count in range(np.count_nonzero(best.background.shares) - 1, 1, -1):

@@ -154,7 +154,13 @@ class Background:
         before = xp.where(opens | is_new, left - smooth, memory.errors[..., 0, :])
         sums = self.decay * memory.sums + terms[:, None] * left[..., None, :]
         log_density = logs.max(-1) + xp.log(odds.sum(-1))
-        track = Track(baseline, smooth, opens, logs.argmax(-1), log_density, xp.log(ratio).sum(-1))
+        # Several rows may be rescaled to one residual, so each takes only its share of that one's density.
+        likelihood = self._log_student(xp.where(counts, row - baseline, np.nan), self.scale)
+        shares = xp.exp(likelihood - likelihood.max(-1, keepdims=True)) + 1e-100
+        own = (shares * is_best * xp.where(is_new, entering, staying)).sum(-1) + 1e-300
+        log_share = xp.log(own / (shares * (entering + staying)).sum(-1))
+        log_jacobian = xp.log(ratio).sum(-1) + xp.where((ratio != 1).any(-1), log_share, 0.0)
+        track = Track(baseline, smooth, opens, logs.argmax(-1), log_density, log_jacobian)
         return Memory(belief, sums, xp.stack([left - smooth, before], axis=-2), seen, log_scale), track
 
     def track(self, rows: Rows, by_step: Float[Array, "length m"] | None = None) -> tuple[Memory, Track]:

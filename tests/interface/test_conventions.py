@@ -31,11 +31,7 @@ WEIGHTS = {"check_sample_weight_equivalence_on_dense_data": "the starts differ; 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("estimator", "excused"),
-    [
-        (vbem.GMM(2, covariance_type="diag"), WEIGHTS),
-        (vbem.HMM(2, covariance_type="diag"), ROW_ORDER),
-        (vbem.IHMM(3, covariance_type="diag", ar_order=0, n_init=1), ROW_ORDER),
-    ],
+    [(vbem.GMM(), WEIGHTS), (vbem.HMM(), ROW_ORDER), (vbem.IHMM(), ROW_ORDER)],
     ids=["gmm", "hmm", "ihmm"],
 )
 @pytest.mark.usefixtures("unoptimised")

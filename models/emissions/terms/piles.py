@@ -36,7 +36,7 @@ LEAST_ROWS, LEAST_SHARE = 8, 0.01
 SPARSE = 0.01
 
 MOST_PILES = 3
-"""In a column. More are the marks of a coarser rounding, and say where their rows lie."""
+"""In a column. More are the marks of a coarser rounding, among which a pile must stand out too."""
 
 
 class Pile(NamedTuple):
@@ -57,9 +57,10 @@ def find_piles(sample: Sample, columns: Sequence[int]) -> list[Pile]:
         counts, rows = np.bincount(which, weight[seen]), np.bincount(which)
         beside = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
         is_pile = (counts >= np.maximum(EXCESS * beside, LEAST_SHARE * counts.sum())) & (rows >= LEAST_ROWS)
-        largest = np.argsort(-counts * is_pile, kind="stable")[: min(is_pile.sum(), MOST_PILES)]
-        if len(largest) and len(levels) - is_pile.sum() > FEW_LEVELS:
-            piles += [Pile(column, levels[i], cell_width(levels, counts, i)) for i in np.sort(largest)]
+        marks = np.sort(np.append(counts[is_pile], np.zeros(MOST_PILES + 1)))[-MOST_PILES - 1]
+        found = np.flatnonzero(is_pile & (counts >= EXCESS * marks))
+        if len(levels) - is_pile.sum() > FEW_LEVELS:
+            piles += [Pile(column, levels[i], cell_width(levels, counts, i)) for i in found]
     return piles
 
 
