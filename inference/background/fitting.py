@@ -12,7 +12,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy import ndimage, stats
 from scipy.optimize import minimize
-from scipy.signal import lfilter
+from scipy.signal import detrend, lfilter
 
 from ...models.emissions.gaussian.spread import measure
 from ...models.tree import Array
@@ -238,6 +238,7 @@ class _Fitter:
             self.scaling.unit,
             np.pad(doubt, ((0, 0), spare, spare)),
             np.zeros(2),
+            form.drifts * (self.x - levels[labels])[steps < MEMORIES[0]].mean(0),
         )
         track, cost = background.track(self.rows, by_step)[1], form.n_parameters(d) / 2 * np.log(n)
         own = (np.count_nonzero(moves > 1) - size) / 2 * np.log(n) + d / 2 * np.log(counts).sum()
@@ -285,8 +286,10 @@ class _Fitter:
                 yield np.where(side & (labels == np.bincount(labels[side]).argmax()), count - 1, labels)
 
     def starts(self, best: Found) -> Iterator[Float[Array, "n d"]]:
-        """Series whose clusters may be the levels: the rows, those less what is smooth, and the jumps."""
+        """Series whose clusters may be the levels: the rows, less a trend or what is smooth, and jumps."""
         yield self.x
+        if "drift" in self.parts:
+            yield detrend(self.x, axis=0)
         if best.form.drifts or best.form.n_harmonics:
             yield self.x - best.track.smooth
         changes = np.diff(self.x, axis=0, prepend=self.x[:1])
@@ -317,10 +320,11 @@ def _searched(fitter: _Fitter, size: int, tries_all: bool, rng: np.random.Genera
 
     best, misses = fitter.fitted(np.zeros(len(fitter.rows), int)), 0
     # In units of the noise, a column with levels outweighs the idle ones.
-    noise = best.background.scale
+    noise, last = best.background.scale, best.score
     for count in range(2, min(size, MOST_LEVELS) + 1):
         found = with_levels(count, fitter.starts(best))
-        best, misses = (found, 0) if found.score > best.score else (best, misses + 1)
+        misses, last = 0 if found.score > last else misses + 1, found.score
+        best = max(best, found, key=lambda each: each.score)
         # Jumps also differ in size if there are several levels too few.
         if misses >= 2 and not (tries_all or best.form.restarts):
             break

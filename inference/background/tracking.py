@@ -79,8 +79,8 @@ class Background:
 
     Unless `restart` is zero, the noise begins afresh with each stay, at that distance from its level.
     `volatility` is how much of its log scale a row hands on, and how far the row's own size moves that.
-    `doubt` is a square root of the covariance of the `levels`. `center` and `unit` describe a whole column,
-    and give a density to a cell that has no past.
+    A drift begins at its `origin`. `doubt` is a square root of the covariance of the `levels`. `center`
+    and `unit` describe a whole column, and give a density to a cell that has no past.
     """
 
     levels: Float[Array, "K d"]
@@ -97,6 +97,7 @@ class Background:
     unit: Float[Array, " d"]
     doubt: Float[Array, "d K K"]
     volatility: Float[Array, " 2"]
+    origin: Float[Array, " d"]
 
     @property
     def parts(self) -> list[str]:
@@ -106,8 +107,8 @@ class Background:
     @property
     def start(self) -> Memory:
         xp, d = modules(self.scale)[0], len(self.scale)
-        sums, errors = xp.zeros((len(self.used), d)), xp.zeros((2, d))
-        return Memory(self.shares, sums, errors, xp.zeros(d, bool), xp.zeros(d))
+        sums = RIDGE * xp.outer(xp.arange(len(self.used)) == 0, self.origin)
+        return Memory(self.shares, sums, xp.zeros((2, d)), xp.zeros(d, bool), xp.zeros(d))
 
     def predicted(self, memory: Memory, gain: Float[Array, " m"]) -> tuple[Array, Array]:
         """The next row's baseline, and its smooth part."""
@@ -139,7 +140,10 @@ class Background:
         enters = self._log_student(row - xp.where(restarts, smooth, baseline), xp.where(opens, scale, wide))
         logs = xp.logaddexp(stays, enters + xp.log(entering + 1e-300))
         odds = xp.exp(logs - logs.max(-1, keepdims=True))
-        is_best = xp.arange(len(self.levels)) == logs.argmax(-1)[..., None]
+        # A wrong first level would shift all that follow, so the shares have no say in it.
+        nearness = self._log_student(row - baseline, current) + xp.where(self.shares > 0, 0, -np.inf)
+        label = xp.where(is_first & opens.any(-1), nearness.argmax(-1), logs.argmax(-1))
+        is_best = xp.arange(len(self.levels)) == label[..., None]
         is_new = restarts & (is_best & (stays < logs - np.log(2))).any(-1, keepdims=True)
         # Halfway between two levels a baseline would suit neither, so a row with no past takes sides.
         belief = xp.where(is_new | opens.any(-1, keepdims=True), is_best, odds / odds.sum(-1, keepdims=True))
@@ -160,7 +164,7 @@ class Background:
         own = (shares * is_best * xp.where(is_new, entering, staying)).sum(-1) + 1e-300
         log_share = xp.log(own / (shares * (entering + staying)).sum(-1))
         log_jacobian = xp.log(ratio).sum(-1) + xp.where((ratio != 1).any(-1), log_share, 0.0)
-        track = Track(baseline, smooth, opens, logs.argmax(-1), log_density, log_jacobian)
+        track = Track(baseline, smooth, opens, label, log_density, log_jacobian)
         return Memory(belief, sums, xp.stack([left - smooth, before], axis=-2), seen, log_scale), track
 
     def track(self, rows: Rows, by_step: Float[Array, "length m"] | None = None) -> tuple[Memory, Track]:

@@ -1,5 +1,7 @@
 """States as levels over a background, and subjects with levels of their own. All synthetic."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import vbem
 from helpers import markov_labels
+from vbem.inference.data.rows import Rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -46,6 +49,40 @@ def test_levels_are_found_where_the_noise_restarts_with_each_stay():
     model = vbem.HMM(max_states=8).fit((5 * LABELS + np.concatenate(noise))[:, None])
     assert model.n_states_ == 2 and adjusted_rand_score(LABELS, model.labels_) > 0.97
     np.testing.assert_allclose(np.sqrt(model.covariances_.ravel()), 0.1, rtol=0.1)
+
+
+def wild_spells():
+    """Levels under wandering noise that restarts with each stay, and whose steps swell and fade."""
+    steps = WHITE / 4 * np.exp(np.sin(TIME / 15))
+    stays = np.split(np.c_[WHITE * 3.5, steps], np.flatnonzero(np.diff(LABELS)) + 1)
+    noise = [lfilter([1], [1, -0.99], np.append(stay[0, 0], stay[1:, 1])) for stay in stays]
+    return (5 * LABELS + np.concatenate(noise))[:, None]
+
+
+def test_calm_and_wild_spells_of_the_noise_are_no_states():
+    model = vbem.IHMM(8).fit(wild_spells())
+    assert model.n_states_ == 2 and adjusted_rand_score(LABELS, model.labels_) > 0.97
+
+
+def test_rescaled_rows_have_a_density_even_where_levels_coincide():
+    model = vbem.HMM(2, background="noise").fit(wild_spells())
+    background, x = model._fitted.baseline, wild_spells()[:20]
+    assert background.volatility[1] > 0 and background.restart.all()
+    together = replace(background, levels=background.levels.mean() + background.levels / 100)
+    grid = np.linspace(-12, 15, 4000)
+    rows = Rows(np.concatenate([np.vstack([x, [value]]) for value in grid]), np.full(len(grid), 21))
+    left = together.residuals(rows)
+    density = stats.norm.pdf(left.values[20::21, 0], together.levels[0], together.scale)
+    assert 0.1 < density @ np.exp(left.log_rest[20::21]) * np.diff(grid)[0] < 1.01
+
+
+def test_many_levels_are_found_over_a_trend_among_idle_columns():
+    rng = np.random.default_rng(1)
+    labels, x = markov_labels(rng, 5, N, 0.9), rng.normal(size=(N, 4))
+    x[:, 0] += 7 * labels + np.linspace(-3, 3, N)
+    model = vbem.HMM().fit(x)
+    assert model.n_states_ == 5 and adjusted_rand_score(labels, model.labels_) > 0.97
+    np.testing.assert_allclose(np.sort(model.means_[:, 0]), 7 * np.arange(5), atol=0.3)
 
 
 def test_white_noise_and_a_named_size_get_no_background():

@@ -34,3 +34,9 @@ def test_the_ring_has_eight_states_without_lags(shared, seed):
 def test_ion_channel_levels_are_not_doubled(shared):
     table = pd.read_csv(shared / "series" / "ion_5ch.csv")
     assert hamming(table.label, segmented(table, ar_order=0, n_init=1).labels_) < 0.05
+
+
+def test_running_and_walking_are_two_levels_over_a_wandering_pace(shared):
+    table = pd.read_csv(shared / "series" / "run_log.csv")
+    model = segmented(table)
+    assert model.n_states_ == 2 and hamming(table.label, model.labels_) < 0.06

@@ -13,7 +13,7 @@ from vbem.inference.vbem.starts import statistics_of
 from vbem.models.emissions import default_family
 from vbem.models.emissions.columns import Options
 from vbem.models.emissions.terms import piles_of, with_terms
-from vbem.models.emissions.terms.piles import without_piles
+from vbem.models.emissions.terms.piles import find_piles, without_piles
 from vbem.models.model import Model
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -65,6 +65,14 @@ def test_correlated_rounded_columns_have_a_close_bound_and_unbent_moments():
     exact = counts @ np.log(normal.cdf(cells + 0.5, lower_limit=cells - 0.5))
     assert (found < exact).all() and (found > exact - 0.005 * len(x)).all()
     np.testing.assert_allclose(family.covariance()[0], np.cov(x.T) - np.eye(2) / 12, atol=0.015)
+
+
+def test_the_marks_of_a_coarser_rounding_are_no_piles():
+    values = np.random.default_rng(0).normal(size=1000)
+    values[:300] = (2 * values[:300]).round() / 2
+    assert not find_piles(Rows.single(values[:, None]).profile(), [0])
+    values = np.append(values, np.full(400, 9.0))
+    assert [pile.value for pile in find_piles(Rows.single(values[:, None]).profile(), [0])] == [9]
 
 
 def test_a_pile_is_a_mass_over_the_width_of_its_cell():
