@@ -100,8 +100,7 @@ def _scored(path: Path, copies: int = 1) -> pd.DataFrame:
     row = {"components": model.mixture_.n_components_, "groups": model.n_clusters_}
     # Label 0 marks noise, which is fitted but not scored.
     row["q"] = model.selection_.set_index("n_clusters").q.get(model.n_clusters_, 0.0)
-    for name, each in {"gmm_ari": model.mixture_, "clusters_ari": model}.items():
-        row[name] = adjusted_rand_score(truth[truth > 0], each.labels_[truth > 0])
+    row["clusters_ari"] = adjusted_rand_score(truth[truth > 0], model.labels_[truth > 0])
     row["seconds"] = time.perf_counter() - began
     shares = model.mixture_.predict_proba(table)[truth > 0][:, model.groups_ >= 0]
     for height in HEIGHTS:
@@ -110,6 +109,15 @@ def _scored(path: Path, copies: int = 1) -> pd.DataFrame:
         labels[model.labels_[truth > 0] < 0] = -1
         row[f"at {height}"] = adjusted_rand_score(truth[truth > 0], labels)
     return pd.DataFrame([row])
+
+
+def _mixed(path: Path) -> pd.DataFrame:
+    table = pd.read_csv(path)
+    truth = table.pop("label").to_numpy()
+    seconds, model = timed(partial(vbem.GMM().fit, table))
+    row = {"components": model.n_components_, "families": " ".join(sorted(set(model.emission_.values())))}
+    row["gmm_ari"] = adjusted_rand_score(truth[truth > 0], model.labels_[truth > 0])
+    return pd.DataFrame([row | {"seconds": seconds}])
 
 
 def _counted(name: str, seeds: int) -> pd.DataFrame:
@@ -129,18 +137,27 @@ def _raced(n: int, d: int) -> pd.DataFrame:
     return pd.DataFrame([row])
 
 
-def benchmark(study: Study, copies: int = 1) -> None:
+def _by_table(study: Study, suffix: str, measure: Callable[[Path], pd.DataFrame]) -> pd.DataFrame:
     if study.data is None:
         raise SystemExit("The benchmark's tables need --data.")
-    folder, suffix = study.data / "clusters", "" if copies == 1 else f"_times_{copies}"
-    peers = pd.read_csv(folder / "peers.csv")[slice(2, 5) if study.quick else slice(None)].reset_index(
-        drop=True
+    folder = study.data / "clusters"
+    peers = pd.read_csv(folder / "peers.csv")
+    peers = peers[2:5].reset_index(drop=True) if study.quick else peers
+    steps = (
+        study.step(name + suffix, partial(measure, folder / f"{name}.csv.gz")) for name in peers["table"]
     )
-    found = [
-        study.step(name + suffix, partial(_scored, folder / f"{name}.csv.gz", copies))
-        for name in peers["table"]
-    ]
-    results = peers.join(pd.concat(found, ignore_index=True))
+    return peers.join(pd.concat(steps, ignore_index=True))
+
+
+def mixtures(study: Study) -> None:
+    results = _by_table(study, "_gmm", _mixed)
+    study.table("mixtures", results)
+    study.table("mixture_means", results.filter(regex="ari").mean().to_frame().T)
+
+
+def benchmark(study: Study, copies: int = 1) -> None:
+    suffix = "" if copies == 1 else f"_times_{copies}"
+    results = _by_table(study, suffix, partial(_scored, copies=copies))
     cuts = results.filter(regex="^at ")
     results["held_out_ari"] = [cuts.loc[row, cuts.drop(row).mean().idxmax()] for row in cuts.index]
     study.table("clusters" + suffix, results.drop(columns=cuts.columns))
@@ -173,7 +190,7 @@ def wide(study: Study) -> None:
     study.table("wide", pd.concat(study.step(f"wide-{d}", partial(_raced, n, d)) for n, d in shapes))
 
 
-PARTS = {part.__name__: part for part in (benchmark, tripled, untidy, calibration, blobs, wide)}
+PARTS = {part.__name__: part for part in (benchmark, mixtures, tripled, untidy, calibration, blobs, wide)}
 
 
 def main() -> None:
