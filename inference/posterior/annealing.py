@@ -26,6 +26,9 @@ MOST_TEMPERATURES = 30
 LEAPS = 5
 ACCEPTANCE = 0.7
 
+FUNNEL_MOVES = 600
+"""With strides of all sizes, particles take about so many moves to fill the neck of a funnel."""
+
 
 class Corrected(NamedTuple):
     """`evidence` is the log integral. Unless `is_trusted`, the draws may be too narrow, and it too low."""
@@ -65,11 +68,12 @@ class _Particles:
         index = resampled(log_weights, PARTICLES, self.rng)
         self.points, self.ratio, self.slope = self.points[index], self.ratio[index], self.slope[index]
 
-    def move(self, beta: float) -> None:
+    def move(self, beta: float, in_funnel: bool = False) -> None:
         """One Hamiltonian transition of each particle, after which the stride adapts to all of them."""
         points, ratio, slope = self.points, self.ratio, self.slope
         momentum = self.rng.normal(size=points.shape)
-        stride = self.stride * self.rng.uniform(0.2, 1.5, (PARTICLES, 1))
+        factor = self.rng.uniform(0.2, 1.5, PARTICLES)
+        stride = self.stride * (20 ** (factor - 1.4) if in_funnel else factor)[:, None]
         base, base_slope = self.base.log_density(points)
         before = base + beta * ratio - (momentum**2).sum(1) / 2
         for _ in range(LEAPS):
@@ -83,7 +87,16 @@ class _Particles:
             np.where(taken, ratio, self.ratio),
             np.where(taken[:, None], slope, self.slope),
         )
-        self.stride *= np.exp(1.5 * (taken.mean() - ACCEPTANCE))
+        if not in_funnel:
+            self.stride *= np.exp(1.5 * (taken.mean() - ACCEPTANCE))
+
+    @property
+    def is_bent(self) -> bool:
+        """Whether the log density strays by over a nat from that of the particles' own Gaussian."""
+        if len(self.base.mean) > PARTICLES / 2:
+            return False
+        gap = self.ratio + self.base.log_density(self.points)[0] - self.metric.log_density(self.points)[0]
+        return bool(gap.std() > 1)
 
     def adapt(self) -> None:
         """Moves follow the particles' own covariance, if there are enough of them to tell it."""
@@ -107,12 +120,14 @@ def corrected(
     n_draws: int = 2000,
     inside: Callable[[Float[Array, "S P"]], Bool[Array, " S"]] | None = None,
     gaussian: float = GAUSSIAN,
+    is_cheap: bool = False,
 ) -> Corrected:
     """Correct the draws `start` of a variational posterior.
 
     `inside` says which points lie in one labelling's own region. The draws then keep their labels, and the
     evidence is that of the region, to which the log of the number of such regions is to be added.
     The Laplace approximation stands if its weights keep more than the share `gaussian` of the draws.
+    If the density `is_cheap` and far from Gaussian, as a hierarchy's funnel is, many more moves follow.
     """
     near, target = Normal.of(start), log_density if inside is None else _within(log_density, inside)
     # The mode of a hierarchical model may lie in the neck of a funnel, far from its mass.
@@ -133,9 +148,14 @@ def corrected(
         particles.adapt()
         if beta > 1 - 1e-9:
             break
-    kept = []
-    for _ in range(max(-(-n_draws // PARTICLES), 8)):
+    kept, count = [], max(-(-n_draws // PARTICLES), 8)
+    for _ in range(count):
         particles.move(1.0)
         kept.append(particles.points)
+    if is_cheap and particles.is_bent:
+        for _ in range(FUNNEL_MOVES):
+            particles.move(1.0, in_funnel=True)
+            kept.append(particles.points)
+        kept = kept[-FUNNEL_MOVES // 3 :: FUNNEL_MOVES // 3 // count]
     is_trusted = left > 0 and memory(kept[0], kept[-1]) < MOST_MEMORY
     return Corrected(np.concatenate(kept)[-n_draws:], Estimate(total, float(np.sqrt(variance))), is_trusted)

@@ -99,13 +99,16 @@ def refitted(fit: Fit, data: Data, settings: Settings) -> Fit:
     return replace(again, prior_cost=fit.prior_cost, baseline=fit.baseline)
 
 
-def corrected(fit: Fit, data: Data, share: float = 1.0, padded: Fit | None = None) -> Correction:
+def corrected(
+    fit: Fit, data: Data, share: float = 1.0, padded: Fit | None = None, tune: tuple[str, ...] = ()
+) -> Correction:
     """For a fit by VBEM, MAP or ML, given this share of its rows.
 
     `padded` is the same fit as the search held it, for which all that a first glance needs is compiled.
+    `tune` names the hyperparameters that it learnt.
     """
     record = _of_sites(fit, data, share, padded)
-    return replace(record, shapes=stay_shapes.probabilities(fit, data, states_with_rows(fit), share))
+    return replace(record, shapes=stay_shapes.probabilities(fit, data, states_with_rows(fit), share, tune))
 
 
 def _of_sites(fit: Fit, data: Data, share: float, padded: Fit | None) -> Correction:

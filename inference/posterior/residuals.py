@@ -18,9 +18,12 @@ from ...models.distributions.rows import rows_from
 from ...models.emissions.gaussian.base import Gaussian
 from ...models.emissions.gaussian.regression import Regression
 from ...models.emissions.gaussian.student import Student
+from ...models.emissions.glm.base import Generalized
+from ...models.emissions.glm.hurdle import Hurdle
 from ...models.emissions.product import Product
 from ...models.emissions.terms.base import Term
 from ...models.emissions.terms.reported import AsGaussian
+from ...models.emissions.zeros import WithZeros
 from ...models.layout import Layout
 from ...models.model import Model, Potentials
 from ...models.tree import Array
@@ -35,6 +38,8 @@ FLOOR = 200.0
 
 PARAMETER_DRAWS, ROW_DRAWS = 64, 256
 """For a family with no distribution function here. Residuals then end at about ±4."""
+
+CHUNK = 256
 
 LEAST = 1e-16
 
@@ -82,6 +87,31 @@ def _by_simulation(family: Any, values: Float[Array, "n d"], point: bool) -> Ran
     return ranks / (len(draws) + 1)
 
 
+@compiled(on="sites")
+def _ranks(family: Any, rows: Float[Array, "n d"], key: int, *, batch: tuple[int, ...]) -> Range:
+    """How many draws at each row's own covariates lie below its cells, and how many not above."""
+    count = int(np.prod(batch))
+    which, given = np.arange(count).repeat(len(rows)), jnp.tile(rows, (count, 1))
+
+    def compared(key: Array) -> Array:
+        first, second = jax.random.split(key)
+        components = handlers.seed(lambda: family.shared().sample(Layout((len(which),))), first)()
+        drawn = rows_from(components, batch, second, which, None, given)
+        return jnp.stack([drawn < given, drawn <= given])
+
+    found = jax.lax.map(compared, jax.random.split(jax.random.key(key), ROW_DRAWS))
+    return found.sum(0).reshape(2, *batch, *rows.shape)
+
+
+def _given_covariates(family: Generalized | Hurdle, values: Float[Array, "n d"], point: bool) -> Range:
+    n_responses = (family.parts[0] if isinstance(family, Hurdle) else family).n_responses
+    own, batch = family.scaled(CERTAIN) if point else family, family.mean.shape[:-1]
+    chunks = np.resize(values, (-(-len(values) // CHUNK), CHUNK, values.shape[1]))
+    ranks = np.concatenate([_ranks(own, chunk, key, batch=batch) for key, chunk in enumerate(chunks)], -2)
+    ranges = np.stack([ranks[0], ranks[1] + 1])[..., : len(values), :] / (ROW_DRAWS + 1)
+    return np.where(np.arange(values.shape[1]) < n_responses, ranges, np.nan)
+
+
 def _of_gaussian(family: Gaussian | Student, values: Float[Array, "n d"], steps: Int[Array, " n"]) -> Range:
     """Student-t about the component's mean, or about its regression. A row without its lags has none."""
     core = family.core if isinstance(family, Student) else family
@@ -106,7 +136,9 @@ def _ranges(family: Any, values: Float[Array, "n d"], steps: Int[Array, " n"], p
         isinstance(family, Term) and (family.order or family.is_conditional)
     ):
         return _ranges(family.core, values, steps, point)
-    if isinstance(family, Product) and len(set(family.places)) == len(family.places):
+    if isinstance(family, Generalized | Hurdle):
+        return _given_covariates(family, values, point)
+    if isinstance(family, Product) and not isinstance(family, WithZeros):
         views = zip(family.parts, family.views(values), strict=True)
         return family.joined([_ranges(part, view, steps, point) for part, view in views])
     if family.is_conditional:

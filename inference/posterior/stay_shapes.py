@@ -1,7 +1,5 @@
 """The doubt about the shapes of negative-binomial stays, which a fit holds at their best rungs."""
 
-from dataclasses import replace
-
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy.special import softmax
@@ -9,7 +7,7 @@ from scipy.special import softmax
 from ...models.structures.phases import PhasedChain
 from ...models.tree import Array
 from ..data.shards import Data
-from ..selection.stays import COST, LADDER, TRIAL_ITERATIONS
+from ..selection.stays import COST, LADDER, TRIAL_ITERATIONS, with_shapes
 from ..vbem.loop import Settings, iterate
 from .fit import Fit
 
@@ -18,7 +16,7 @@ NEGLIGIBLE = 6.0
 
 
 def probabilities(
-    fit: Fit, data: Data, states: Bool[Array, " K"], share: float
+    fit: Fit, data: Data, states: Bool[Array, " K"], share: float, tune: tuple[str, ...]
 ) -> Float[Array, "K rungs"] | None:
     """Of each rung for each of these states, from the bound with the others' shapes as fitted."""
     structure, own = fit.model.structure, fit.statistics * share
@@ -27,12 +25,7 @@ def probabilities(
 
     def log_odds(state: int, rung: int) -> float:
         shapes = np.where(np.arange(len(states)) == state, LADDER[rung], structure.shapes)
-        # More draws to leave keep the mean stay as it is.
-        factor = np.where(np.eye(len(shapes)), 1, (shapes / structure.shapes)[:, None])
-        model = replace(fit.model, structure=replace(structure, shapes=shapes))
-        trial = iterate(
-            data, model, replace(own, transitions=own.transitions * factor), Settings(TRIAL_ITERATIONS, 0)
-        )
+        trial = iterate(data, *with_shapes(fit.model, own, shapes, tune), Settings(TRIAL_ITERATIONS, 0))
         return trial.bound / share - COST[rung]
 
     logs = np.where(structure.shapes[:, None] == LADDER, 0.0, -np.inf)

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Int
 
+from ...models.model import Model, Statistics
 from ...models.structures.phases import PHASES, PhasedChain
 from ...models.tree import Array
 from ..posterior.fit import Fit
@@ -24,6 +25,18 @@ TRIAL_ITERATIONS = 4
 
 FEWEST_STAYS = 2.0
 """A state that is left less often says nothing of a shape."""
+
+
+def with_shapes(
+    model: Model, statistics: Statistics, shapes: Int[Array, " K"], tune: tuple[str, ...]
+) -> tuple[Model, Statistics]:
+    """Where a trial of other shapes starts. More draws to leave keep the mean stay as it is."""
+    assert isinstance(model.structure, PhasedChain)
+    factor = np.where(np.eye(len(shapes)), 1, (shapes / model.structure.shapes)[:, None])
+    statistics = replace(statistics, transitions=statistics.transitions * factor)
+    model = replace(model, structure=replace(model.structure, shapes=shapes))
+    # A stickiness that was learnt for the former shapes would hold the odds of leaving where they were.
+    return tuned(model, statistics, tuple(name for name in tune if name in vars(model.weights))), statistics
 
 
 class _Climb:
@@ -43,20 +56,13 @@ class _Climb:
         return COST[rungs][self.used].sum()
 
     def attempt(self, step: Int[Array, " K"]) -> bool:
-        """Move by so many rungs, if that pays. More draws to leave keep the mean stay as it is."""
-        model, own = self.fit.model, self.fit.statistics
-        rungs = np.clip(self.rungs + step, 0, len(LADDER) - 1)
+        """Move by so many rungs, if that pays."""
+        rungs, search = np.clip(self.rungs + step, 0, len(LADDER) - 1), self.search
         if (rungs == self.rungs).all():
             return False
-        factor = np.where(np.eye(len(rungs)), 1, (LADDER[rungs] / LADDER[self.rungs])[:, None])
-        model = replace(model, structure=PhasedChain(model.structure.duration, LADDER[rungs]))
-        own = replace(own, transitions=own.transitions * factor)
-        # A stickiness that was learnt for the former shapes would hold the odds of leaving where they were.
-        learnt = tuple(name for name in self.search.plan.tune if name in vars(model.weights))
-        trial = self.search._iterate(
-            tuned(model, own, learnt),
-            own,
-            replace(self.search.rough, max_iter=min(TRIAL_ITERATIONS, self.search.rough.max_iter)),
+        start = with_shapes(self.fit.model, self.fit.statistics, LADDER[rungs], search.plan.tune)
+        trial = search._iterate(
+            *start, replace(search.rough, max_iter=min(TRIAL_ITERATIONS, search.rough.max_iter))
         )
         if trial.bound - self.cost(rungs) <= self.fit.bound - self.cost(self.rungs):
             return False

@@ -78,6 +78,7 @@ class Trials:
         request, piles = self.request, piles_of(self.sample, options)
         sample = self.sample.mapped(lambda values: without_piles(values, piles))
         model, scaling = request.specification.model(sample, self.size, options, request.method)
+        scaling.check(sample.names)
         model.emission.split()[1].check(sample.whole, sample.names)
         assert isinstance(model.emission, RowEmission)
         piles = [pile.in_units(scaling) for pile in piles]

@@ -78,7 +78,7 @@ class Posterior:
             evidence = log_mean(np.where(kept, self.log_weights(), -np.inf))
             return Corrected(np.resize(self.free[kept], self.free.shape), evidence, True)
         if symmetry is None:
-            return corrected(self.target.log_density, self.free, rng, DRAWS)
+            return corrected(self.target.log_density, self.free, rng, DRAWS, is_cheap=not self.target.units)
         start = self._unconstrained(symmetry.relabelled(self.values))
         return corrected(self.target.log_density, start, rng, DRAWS, inside)
 

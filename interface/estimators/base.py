@@ -1,7 +1,7 @@
 """What the three estimators share: keeping what a fit found, and answering from it."""
 
 import warnings
-from abc import ABC, abstractmethod
+from abc import ABC
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,7 +17,6 @@ from ...inference.data.shards import SAMPLE_ROWS, Data
 from ...inference.generic.methods import settings_of
 from ...inference.posterior import checks, decode
 from ...inference.posterior.fit import Fit, Outcome
-from ...inference.selection.policy import Policy
 from ...inference.selection.search import NEARLY_FULL, Search
 from ...inference.vbem.stream import natural_step
 from ...models.emissions.columns import Options
@@ -53,9 +52,6 @@ class MisfitWarning(UserWarning):
 
 class Estimator(Uncertainty, Simulation, Numbering, DensityMixin, ABC):
     """Subclasses say what the model is. Chains take a list of sequences, or one table with `lengths`."""
-
-    @abstractmethod
-    def _policy(self) -> Policy: ...
 
     def _fit(self, rows: Rows, initial_labels: Any) -> Self:
         for name in ("elbo_", "elbo_trace_", "bic_", "objective_trace_", "log_likelihood_"):

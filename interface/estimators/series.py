@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ...inference.data.rows import Rows
 from ...inference.posterior.fit import Fit
+from ...models.emissions.base import CellError, refuse
 from ...models.tree import Array
 from . import inputs
 from .base import Estimator
@@ -52,7 +53,15 @@ class SeriesEstimator(Estimator, Baselines, KeepsPanel):
             if initial_labels is not None:
                 labels = inputs.read_labels(initial_labels, "initial_labels", len(rows), 0)
                 initial_labels = panel_of(rows).to_model(labels)
-            return self._fit(rows, initial_labels)
+            try:
+                return self._fit(rows, initial_labels)
+            except CellError as error:
+                # Name the row by its place in the user's table.
+                if (panel := panel_of(rows)).order is not None and len(error.values) == len(rows):
+                    refuse(
+                        panel.to_table(error.is_wrong), panel.to_table(error.values), error.columns, error.why
+                    )
+                raise
 
     def partial_fit(
         self, X: Any, y: object = None, *, lengths: ArrayLike | None = None, total_rows: float | None = None

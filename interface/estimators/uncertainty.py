@@ -1,6 +1,7 @@
 """How sure a fitted estimator is of its parameters, and the checks that go with them."""
 
 import warnings
+from abc import abstractmethod
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -16,6 +17,7 @@ from ...inference.generic.methods import settings_of
 from ...inference.posterior import intervals, residuals
 from ...inference.posterior.correction import Correction, Method
 from ...inference.posterior.weighting import Estimate
+from ...inference.selection.policy import Policy
 from ...models.emissions.base import Sites
 from ..files import model_file
 from ..reporting import clock, summaries
@@ -48,10 +50,13 @@ class Uncertainty(Sized):
             rows, padded, total = self._kept.rows, self._as_searched, self._kept.total
         if rows is None:
             return Correction(Method.MEAN_FIELD, np.zeros(0))
-        share = rows.total_weight / total
-        found = intervals.corrected(fit, fit.data(rows), 1.0 if abs(share - 1) < 1e-4 else share, padded)
-        self._correction = found
-        return found
+        share = 1.0 if abs(rows.total_weight / total - 1) < 1e-4 else rows.total_weight / total
+        tune = self._policy().plan(len(rows)).tune if fit.model.structure.n_parameters else ()
+        self._correction = intervals.corrected(fit, fit.data(rows), share, padded, tune)
+        return self._correction
+
+    @abstractmethod
+    def _policy(self) -> Policy: ...
 
     def _own_evidence(self) -> Estimate | None:
         return self._corrected().estimate

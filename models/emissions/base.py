@@ -264,6 +264,8 @@ class CellError(ValueError):
 
     is_wrong: Bool[Array, "n d"]
     columns: Sequence[str]
+    values: Float[Array, "n d"]
+    why: str
 
 
 def refuse(
@@ -275,8 +277,8 @@ def refuse(
         error = CellError(
             f"Column {columns[column]!r} holds {float(values[row, column]):g} in data row {row + 1}, {why}"
         )
-        error.is_wrong, error.columns = is_wrong, columns
-        raise error
+        error.is_wrong, error.columns, error.values, error.why = is_wrong, columns, values, why
+        raise error from None
 
 
 def linear_kernel(

@@ -93,6 +93,13 @@ class Scaling:
     def identity(cls, d: int) -> Self:
         return cls(np.zeros(d), np.ones(d))
 
+    def check(self, columns: Sequence[str]) -> None:
+        for name, unit in zip(columns, self.unit, strict=False):
+            if not 1e-150 < unit < 1e150:
+                raise ValueError(
+                    f"Column {name!r} has a spread of {unit:.0e}, whose square is beyond float64. Rescale it."
+                )
+
     def apply(self, values: Float[Array, "n d"]) -> Float[Array, "n d"]:
         # Column by column, which is both quicker and how the kernels read them.
         extra = values.shape[1] - len(self.unit)

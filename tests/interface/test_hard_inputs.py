@@ -111,3 +111,9 @@ def test_shifting_and_rescaling_columns_leaves_the_labels_alone(kind, seed):
     assert_sound(plain, rows)
     np.testing.assert_array_equal(moved.labels_, plain.labels_)
     assert moved.elbo_ + len(rows) * np.log(unit).sum() == pytest.approx(plain.elbo_, abs=1e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_a_variance_that_float64_cannot_hold_is_refused(unit):
+    with pytest.raises(ValueError, match=r"Column 'x0' has a spread of .* Rescale it"):
+        vbem.HMM(3).fit(unit * np.random.default_rng(0).normal(size=(100, 1)))

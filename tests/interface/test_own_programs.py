@@ -125,6 +125,23 @@ def test_a_support_may_depend_on_another_site(program, y, prior):
     assert -1.5 < fit.elbo().value - np.log(joint.sum() * 0.02 * 0.01) < 0
 
 
+def test_the_draws_of_a_centred_hierarchy_fill_its_funnel():
+    """Rubin's eight schools."""
+    y, error = np.array([28.0, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+
+    def schools(y):
+        mean, spread = numpyro.sample("mean", dist.Normal(0, 5)), numpyro.sample("spread", dist.HalfCauchy(5))
+        with numpyro.plate("school", 8):
+            numpyro.sample(
+                "y", dist.Normal(numpyro.sample("effect", dist.Normal(mean, spread)), error), obs=y
+            )
+
+    grid = np.linspace(0.05, 60, 600)
+    weight = [stats.multivariate_normal(cov=25 + np.diag(error**2 + each**2)).pdf(y) for each in grid]
+    exact_mean = np.average(grid, weights=weight * stats.cauchy.pdf(grid, 0, 5))
+    assert vbem.fit_program(schools, y).draws["spread"].mean() == pytest.approx(exact_mean, abs=0.6)
+
+
 def test_a_subsampled_plate_is_scored_on_all_its_rows():
     def subsampled(y):
         mean = numpyro.sample("mean", dist.Normal(0, 10))

@@ -188,3 +188,9 @@ def test_the_monitor_and_impute_follow_what_lies_beneath_the_states(options):
     np.testing.assert_allclose(logs, model.score_samples(own), atol=1e-8)
     filled = model.impute(table.assign(y=table["y"].mask(table.index == 110)))["y"][110]
     assert filled == pytest.approx(table["y"][106:115].mean(), abs=1.2)
+
+
+def test_a_wrong_cell_is_named_by_its_row_in_the_table():
+    table = pd.DataFrame({"who": [0, 1] * 20, "calls": np.where(np.arange(40) == 4, -1, 3)})
+    with pytest.raises(ValueError, match="holds -1 in data row 5,"):
+        vbem.HMM(2, sequence="who", emission="poisson").fit(table)

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 from scipy.differentiate import hessian
 from scipy.special import logsumexp
 
@@ -158,6 +158,19 @@ def test_residuals_of_counts_are_normal_only_under_the_right_model():
     assert right.index.equals(x.index)
     assert stats.kstest(right["count"], "norm").pvalue > 0.05
     assert stats.kstest(wrong["count"], "norm").pvalue < 1e-6
+
+
+def test_residuals_of_columns_that_depend_on_a_covariate_are_normal_and_free_of_it():
+    rng = np.random.default_rng(0)
+    dose = rng.normal(size=600)
+    rain = (rng.random(600) < special.expit(dose)) * rng.gamma(4, np.exp(dose) / 4)
+    table = pd.DataFrame({"calls": rng.poisson(np.exp(1 + dose)), "rain": rain, "dose": dose})
+    table["level"] = rng.normal(2 * dose)
+    families = {"calls": "poisson", "rain": "gamma"}
+    found = vbem.GMM(1, emission=families, covariates=["dose"]).fit(table).residuals(table)
+    for name in ("calls", "rain", "level"):
+        assert stats.kstest(found[name], "norm").pvalue > 0.05
+        assert abs(np.corrcoef(found[name], dose)[0, 1]) < 0.1
 
 
 @pytest.mark.filterwarnings("ignore::vbem.MisfitWarning")
