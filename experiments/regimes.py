@@ -208,7 +208,7 @@ def main() -> None:
     study.table(
         "one_regime", pd.concat(study.step(f"one-{n}", partial(false_alarms, n, seeds)) for n in sizes)
     )
-    study.table("untidy", study.step("untidy", partial(survival, range(100, 101 if study.quick else 120))))
+    study.table("untidy", study.step("untidy", partial(survival, range(200, 201 if study.quick else 220))))
     study.table("intervals", study.step("intervals", partial(coverage, seeds)))
     if study.quick:
         return

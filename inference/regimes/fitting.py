@@ -22,7 +22,7 @@ from .codebooks import LEVEL, SIZE, Codebooks
 from .coded import SHORTEST, Coded
 from .courses import Column, coupled_pairs
 from .distinct import distinct_labels
-from .episodes import episodes_of, without_short_stays
+from .episodes import Episode, episodes_of, without_short_stays
 from .linear import is_one_linear_process
 from .partition import Partitions, pooled
 from .scales import BLOCKS, MOST_BLOCKS, REACH, dispersion_of, finer_block, ratio
@@ -281,6 +281,7 @@ class Finder:
         counts = np.concatenate([coded.count(np.array([each.start, each.stop])) for each in episodes])
         blurred = [labels[(each.start + each.stop) // 2] for each in episodes]
         labels = np.unique(np.where(np.isin(labels, blurred), hosts, labels), return_inverse=True)[1]
+        labels = _distinct_without(found, labels, episodes)
         long = labels.max() + 1
         for each, kind in zip(episodes, pooled(prior, counts, None), strict=True):
             labels[each.start : each.stop] = long + kind
@@ -293,6 +294,22 @@ class Finder:
         added = int(size) - found.search.best_size
         table = [row | {key: row[key] + added for key in ("size", "in_use")} for row in found.table]
         return more._replace(table=[row for row in table if row["in_use"] > size - long])
+
+
+def _distinct_without(found: Found, labels: Int[Array, " n"], episodes: list[Episode]) -> Int[Array, " n"]:
+    """The rows' labels, once regimes are one that differ only by the episodes which they hold."""
+    edges, weight = found.coded.edges, found.prior.share / found.prior.dispersion
+    middles = (edges[:-1] + edges[1:]) // 2
+    reach = found.coded.block + found.coded.books.widths.max() / 2
+    is_clear = np.all(
+        [(middles < each.start - reach) | (middles > each.stop + reach) for each in episodes], 0
+    )
+    own = labels[middles[is_clear]]
+    if len(np.unique(own)) <= labels.max():
+        return labels
+    merged = np.zeros(labels.max() + 1, int)
+    merged[own] = distinct_labels(found.coded.table[is_clear], weight, own)
+    return merged[labels]
 
 
 def _is_steady(table: Float[Array, "B V M"], labels: Int[Array, " B"], reach: int) -> bool:

@@ -88,7 +88,7 @@ def best_order(searches: Iterator[Search], highest: int) -> Search:
 
 
 def challenge(leader: Search, search: Search, afresh: bool) -> Search:
-    """Run the search of another model: from the leader's labels and, if asked and cheap, afresh."""
-    search.run(labels_of(leader, leader.best))
+    """Survey another model: from the leader's labels and, if asked and cheap, afresh."""
+    search.survey(labels_of(leader, leader.best))
     is_cheap = search.data.model.emission.n_statistics <= FRESH_TERMS and not search.is_heavy
-    return search.run() if afresh and is_cheap else search
+    return search.survey() if afresh and is_cheap else search

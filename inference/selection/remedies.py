@@ -60,9 +60,7 @@ def with_rounding(trials: Trials, trial: Trial) -> Trial:
     is_bent = ((step**2 / 12 + blur**2) / variances > np.sqrt(2 / rows)[:, None] / 2).any(0)
     for column in np.flatnonzero(is_bent & (step > 0) & _of_family(trial, "gaussian")):
         if len(trials.sample.levels(int(column))) >= FEWEST_LEVELS:
-            return trials.challenge(
-                trial, replace(trial.options, intervals=True), afresh=False, must_win=False
-            )
+            return trials.challenge(trial, replace(trial.options, intervals=True), afresh=False)
     return trial
 
 

@@ -50,8 +50,6 @@ class Search(Rule):
         super().__init__(data, plan)
         self.rng, self.progress, self.fell = rng, progress or (lambda task, share: None), False
         self.swept: WeakSet[Fit] = WeakSet()
-        self.rival = -np.inf
-        """The evidence of another model. A search that cannot reach it ends early."""
         self.haste = BRISK if self.is_heavy and data.model.emission.n_components == 1 else 1
         iterations = min(plan.settings.max_iter, ROUGH_ITERATIONS // self.haste)
         self.rough = replace(plan.settings, tol=plan.settings.tol * ROUGH, max_iter=iterations)
@@ -62,6 +60,10 @@ class Search(Rule):
 
     def run(self, labels: Int[Array, " n"] | None = None) -> "Search":
         """Search from the plan's starts, or from these labels for the sample."""
+        return self.survey(labels).polish()
+
+    def survey(self, labels: Int[Array, " n"] | None = None) -> "Search":
+        """Rough fits of each size, which are enough to compare models. A fixed size is fitted in full."""
         for attempt in range(self._n_starts if labels is None else 1):
             start = first_labels(self.data, self.first_size, attempt, self.rng) if labels is None else labels
             if self.plan.sweep:
@@ -69,12 +71,17 @@ class Search(Rule):
             else:
                 self._fit_fixed(*self._start(start))
             if self.is_full:
-                return self
-        if self.plan.sweep:
-            if self.plan.moves:
-                self._improve(self._around(self.best))
-            if not self.is_full and not self._is_lost(self.best, HOPELESS + self._margin):
-                self._finish()
+                break
+        return self
+
+    def polish(self, rival: float = -np.inf) -> "Search":
+        """Try moves from the best size and converge the contenders, while a `rival` evidence is in reach."""
+        if not self.plan.sweep or self.is_full:
+            return self
+        if self.plan.moves:
+            self._improve(self._around(self.best), rival)
+        if not self.is_full and self.peak[0] + HOPELESS + self._margin > rival:
+            self._finish()
         return self
 
     def prefer(self, model: Model, labels: Int[Array, " n"]) -> None:
@@ -268,7 +275,7 @@ class Search(Rule):
                     return there
         return None
 
-    def _improve(self, here: Neighbourhood) -> Neighbourhood:
+    def _improve(self, here: Neighbourhood, rival: float = -np.inf) -> Neighbourhood:
         rounds, is_growing = 4 * self.limit, False
         for done in range(rounds):
             self.progress("Trying merges and splits", done / rounds)
@@ -276,12 +283,9 @@ class Search(Rule):
                 break
             is_growing = better.used.sum() > here.used.sum()
             gain, here = better.fit.bound - here.fit.bound, better
-            if self.is_full or self._is_lost(here.fit, HOPELESS + self.limit * gain):
+            if self.is_full or self.peak[0] + HOPELESS + self.limit * gain < rival:
                 break
         return here
-
-    def _is_lost(self, fit: Fit, hope: float) -> bool:
-        return self.score(fit, fit.model.size) + hope < self.rival
 
     @property
     def _margin(self) -> float:

@@ -41,6 +41,12 @@ class Trial(NamedTuple):
     def evidence(self) -> float:
         return self.search.peak[0] + self.log_measure
 
+    def polished(self, rival: "Trial | None" = None) -> "Trial":
+        """After moves and full convergence, which end early if they cannot overtake the rival."""
+        if not self.search.converged:
+            self.search.polish(rival.evidence - self.log_measure if rival else -np.inf)
+        return self
+
 
 def _holds_one_value(search: Search, columns: list[int]) -> bool:
     """Whether a state is narrower than the rounding of positive values, so that its density is no mass."""
@@ -73,7 +79,7 @@ class Trials:
         names = self.request.columns
         return replace(self.rows, values=self.rows.values[:, : len(names)]).profile(names)
 
-    def search_for(self, options: Options, rival: Trial | None = None) -> Search:
+    def search_for(self, options: Options) -> Search:
         """One that has not yet run."""
         request, piles = self.request, piles_of(self.sample, options)
         sample = self.sample.mapped(lambda values: without_piles(values, piles))
@@ -88,28 +94,24 @@ class Trials:
         if options.is_remedy:
             emission = AsGaussian(emission, request.covariance_type in ("diag", "spherical"))
         check_memory(data := prepare(self.rows, replace(model, emission=emission), scaling))
-        search = Search(data, self.plan, self.rng, self.progress)
-        if rival:
-            search.rival = rival.evidence - self._log_measure(options)
-        return search
-
-    def _log_measure(self, options: Options) -> float:
-        return kinds.log_measure(self.sample, options.families) + self.log_rest
+        return Search(data, self.plan, self.rng, self.progress)
 
     def _trial(self, options: Options, search: Search) -> Trial:
-        return Trial(options, search, self._log_measure(options))
+        return Trial(options, search, kinds.log_measure(self.sample, options.families) + self.log_rest)
+
+    def survey(self, options: Options, labels: Int[Array, " n"] | None = None) -> Trial:
+        """From the user's labels, or else from these, or else afresh."""
+        search, labels = self.search_for(options), labels if self.start is None else self.start
+        return self._trial(options, search.survey(None if labels is None else search.data.sample_of(labels)))
 
     def run(
         self, options: Options, labels: Int[Array, " n"] | None = None, rival: Trial | None = None
     ) -> Trial:
-        """From the user's labels, or else from these, or else afresh."""
-        search, labels = self.search_for(options, rival), labels if self.start is None else self.start
-        return self._trial(options, search.run(None if labels is None else search.data.sample_of(labels)))
+        return self.survey(options, labels).polished(rival)
 
-    def challenge(self, leader: Trial, options: Options, afresh: bool = True, must_win: bool = True) -> Trial:
-        """The trial of other options, which inherits what the leader chose."""
-        search = self.search_for(options, leader if must_win else None)
-        search = challenge(leader.search, search, afresh and self.start is None)
+    def challenge(self, leader: Trial, options: Options, afresh: bool = True) -> Trial:
+        """A survey of other options, which inherits what the leader chose. Polish it if it is kept."""
+        search = challenge(leader.search, self.search_for(options), afresh and self.start is None)
         search.choices = dict(leader.search.choices)
         pairs = enumerate(zip(leader.options.families, options.families, strict=True))
         positive = [column for column, (old, new) in pairs if old != new and new in ("lognormal", "gamma")]
@@ -143,7 +145,7 @@ class Trials:
 
     def _best_of(self, first: Options, others: list[Options]) -> Trial:
         """A trial of other families keeps what earlier ones won."""
-        tried = [best := self.run(first)]
+        tried = [best := self.survey(first)]
         for other in others:
             names = zip(first.families, other.families, best.options.families, strict=True)
             families = tuple(kept if new == old else new for old, new, kept in names)
@@ -154,7 +156,7 @@ class Trials:
         if first.families == others[0].families:
             choices = {"covariance": best.options.covariance_type, "covariance_lead": lead}
         best.search.choices = choices
-        return best
+        return best.polished()
 
     def _with_best_order(self, options: Options) -> Trial:
         highest = highest_order(self.rows)
