@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test quick lint docs
 
 demo: $(VENV)/installed
 	mkdir -p out
@@ -12,6 +12,15 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(TESTS)
+
+# The readers, the model files, and the kernels that compile quickly.
+QUICK := $(addprefix tests/models/test_,categorical factors gamma phases varying) \
+	$(addprefix tests/inference/test_,annealing draws) \
+	$(addprefix tests/interface/test_,cells flags model_file monitor outputs table_reader) \
+	$(addprefix tests/speech/test_,audio clock counting embeddings scoring transcripts)
+
+quick: TESTS = $(addsuffix .py,$(QUICK))
+quick: test
 
 # The gallery runs afresh each time. The models' graphs need Graphviz's `dot`.
 docs: $(VENV)/installed-docs

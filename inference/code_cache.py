@@ -97,8 +97,8 @@ def _trim(folder: Path) -> None:
     """Remove the entries that were used longest ago, down to the limit."""
     given = jax.config.values["jax_compilation_cache_max_size"]
     room = given if given >= 0 else MOST_BYTES
-    entries = [(file.stat(), file) for file in folder.glob("*" + SUFFIX)]
-    for status, file in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
-        room -= status.st_size
+    entries = [entry for entry in os.scandir(folder) if entry.name.endswith(SUFFIX)]
+    for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime_ns):
+        room -= entry.stat().st_size
         if room < 0:
-            file.unlink(missing_ok=True)
+            Path(entry).unlink(missing_ok=True)

@@ -9,7 +9,6 @@ ROOT = Path(__file__).parents[1]
 
 # Workers and the commands that tests start share what any of them has compiled.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / "build" / "jax-cache"))
-os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 # Tracing makes objects by the million, and few are garbage.

@@ -46,8 +46,8 @@ MOST_GROWN = 5
 MOST_PARAMETERS = 1000
 """With more, tightening takes minutes, so the bounds alone pick the winner."""
 
-STEPS, FEWEST_STEPS = 44, 12
-"""Of the chains for one size. An evidence needs fewer than a quantile does."""
+STEPS, FEWEST_STEPS = 96, 12
+"""Of the chains for one size. With half as many they have not spread, and a spare state is 0.2 nats low."""
 
 SURELY_ENTERED = 10.0
 """A state that is expected to be entered more often is never empty."""

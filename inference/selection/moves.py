@@ -23,7 +23,8 @@ from ..posterior.fit import Fit
 from ..vbem import slots
 from ..vbem.loop import joint_evidence, maximize
 from ..vbem.starts import cluster_groups, sum_assigned
-from .rule import TWIN_DIVERGENCE
+from ..vbem.tuning import label_evidence
+from .rule import HOLDS, TWIN_DIVERGENCE
 
 SPLIT_ROWS = 2048
 """A split is proposed from at most these rows of a state, for each of its components."""
@@ -99,6 +100,19 @@ def best_placed(model: Model, statistics: Statistics) -> Statistics:
             if (evidence := joint_evidence(model, swapped)) > level + 1e-6:
                 statistics, level = swapped, evidence
     return statistics
+
+
+def best_ordered(model: Model, statistics: Statistics) -> Model:
+    """All of a chain's rows break their sticks in one order. Exchange pairs of them while that pays."""
+    if not model.weights.is_process or model.structure.is_local:
+        return model
+    level = label_evidence(model, statistics)
+    for pair in map(list, combinations(np.flatnonzero(statistics.rows >= HOLDS), 2)):
+        position = model.position.copy()
+        position[pair] = position[pair[::-1]]
+        if (evidence := label_evidence(other := replace(model, position=position), statistics)) > level:
+            model, level = other, evidence
+    return model
 
 
 @dataclass(frozen=True, eq=False)

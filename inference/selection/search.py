@@ -17,7 +17,7 @@ from ..vbem.constrained import ATTEMPTS, first_labels
 from ..vbem.loop import PRECISE_ROWS, Settings, iterate
 from ..vbem.starts import statistics_of
 from ..vbem.tuning import tuned
-from .moves import Neighbourhood, Proposal, best_placed
+from .moves import Neighbourhood, Proposal, best_ordered, best_placed
 from .rule import TIE, Plan, Rule
 
 ROUGH = 100
@@ -142,7 +142,9 @@ class Search(Rule):
         left = min(settings.max_iter, self.plan.settings.max_iter - len(fit.trace))
         if left < 1:
             return fit
-        model = tuned(fit.model, fit.statistics, self.plan.tune)
+        is_final = settings.to_optimum and self.plan.moves and settings.tol > 0
+        model = best_ordered(fit.model, fit.statistics) if is_final else fit.model
+        model = tuned(model, fit.statistics, self.plan.tune)
         more = self._iterate(
             model, fit.statistics, replace(settings, max_iter=left), labels=fit.labels, **options
         )
@@ -245,7 +247,8 @@ class Search(Rule):
         """After a split has paid, another is likelier to than a merge."""
         count = 2 if self.is_heavy else max(int(here.used.sum()), 4)
         shrinking, splitting = self._shrinking(here, count), self._splitting(here, count)
-        return chain(here.reorderings(), *((splitting, shrinking) if is_growing else (shrinking, splitting)))
+        resizing = (splitting, shrinking) if is_growing else (shrinking, splitting)
+        return chain(here.reorderings(), *resizing)
 
     def _widened(self, fit: Fit) -> Fit:
         everything = np.ones(fit.model.capacity, bool)

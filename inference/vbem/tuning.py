@@ -37,6 +37,11 @@ def _label_evidence(model: Model, statistics: Statistics) -> Float[Array, ""]:
     return sum((q.expected_log() * counts).sum() - q.kl_divergence(p).sum() for q, p, counts in updated)
 
 
+def label_evidence(model: Model, statistics: Statistics) -> float:
+    """Without the emission, one compiled function serves every family and width."""
+    return float(_label_evidence(replace(model, emission=None), replace(statistics, emission=None)))  # type: ignore[arg-type]
+
+
 def _climb(objective: Callable[[Array], float], start: Array, ranges: list[tuple[float, float]]) -> Array:
     """The best positive values near `start`, which are never worse than it."""
     bounds = np.log(ranges)
@@ -58,19 +63,15 @@ def tuned(model: Model, statistics: Statistics, names: tuple[str, ...]) -> Model
         posterior = maximize(model, statistics, point=False).posterior
         model = replace(model, emission=model.emission.learnt(posterior.emission))
     if scalars := [name for name in names if name in vars(model.weights)]:
-        # Without the emission, one compiled function serves every family and width.
-        bare, counts = replace(model, emission=None), replace(statistics, emission=None)  # type: ignore[arg-type]
 
         def weights(values: Float[Array, " m"]) -> Any:
             return replace(model.weights, **dict(zip(scalars, values, strict=True)))  # type: ignore[type-var]
 
-        def label_evidence(values: Float[Array, " m"]) -> float:
-            return float(_label_evidence(replace(bare, weights=weights(values)), counts))
+        def objective(values: Float[Array, " m"]) -> float:
+            return label_evidence(replace(model, weights=weights(values)), statistics)
 
         start = np.array([getattr(model.weights, name) for name in scalars], float)
-        model = replace(
-            model, weights=weights(_climb(label_evidence, start, [RANGES[name] for name in scalars]))
-        )
+        model = replace(model, weights=weights(_climb(objective, start, [RANGES[name] for name in scalars])))
 
     def best(emission: Callable[..., Emission], start: Array, limits: tuple[float, float]) -> Model:
         def evidence(values: Float[Array, " m"]) -> float:

@@ -101,3 +101,11 @@ def test_two_states_that_differ_only_in_spread_are_found(seed):
     is_wild = np.repeat([0, 1, 0, 1], [100, 30, 80, 30])
     rows = np.random.default_rng(seed).normal(size=(240, 2)) * np.where(is_wild, 0.1, 0.01)[:, None]
     assert (vbem.HMM(2).fit(rows).labels_ == is_wild).mean() > 0.97
+
+
+def test_the_order_of_the_sticks_does_not_depend_on_the_start():
+    rng = np.random.default_rng(0)
+    labels = rng.choice(5, 1200, p=[0.24, 0.22, 0.2, 0.18, 0.16]).repeat(10)
+    x, options = rng.normal(9 * labels)[:, None], {"ar_order": 0, "background": False}
+    fits = [vbem.IHMM(8, **options).fit(x, initial_labels=each) for each in (labels, 4 - labels)]
+    assert fits[0].elbo_ == pytest.approx(fits[1].elbo_, abs=0.5)

@@ -40,3 +40,9 @@ def test_running_and_walking_are_two_levels_over_a_wandering_pace(shared):
     table = pd.read_csv(shared / "series" / "run_log.csv")
     model = segmented(table)
     assert model.n_states_ == 2 and hamming(table.label, model.labels_) < 0.06
+
+
+def test_a_size_that_the_sweep_passed_is_the_published_fit_of_the_election(shared):
+    answers = pd.read_csv(shared / "panels" / "election.csv").iloc[:, :12].dropna()
+    model = vbem.GMM(method="ml", emission="categorical", max_components=8).fit(answers)
+    assert model.at_size(2, answers).log_likelihood_ == pytest.approx(-17344.92, abs=0.05)

@@ -259,3 +259,9 @@ def test_a_shuffled_panel_gives_what_its_sequences_give():
     np.testing.assert_array_equal(model.predict(table), listed.predict(series)[table.index])
     np.testing.assert_array_equal(model.segments()["start"], listed.segments()["start"])
     assert set(model.segments()["sequence"]) == {"a", "b"}
+
+
+def test_a_quiet_spell_does_not_part_the_rows_before_it_from_those_after():
+    values, truth = untidy(108)["quiet spell"]
+    labels = vbem.Regimes().fit_predict(values)
+    assert labels.max() == 1 and hamming(truth, labels) < 0.01

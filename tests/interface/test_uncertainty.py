@@ -6,6 +6,7 @@ from scipy.differentiate import hessian
 from scipy.special import logsumexp
 
 import vbem
+from vbem.inference.posterior import intervals
 
 
 def overlapping(n, seed=0, distance=2.5):
@@ -193,3 +194,16 @@ def test_the_infinite_chain_has_the_intervals_of_the_finite_one(series):
     rows = infinite._parameter_draws(200, 0)["transmat"]
     assert rows.sum(-1) == pytest.approx(1)
     assert rows.mean(0)[:2] == pytest.approx(infinite.transmat_[:2], abs=0.01)
+
+
+def test_a_model_with_very_many_parameters_is_chosen_by_its_bounds(monkeypatch):
+    x, looks, glance = overlapping(300, distance=3.0), [], intervals.glance
+    monkeypatch.setattr(intervals, "glance", lambda *given: looks.append(1) or glance(*given))
+    vbem.GMM(emission="gaussian").fit(x)
+    assert looks
+    looks.clear()
+    monkeypatch.setattr("vbem.inference.selection.evidence.MOST_PARAMETERS", 0)
+    model = vbem.GMM(emission="gaussian").fit(x)
+    assert not looks
+    bounds = (model._sizes["elbo"] + model._sizes["correction"]).set_axis(model._sizes["in_use"])
+    assert model.n_components_ == bounds.index[bounds > bounds.max() - 3].min()

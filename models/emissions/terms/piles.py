@@ -60,7 +60,7 @@ def find_piles(sample: Sample, columns: Sequence[int]) -> list[Pile]:
         marks = np.sort(np.append(counts[is_pile], np.zeros(MOST_PILES + 1)))[-MOST_PILES - 1]
         found = np.flatnonzero(is_pile & (counts >= EXCESS * marks))
         if len(levels) - is_pile.sum() > FEW_LEVELS:
-            piles += [Pile(column, levels[i], cell_width(levels, counts, i)) for i in found]
+            piles += [Pile(column, levels[i], cell_width(levels, counts, i)) for i in found.tolist()]
     return piles
 
 
