@@ -22,6 +22,7 @@ from scipy.special import softmax
 from ...inference.data.rows import Rows
 from ...inference.data.shards import Data
 from ...inference.posterior.decode import memberships
+from ...inference.posterior.fit import Fit
 from ...inference.selection.rule import Plan
 from ...inference.selection.search import Search
 from ...inference.vbem.loop import Settings
@@ -100,6 +101,10 @@ class _SparingSearch(Search):
         rank = np.argsort(np.argsort(-start.emission[..., 0], axis=1), axis=1)
         is_kept = rank < start.rows[:, None] / FRAMES_PER_GAUSSIAN
         return model, replace(start, emission=start.emission * is_kept[..., None])
+
+    def _converge(self, fit: Fit) -> Fit:
+        """Only the labels are reported, so the last nat of the bound is not worth most of the time."""
+        return self._resume(fit, self.plan.settings)
 
 
 def _sweep(features: Float[np.ndarray, "frames 12"], fewest: int, largest: int, request: Request) -> Search:
