@@ -97,6 +97,8 @@ def main() -> None:
     study.table(
         "prediction", predicted.pivot_table("log_density", "series", "method", sort=False).reset_index()
     )
+    if study.data and not study.quick:
+        study.table("drift", study.step("ion_drift", partial(ours, Series.read(study.data, "ion_drift"), 0)))
     study.figure("hamming", grouped_bars(preferred, "hamming", "Hamming error"))
     study.figure("ari", grouped_bars(preferred, "ari", "adjusted Rand index"))
     study.figure("prediction", grouped_bars(predicted, "log_density", "held-out log density, nats a row"))
