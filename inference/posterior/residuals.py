@@ -40,6 +40,7 @@ PARAMETER_DRAWS, ROW_DRAWS = 64, 256
 """For a family with no distribution function here. Residuals then end at about ±4."""
 
 CHUNK = 256
+"""Rows in one compiled call, so that tables of any length share it."""
 
 LEAST = 1e-16
 

@@ -132,9 +132,9 @@ def candidates(trials: Trials, trial: Trial, is_required: bool) -> Iterator[tupl
             unit = np.maximum(baseline.scale, baseline.restart)
             others = replace(others, plan=replace(others.plan, level_unit=unit))
         # The baseline has counted the levels, so the search needs little room unless it fills that.
-        room = capacity_for(int(labels.max()) + 3)
-        if request.size is None and max(room, 8) < others.size:
-            fewer = replace(others, size=max(room, 8))
+        room = max(capacity_for(int(labels.max()) + 3), 8)
+        if request.size is None and room < others.size:
+            fewer = replace(others, size=room)
             if (other := fewer.run(own, labels, rival)).search.best_size < fewer.size:
                 yield fewer, other
                 continue
