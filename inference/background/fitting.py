@@ -30,6 +30,7 @@ MEMORIES = (10, 50, 250, 1250, np.inf)
 """Rows over which the regression forgets."""
 
 DOFS = np.array([2.0, 3.0, 5.0, 10.0, 30.0, 200.0])
+_LOG_PEAKS = stats.t.logpdf(0, DOFS)
 
 FAR = 2.5
 """Scales from its level, beyond which a row may belong to one that has not been found."""
@@ -84,8 +85,7 @@ def _student(innovations: Float[Array, "n d"], least: Float[Array, " d"]) -> tup
     variance, dof = np.tile(np.median(squares, 0) * 2 + least**2, (len(DOFS), 1, 1)), DOFS[:, None, None]
     for _ in range(5):
         variance = ((dof + 1) * squares / (dof + squares / variance)).mean(1, keepdims=True) + least**2
-    constant = stats.t.logpdf(0, DOFS)
-    logs = constant - (np.log(variance) + (dof + 1) * np.log1p(squares / variance / dof)).mean((1, 2)) / 2
+    logs = _LOG_PEAKS - (np.log(variance) + (dof + 1) * np.log1p(squares / variance / dof)).mean((1, 2)) / 2
     return np.sqrt(variance[logs.argmax(), 0]), DOFS[logs.argmax()]
 
 

@@ -21,9 +21,10 @@ from scipy.signal import lfilter
 
 from ...models.distributions.quadrature import modules
 from ...models.emissions.gaussian.regressors import opening_log_density
+from ...models.structures import loops
 from ...models.tree import Array, pytree, stored
 from ..compiled import compiled
-from ..data.rows import Rows, bucket
+from ..data.rows import SMALL_ROWS, Rows, bucket
 from .residuals import Residuals
 
 HARMONICS = 3
@@ -177,7 +178,7 @@ class Background:
             by_step[rows.steps],
             rows.steps == 0,
         )
-        size = bucket(len(rows), 1024)
+        size = bucket(len(rows), SMALL_ROWS)
         values, terms, gain, is_first = (np.resize(each, (size, *each.shape[1:])) for each in columns)
         memory, track = _scanned(self, np.asarray(values, float), terms, gain, is_first, len(rows))
         return memory, Track(*(column[: len(rows)] for column in track))
@@ -244,14 +245,19 @@ class Follower(NamedTuple):
         )
 
 
-@compiled(on="parameters")
+@compiled(on="rows")
 def _scanned(
     background: Background, values: Array, terms: Array, gain: Array, is_first: Array, length: int
 ) -> tuple[Memory, Track]:
-    def step(memory: Memory, inputs: tuple[Array, ...]) -> tuple[Memory, Track]:
-        t, *own = inputs
+    def advance(t: Array, memory: Memory) -> tuple[Memory, Track]:
+        own = [loops.row(each, t) for each in (values, terms, gain, is_first)]
         fresh = jax.tree.map(lambda new, old: jnp.where(own[-1], new, old), background.start, memory)
-        later, track = background.advance(fresh, *own)
-        return jax.tree.map(lambda new, old: jnp.where(t < length, new, old), later, memory), track
+        return background.advance(fresh, *own)
 
-    return jax.lax.scan(step, background.start, (jnp.arange(len(values)), values, terms, gain, is_first))
+    def step(t: Array, carry: tuple[Memory, Track]) -> tuple[Memory, Track]:
+        memory, track = advance(t, carry[0])
+        return memory, jax.tree.map(lambda table, value: loops.with_row(table, t, value), carry[1], track)
+
+    shapes = jax.eval_shape(advance, 0, background.start)[1]
+    empty = jax.tree.map(lambda each: jnp.zeros((len(values), *each.shape), each.dtype), shapes)
+    return loops.over_rows(step, 0, length, (background.start, empty), values.shape[1])

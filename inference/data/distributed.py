@@ -33,6 +33,8 @@ def _on_shard(function: Callable[..., R], args: tuple, options: dict[str, Any], 
 class DistributedData(Data):
     """`Data` whose values are a Dask array, computed by whichever scheduler is current."""
 
+    quick_shard = None
+
     @property
     def shard_rows(self) -> int:
         """The array's own chunks where they are large enough, so that rows need not move."""

@@ -1,11 +1,13 @@
 """Rows on the host, and their padded form for the kernels."""
 
+import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -21,6 +23,9 @@ FEWEST_ROWS = 256
 
 SMALL_ROWS = 4096
 """Where the kernels skip the padding, all data up to this size have one shape."""
+
+LANES, GPU_LANES = 16, 2048
+"""Sequences that advance side by side: two vectors of a CPU, and enough to occupy a GPU."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +142,9 @@ class Rows:
         cuts = [0]
         while cuts[-1] + target < len(self):
             sequence = np.searchsorted(self.bounds, cuts[-1] + target, side="right") - 1
+            if block is None and (count := sequence - np.searchsorted(self.bounds, cuts[-1])) > LANES:
+                # Sequences of one length then fill every lane.
+                sequence -= count % LANES
             start, stop = self.bounds[sequence : sequence + 2]
             cut = start if block is None else start + (cuts[-1] + target - start) // block * block
             cuts.append(int(cut if cut > cuts[-1] else stop if block is None else min(stop, cut + block)))
@@ -149,6 +157,7 @@ class Shard:
 
     For blocks, each sequence is padded to a whole number of them. A row of padding has no weight.
     With a `center` and a `unit`, the values are still in the data's units: read them through `scaled`.
+    If its sequences are many, `lanes` says where they lie when they advance side by side.
     """
 
     values: Float[Array, "w n"]
@@ -162,6 +171,17 @@ class Shard:
     center: Float[Array, "w 1"] | None = None
     unit: Float[Array, "w 1"] | None = None
     inputs: Float[Array, "m n"] | None = None
+    lanes: Int[Array, "T B"] | None = None
+
+    def side_by_side(self) -> "Shard":
+        """The rows in the order of their `lanes`. Padding then lies at the end of each. Traced."""
+        assert self.lanes is not None
+        index = self.lanes.ravel()
+        real, source = index >= 0, index.clip(0)
+        names = ("values", "weight", "first", "known", "pattern")
+        own = {name: jax.tree.map(lambda column: column[..., source], getattr(self, name)) for name in names}
+        own |= {"first": own["first"] | ~real, "real": real}
+        return replace(self, **own, length=(self.lanes >= 0).any(1).sum() * self.lanes.shape[1])
 
     def scaled(self, values: Float[Array, "w m"]) -> Float[Array, "w m"]:
         return values if self.center is None else (values - self.center) / self.unit
@@ -175,6 +195,27 @@ def bucket(count: int, least: int) -> int:
     power = 1 << (max(count, least, 1) - 1).bit_length()
     step = power if power <= 4096 else power // 8
     return -(-max(count, least) // step) * step
+
+
+def lanes_of(lengths: Int[Array, " S"], capacity: int) -> Int[Array, "T B"] | None:
+    """The row at each step of each lane, or −1. From the longest down, a sequence goes to the shortest lane.
+
+    There are as many lanes as leave under a third of them empty, and none if that is fewer than `LANES`.
+    """
+    room, most = capacity * 3 // 2, LANES if jax.default_backend() == "cpu" else GPU_LANES
+    count = min(most, 1 << (max(room // (2 * int(lengths.max())), 1).bit_length()))
+    while count >= LANES:
+        ends, places = [(0, lane) for lane in range(count)], np.zeros((len(lengths), 2), int)
+        for sequence in np.argsort(-lengths, kind="stable"):
+            places[sequence] = depth, lane = ends[0]
+            heapq.heapreplace(ends, (depth + int(lengths[sequence]), lane))
+        if max(ends)[0] * count <= min(room, lengths.sum() * 3 // 2) and room % count == 0:
+            lanes, rows = np.full((room // count, count), -1), np.arange(lengths.sum())
+            places[:, 0] -= np.cumsum(lengths) - lengths
+            lanes[rows + places[:, 0].repeat(lengths), places[:, 1].repeat(lengths)] = rows
+            return lanes
+        count //= 2
+    return None
 
 
 def pack(rows: Rows, block: int = 1, least: int = FEWEST_ROWS) -> Shard:

@@ -15,7 +15,7 @@ from ...models.model import Model
 from ...models.tree import Array
 from ..compiled import exact
 from ..machine import cores
-from .rows import FEWEST_ROWS, SMALL_ROWS, Rows, Shard, pack
+from .rows import FEWEST_ROWS, SMALL_ROWS, Rows, Shard, lanes_of, pack
 
 R = TypeVar("R")
 
@@ -25,7 +25,7 @@ SHARD_ROWS = 2**15
 GPU_SHARD_ROWS = 2**20
 
 RESIDENT_BYTES = 2**28
-"""Larger data are not copied: each shard is prepared from the caller's array as it is needed."""
+"""On a CPU, larger data are not copied: each shard is prepared from the caller's array as it is needed."""
 
 SAMPLE_ROWS = 2**18
 """Starts and proposals look at the rows themselves, but at no more than these."""
@@ -44,13 +44,21 @@ def encode(rows: Rows, model: Model, scaling: Scaling) -> Rows:
 
 
 def make_shard(rows: Rows, model: Model, scaling: Scaling, least: int) -> Shard:
-    return pack(encode(rows, model, scaling), model.structure.block, least)
+    shard = pack(encode(rows, model, scaling), model.structure.block, least)
+    if model.structure.takes_lanes and not model.weights.has_inputs and len(shard.weight) > SMALL_ROWS:
+        return replace(shard, lanes=lanes_of(rows.lengths, len(shard.weight)))
+    return shard
 
 
 def total_log_jacobian(rows: Rows, scaling: Scaling) -> float:
     if rows.has_gaps:
         return float(rows.weights @ scaling.log_jacobian(rows.values))
     return -rows.total_weight * float(np.log(scaling.unit).sum())
+
+
+def _resident_bytes() -> int:
+    """A GPU keeps rows that take up to half of its memory, which leaves room for their padding and labels."""
+    return (jax.devices()[0].memory_stats() or {}).get("bytes_limit", 0) // 2 or RESIDENT_BYTES
 
 
 @cache
@@ -89,7 +97,7 @@ class Data:
             center, unit = self.scaling.center[:, None], self.scaling.unit[:, None]
             return replace(frame, values=np.asarray(rows.values, float).T, center=center, unit=unit)
         shard = self._shard(cut)
-        is_full = shard.pattern is None and len(shard.weight) == len(rows)
+        is_full = shard.pattern is None and shard.lanes is None and len(shard.weight) == len(rows)
         probe = np.zeros((1, rows.values.shape[1]))
         if is_full and shard.inputs is None and emission.design(probe, np.zeros(1, int)) is probe:
             self._plain.add(cut)
@@ -97,10 +105,20 @@ class Data:
 
     @cached_property
     def _resident(self) -> list[Shard] | None:
-        if len(self.cuts) > 1 and 8 * np.prod(self.rows.values.shape) > RESIDENT_BYTES:
+        if len(self.cuts) > 1 and 8 * np.prod(self.rows.values.shape) > _resident_bytes():
             return None
         with exact():
             return jax.device_put(self._each(self._shard, self.cuts))
+
+    @cached_property
+    def quick_shard(self) -> Shard | None:
+        """The only shard, if a call would take about as long as its E-step."""
+        is_quick = len(self.rows) <= SMALL_ROWS or jax.default_backend() != "cpu"
+        return self._resident[0] if is_quick and len(self.cuts) == 1 and self._resident else None
+
+    def work(self, model: Model) -> float:
+        """Of an E-step: rows times states times features."""
+        return len(self.rows) * model.capacity * (model.emission.n_statistics + model.structure.cost)
 
     @staticmethod
     def _each(function: Callable[[Any], R], items: list[Any]) -> list[R]:

@@ -21,7 +21,7 @@ from ..selection.ascent import Ascent
 from ..selection.rule import Plan
 from ..selection.search import Progress, Search
 from ..vbem import slots
-from ..vbem.loop import maximize
+from ..vbem.step import maximize
 from . import bounds, guides, nuts, observed, svi
 from .methods import NUTS, SVI
 

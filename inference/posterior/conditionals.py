@@ -29,7 +29,7 @@ from ..compiled import compiled
 from ..data.rows import Shard
 from ..data.shards import Data
 from ..vbem.estep import expect
-from ..vbem.loop import maximize
+from ..vbem.step import maximize
 
 BATCH = 64
 """Points in one compiled call."""
@@ -187,12 +187,6 @@ class Conditionals:
         self.belongs = self._of_states(live)
         """Which statistics are those of live states."""
         self._is_count = are_counts(model)
-
-    @property
-    def work(self) -> float:
-        """Of an E-step: rows times states times features."""
-        terms = self.model.emission.n_statistics + self.model.structure.cost
-        return len(self.data.rows) * self.model.capacity * terms
 
     def _of_states(self, states: Bool[Array, " K"]) -> Bool[Array, " F"]:
         empty = self.model.no_statistics()

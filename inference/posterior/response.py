@@ -66,7 +66,7 @@ class _Lanczos:
         self.potentials, kl_divergence = conditionals.maximum(center)
         log_total, self.expected = conditionals.expectation(self.potentials)
         self.bound, self.is_free = log_total - kl_divergence, np.abs(center) >= BOUNDARY * conditionals.point
-        self.limit = np.clip(WORK // conditionals.work, FEWEST_STEPS, MOST_STEPS)
+        self.limit = np.clip(WORK // conditionals.data.work(conditionals.model), FEWEST_STEPS, MOST_STEPS)
         self.basis = self.duals = self.images = np.zeros((0, len(center)))
 
     def _dual(self, change: Float[Array, " F"], step: float) -> Float[Array, " F"]:

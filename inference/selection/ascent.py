@@ -14,8 +14,8 @@ from ..data.shards import Data
 from ..posterior.decode import best_path
 from ..posterior.fit import Fit
 from ..vbem import slots
-from ..vbem.loop import joint_evidence
 from ..vbem.starts import cluster_groups, first_labels, statistics_of
+from ..vbem.step import joint_evidence
 from ..vbem.tuning import tuned
 from .rule import TIE, Plan
 from .search import Progress, Search

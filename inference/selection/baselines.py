@@ -16,6 +16,7 @@ from ..data.shards import SAMPLE_ROWS
 from ..posterior.decode import best_path
 from ..vbem.slots import capacity_for
 from .remedies import moments_in_use
+from .rule import HOLDS
 from .trials import Trial, Trials
 
 PARTS = ("noise", "drift", "cycle")
@@ -49,10 +50,21 @@ def _is_correlated(left: Float[Array, "n d"]) -> bool:
 
 
 def _tiles(trial: Trial) -> bool:
-    """Whether three states or more overlap their neighbours, as the steps into which a drift is cut do."""
-    _, means, variances = moments_in_use(trial.search.best)
+    """Whether states look like the steps into which a drift is cut.
+
+    Three or more overlap their neighbours, and most of those are absent for half of the time at a stretch.
+    """
+    fit = trial.search.best
+    _, means, variances = moments_in_use(fit)
     distances = (2 * (means[:, None] - means) ** 2 / (variances[:, None] + variances)).sum(-1)
-    return bool(((distances < OVERLAP**2).sum(1) > 1).sum() > 2)
+    if (overlap := (distances < OVERLAP**2).sum(1) > 1).sum() < 3:
+        return False
+    labels = best_path(trial.search.data, fit.model, fit.potentials)
+    absences = [
+        np.diff(np.flatnonzero(labels == state), prepend=-1, append=len(labels)).max()
+        for state in np.flatnonzero(fit.statistics.rows >= HOLDS)[overlap]
+    ]
+    return bool(np.median(absences) > len(labels) / 2)
 
 
 def _subjects_differ(left: Float[Array, "n d"], subject: Array) -> bool:

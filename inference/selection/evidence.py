@@ -49,6 +49,9 @@ MOST_PARAMETERS = 1000
 STEPS, FEWEST_STEPS = 96, 12
 """Of the chains for one size. With half as many they have not spread, and a spare state is 0.2 nats low."""
 
+ROUGH_STEPS, ROUGH_ERROR = 24, 1.0
+"""So few steps settle the winner, unless an error of so many nats would change it."""
+
 SURELY_ENTERED = 10.0
 """A state that is expected to be entered more often is never empty."""
 
@@ -112,8 +115,12 @@ def _split(
 
 
 @np.errstate(all="ignore")
-def evidence_of(fit: Fit, data: Data, symmetry: float | None = None, in_use: bool = False) -> Estimate:
-    """log p(rows) around a closed-form fit. With `in_use`, each of its states must also hold a row."""
+def evidence_of(fit: Fit, data: Data, symmetry: float | None = None, steps: int | None = None) -> Estimate:
+    """log p(rows) around a closed-form fit.
+
+    For the table of sizes, chains take so many `steps`, and each state must also hold a row.
+    """
+    in_use = steps is not None
     if symmetry is None:
         rule = Rule(Data(data.rows, fit.model, data.scaling), Plan(resize=False))
         rule.fits[fit.model.size] = fit
@@ -129,7 +136,7 @@ def evidence_of(fit: Fit, data: Data, symmetry: float | None = None, in_use: boo
     elif has_spare.any() or not (certain := intervals.certain_evidence(fit, data)):
         fit = _padded(fit, int(intervals.existing_states(fit).sum())) if in_use else fit
         live = intervals.existing_states(fit)
-        explored = intervals.explored(fit, data, live, STEPS if in_use else MOST_STEPS)
+        explored = intervals.explored(fit, data, live, steps or MOST_STEPS)
         used = _log_all_used(Conditionals(data, fit.model, live), explored.points if in_use else None)
         found = _sum(explored.evidence, used)
     else:
@@ -187,9 +194,15 @@ class Sizes:
         )
         if low == high:
             return low
-        for size in close:
-            if low <= size <= high:
-                self._tighten(size, data)
+        contenders = [size for size in close if low <= size <= high]
+        rough = {
+            size: evidence_of(self.fits[size], data, self.symmetries[size], ROUGH_STEPS).value
+            for size in contenders
+        }
+        if (found := chosen(rough, TIE - ROUGH_ERROR)) == chosen(rough, TIE + ROUGH_ERROR):
+            return found
+        for size in contenders:
+            self._tighten(size, data)
         return chosen({size: each.value for size, each in self.tighter.items()}, TIE)
 
     def _keep(self, size: int, evidence: Estimate, offset: float) -> None:
@@ -197,7 +210,7 @@ class Sizes:
         self.tighter[size] = max(self.tighter.get(size, found), found)
 
     def _tighten(self, size: int, data: Data) -> None:
-        self._keep(size, evidence_of(self.fits[size], data, self.symmetries[size], in_use=True), 0.0)
+        self._keep(size, evidence_of(self.fits[size], data, self.symmetries[size], STEPS), 0.0)
 
     def _grow(self, winner: int, data: Data) -> None:
         """Each size starts from the draws of the one before. A winner at the cap is tried one beyond it."""

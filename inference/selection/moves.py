@@ -21,8 +21,8 @@ from ..kmeans import some
 from ..posterior.decode import best_path
 from ..posterior.fit import Fit
 from ..vbem import slots
-from ..vbem.loop import joint_evidence, maximize
 from ..vbem.starts import cluster_groups, sum_assigned
+from ..vbem.step import joint_evidence, maximize
 from ..vbem.tuning import label_evidence
 from .rule import HOLDS, TWIN_DIVERGENCE
 

@@ -114,7 +114,7 @@ class Policy(Request):
     def _amended(self, trials: Trials, trial: Trial) -> tuple[Trial, list[checks.Misfit]]:
         """With the terms that describe the recording and, for someone who asks for a count, any that pay."""
         if not trial.options.exposure:
-            trial = remedies.with_rounding(trials, trial).polished()
+            trial = remedies.with_rounding(trials, remedies.with_marks(trials, trial)).polished()
         misfits, asked = self._misfits(trials, trial), set(self.specification.families)
         counts = self.sweep and self.tol > 0 and trials.rows.known is None and self.prior is None
         if counts and self.may_change_family and self.specification.n_mix == 1 and self.order in (0, "auto"):

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ...models.emissions import kinds
-from ...models.emissions.columns import Sample
+from ...models.emissions.columns import Options, Sample
 from ...models.emissions.gaussian.spread import measure
 from ...models.emissions.terms import piles_of
 from ...models.emissions.terms.piles import with_sparse_piles, without_piles
@@ -45,13 +45,29 @@ def _has_collapsed(fit: Fit, sample: Sample) -> bool:
     return bool((holds & collapsed.reshape(holds.shape)).any())
 
 
+def _rerun(trials: Trials, trial: Trial, options: Options) -> Trial:
+    again = trials.run(options)
+    again.search.choices = trial.search.choices
+    return again
+
+
+def with_marks(trials: Trials, trial: Trial) -> Trial:
+    """Where some rows are rounded to steps that are wide against a state, each step is a pile."""
+    options = replace(trial.options, marks=True)
+    marks = set(piles_of(trials.sample, options)) - set(piles_of(trials.sample, trial.options))
+    for column in {mark.column for mark in marks}:
+        steps = np.diff(sorted(mark.value for mark in marks if mark.column == column))
+        if moments_in_use(trial.search.best)[2][:, column].min() < steps.min(initial=np.inf) ** 2 / 4:
+            return _rerun(trials, trial, options)
+    return trial
+
+
 def with_rounding(trials: Trials, trial: Trial) -> Trial:
     """Rounding is how the data were recorded, so it is modelled as closely as the estimates need."""
     if trials.request.prior is not None and not trials.request.is_point:
         return trial
     if _has_collapsed(trial.search.best, trials.sample):
-        choices, trial = trial.search.choices, trials.run(replace(trial.options, rounded=True))
-        trial.search.choices = choices
+        trial = _rerun(trials, trial, replace(trial.options, rounded=True))
     if trial.options.order or trial.options.covariates or not trials.plan.settings.tol:
         return trial
     (rows, _, variances), (scaling, _, step, blur) = moments_in_use(trial.search.best), measure(trials.sample)
@@ -104,15 +120,24 @@ def with_families(trials: Trials, trial: Trial, misfits: list[checks.Misfit]) ->
 
 
 def with_outliers(trials: Trials, trial: Trial, has_tails: bool) -> Trial:
-    """Tried for heavy tails, or if a small state is wide, has tails or has too few rows for a width."""
+    """Tried for heavy tails, or if a small state is wide, has tails or has too few rows for a width.
+
+    They take the place of any lags that the bound chose, which may only have bridged the outliers.
+    """
     options, is_real = trial.options, _of_family(trial, "gaussian", "student")
-    if options.order or options.covariates or options.n_mix > 1 or not is_real.any():
+    if (
+        trials.request.order not in (0, "auto")
+        or options.covariates
+        or options.n_mix > 1
+        or not is_real.any()
+    ):
         return trial
     rows, _, variances = moments_in_use(trial.search.best)
     is_wide = (variances > 4 * variances[rows.argmax()])[:, is_real].any(1)
     is_wide |= "student" in options.families
     if has_tails or ((rows < SMALL * rows.sum()) & (is_wide | (rows < 2 + is_real.sum()))).any():
-        return _better(trial, trials.challenge(trial, replace(options, outliers=True), afresh=False))
+        own = replace(options, outliers=True, order=0)
+        return _better(trial, trials.challenge(trial, own, afresh=options.order > 0))
     return trial
 
 

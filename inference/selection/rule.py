@@ -21,8 +21,9 @@ from ..background.effects import Effects
 from ..background.tracking import Background
 from ..data.shards import Data
 from ..posterior.fit import Fit
-from ..vbem.loop import Settings, maximize
+from ..vbem.loop import Settings
 from ..vbem.starts import are_alike
+from ..vbem.step import maximize
 
 TWIN_DIVERGENCE = 0.05
 """Two states whose emissions differ by fewer nats a row are twins: means a third of a deviation apart."""

@@ -264,12 +264,7 @@ class Search(Rule):
         level = here.fit.bound - self.charge(int(here.used.sum())) + 3 * self.rough.tol * self.data.n_rows
         for proposal in proposals:
             goal = level + self.charge(int(proposal.used.sum()))
-
-            def decided(trace: list[float], goal: float = goal) -> bool:
-                hopeless = len(trace) > 2 and goal - trace[-1] > settings.max_iter * (trace[-1] - trace[-2])
-                return trace[-1] > goal or hopeless
-
-            trial = self._iterate(*self._arrange(proposal), settings, stop=decided)
+            trial = self._iterate(*self._arrange(proposal), settings, goal=goal)
             if trial.bound > goal:
                 # A trace never falls, but BIC may accept a smaller model at a lower likelihood.
                 earlier = here.fit.trace if trial.bound > here.fit.bound else ()
@@ -298,12 +293,11 @@ class Search(Rule):
     def _fit_fixed(self, model: Model, statistics: Statistics) -> None:
         settings = self.plan.settings
 
-        def report(trace: list[float]) -> bool:
-            self.progress("Iterating", len(trace) / settings.max_iter)
-            return False
+        def report(n_steps: int) -> None:
+            self.progress("Iterating", n_steps / settings.max_iter)
 
         searches = self.plan.moves and settings.tol > 0
-        fit = self._iterate(model, statistics, replace(settings, tol=self.rough.tol), stop=report)
+        fit = self._iterate(model, statistics, replace(settings, tol=self.rough.tol), progress=report)
         kept, self.fits = self.fits, {}
         if searches:
             fit = self._improve(self._around(fit)).fit

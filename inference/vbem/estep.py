@@ -15,6 +15,7 @@ from jaxtyping import Float, Int
 
 from ...models.emissions.base import Emission
 from ...models.model import Model, Potentials, Statistics
+from ...models.structures import lanes
 from ...models.structures.base import Scores, Stream
 from ...models.structures.blocks import Blocks
 from ...models.structures.loops import turned
@@ -128,10 +129,13 @@ class _Chunks:
 
         def read(origin: Array, n: int) -> tuple[Array, Callable]:
             chunk = self.span(origin, n)
+            if self.shard.lanes is not None:
+                return chunk.log_density + log_exists, chunk.collect
             return chunk.log_density + log_exists, lambda labels: chunk.collect(turned(labels))
 
         # Each chunk also reads the forced rows beyond its end, which should be the lesser part.
-        size = min(max(self.size, 4 * (model.structure.duration - 1)), len(first))
+        least = 4 * (model.structure.duration - 1) if self.shard.lanes is None else self.shard.lanes.shape[1]
+        size = min(max(self.size, least), len(first))
         nothing = jnp.zeros(len(self.coefficients)), jnp.zeros(self.coefficients.shape)
         moves = potentials.log_weights, potentials.log_transitions
         return Stream(*moves, first, self.shard.length, size, read, nothing)
@@ -205,11 +209,18 @@ def expect(
     shard: Shard, model: Model, potentials: Potentials, labels: Float[Array, "n K"] | None, *, dtype: str
 ) -> Expectation:
     structure = model.structure
+    has_lanes = shard.lanes is not None and structure.takes_lanes and not potentials.varying
+    shard = shard.side_by_side() if has_lanes else replace(shard, lanes=None)
     chunks = _Chunks(shard, model.emission, potentials.coefficients, structure.block, dtype)
     if isinstance(structure, Blocks):
         return _expect_locally(chunks, structure, potentials)
     if structure.streams and not potentials.varying:
-        log_normalizer, start, transitions, sums = structure.streamed(chunks.stream(model, potentials))
+        stream = chunks.stream(model, potentials)
+        log_normalizer, start, transitions, sums = (
+            structure.streamed(stream)
+            if shard.lanes is None
+            else lanes.forward_backward(stream, shard.real, shard.lanes.shape[1])
+        )
         return Expectation(log_normalizer, Statistics(start, transitions, *sums))
     scores = chunks.scores(model, potentials)
     if structure.keeps_labels and labels is None:

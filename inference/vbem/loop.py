@@ -1,7 +1,7 @@
 """The VBEM loop. With point estimates it is MAP, and under a vanishing prior maximum likelihood.
 
-Its whole state is the statistics. The M-step and the E-step are compiled apart: the first does not
-depend on the data's shape, and the second can run wherever a shard lies.
+Quick iterations run on the device, many to a call. For the others the M-step and the E-step are compiled
+apart: the first does not depend on the data's shape, and the second can run wherever a shard lies.
 """
 
 import functools
@@ -9,18 +9,17 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from ...models.model import Factors, Model, Potentials, Statistics
+from ...models.model import Model, Potentials, Statistics
 from ...models.tree import Array
-from ..compiled import compiled
 from ..data.shards import Data
 from ..posterior.fit import Fit, Outcome
-from .estep import expect
+from .estep import Expectation, expect
 from .squarem import Squarem, are_alike
+from .step import MOST_STEPS, Race, Step, maximize, steps
 
 FLOAT32_ERROR = 1e-3
 """Float32 is used only while its rounding, in nats a row, stays below this for every component."""
@@ -32,6 +31,11 @@ So the tolerance of a final fit stops growing here: by default at 0.001 nats, a 
 """
 
 HALVINGS = 12
+
+CALL_WORK = 2e9
+"""Rows times states times features in one call: about half a second, after which Ctrl-C is heard."""
+
+NO_RACE = Race()
 
 
 @dataclass(frozen=True)
@@ -48,59 +52,30 @@ class Settings:
     to_optimum: bool = False
 
 
-class Maximum(NamedTuple):
-    """The best q(θ) for given statistics. `evidence` is each state's emission term in the bound."""
-
-    posterior: Factors
-    potentials: Potentials
-    kl_divergence: Float[Array, ""]
-    evidence: Float[Array, " K"]
-
-
-@compiled(on="parameters")
-def maximize(model: Model, statistics: Statistics, *, point: bool) -> Maximum:
-    prior = model.prior()
-    posterior = prior.update(statistics)
-    potentials = posterior.potentials(point)
-    evidence = (potentials.coefficients * statistics.emission).reshape(model.capacity, -1).sum(1)
-    evidence -= posterior.emission.kl_divergence(prior.emission, point)
-    return Maximum(posterior, potentials, posterior.kl_divergence(prior, point), evidence)
-
-
-def joint_evidence(model: Model, statistics: Statistics, point: bool = False) -> float:
-    """The log evidence of the data together with labels that have these statistics."""
-    best = maximize(model, statistics, point=point)
-    return float(best.potentials.dot(statistics) - best.kl_divergence)
-
-
 def _rounding(potentials: Potentials, statistics: Statistics, dtype: str) -> Float[Array, "K M"]:
     """Roughly, the most that each component's share of the bound can lose to cancellation."""
     terms = np.abs(potentials.coefficients * statistics.emission)
     return np.finfo(dtype).eps * terms.sum(-1).reshape(len(terms), -1)
 
 
-class _Iterate(NamedTuple):
-    """q(θ) from the statistics `before`, and the E-step under it. `slack` is its bound's rounding error."""
-
-    before: Statistics
-    maximum: Maximum
-    statistics: Statistics
-    labels: Float[Array, "n K"] | None
-    bound: float
-    slack: float
-
-    def fell_from(self, earlier: "_Iterate") -> bool:
-        return not self.bound >= earlier.bound - (self.slack + earlier.slack + 1e-9)
-
-
 class _Stepper:
-    """Takes steps in float32 for as long as that is safe."""
+    """Takes steps in float32 for as long as that is safe. Its bounds are in scaled units."""
 
     def __init__(self, data: Data, model: Model, settings: Settings) -> None:
         self.data, self.model, self.point = data, model, settings.point
         self.dtype = "float32" if settings.float32 else "float64"
+        is_plain = model.is_conjugate and not (model.weights.has_inputs or model.structure.keeps_labels)
+        self.shard = data.quick_shard if is_plain and not settings.float32 else None
+        self.most = int(np.clip(CALL_WORK / data.work(model), 1, MOST_STEPS))
 
-    def step(self, before: Statistics, labels: Float[Array, "n K"] | None) -> _Iterate:
+    def slack(self, step: Step) -> float:
+        """The rounding error of its bound."""
+        cancelled = _rounding(step.maximum.potentials, step.statistics, self.dtype).sum()
+        return 8 * cancelled + 1e-11 * (abs(step.elbo) + abs(self.data.log_jacobian)) + 1e-9
+
+    def step(self, before: Statistics, labels: Float[Array, "n K"] | None = None) -> Step:
+        if self.shard is not None:
+            return self.several(before, labels, [], 1, 0.0, NO_RACE)[0]
         best = maximize(self.model, before, point=self.point)
         if self.dtype == "float32":
             allowed = FLOAT32_ERROR * (self.model.emission.occupancy(before.rows, before.emission) + 1)
@@ -108,22 +83,41 @@ class _Stepper:
                 self.dtype = "float64"
         parts = self.data.map(expect, self.model, best.potentials, labels, dtype=self.dtype)
         after = functools.reduce(operator.add, (part.statistics for part in parts))
-        bound = float(
-            sum(part.log_normalizer for part in parts) - best.kl_divergence + self.data.log_jacobian
-        )
-        slack = 8 * _rounding(best.potentials, after, self.dtype).sum() + 1e-11 * abs(bound)
-        return _Iterate(before, best, after, parts[0].labels, bound, slack)
+        total = sum(part.log_normalizer for part in parts)
+        return Step(before, best, Expectation(total, after, parts[0].labels))
 
-    def after(self, last: _Iterate) -> _Iterate:
+    def several(
+        self,
+        before: Statistics,
+        labels: Float[Array, "n K"] | None,
+        trace: list[float],
+        most: int,
+        least_gain: float,
+        race: Race,
+    ) -> tuple[Step, list[float]]:
+        """The last of up to `most` steps that follow a `trace`, and their bounds."""
+        if self.shard is None:
+            now = self.step(before, labels)
+            return now, [float(now.elbo)]
+        so_far = (trace[-1] if trace else -np.inf, len(trace), min(most, self.most))
+        now, bounds, count = steps(
+            self.shard, self.model, before, *so_far, least_gain, race, point=self.point
+        )
+        return now, bounds[:count].tolist()
+
+    def damped(self, last: Step, now: Step) -> Step:
         """Without conjugacy a step follows the natural gradient, and is halved until the bound holds."""
-        now = self.step(last.statistics, last.labels)
-        if self.model.is_conjugate or not are_alike(last.before, last.statistics):
-            return now
         for _ in range(HALVINGS):
-            if not now.fell_from(last):
+            if now.elbo >= last.elbo - self.slack(last) - self.slack(now):
                 return now
-            now = self.step((last.before + now.before) * 0.5, last.labels)
+            now = self.step((last.before + now.before) * 0.5, last.expectation.labels)
         return last
+
+    def leapt(self, leap: Statistics) -> Step:
+        """An extrapolation may land where no distribution has such statistics."""
+        with np.errstate(all="ignore"):
+            landed = self.step(leap)
+            return self.step(landed.statistics) if math.isfinite(landed.elbo) else landed
 
 
 def iterate(
@@ -132,42 +126,49 @@ def iterate(
     statistics: Statistics,
     settings: Settings,
     labels: Float[Array, "n K"] | None = None,
-    stop: Callable[[list[float]], bool] = lambda trace: False,
+    goal: float = np.nan,
+    progress: Callable[[int], None] = lambda n_steps: None,
 ) -> Fit:
-    """Alternate M- and E-steps from these statistics. `stop` sees the trace, and may end the run."""
-    stepper, squarem = _Stepper(data, model, settings), Squarem()
-    now = stepper.step(model.completed(statistics), labels)
-    trace, outcome = [now.bound], Outcome.OUT_OF_ITERATIONS
-    least_gain = settings.tol * data.n_rows
-    least_left = settings.tol * min(data.n_rows, PRECISE_ROWS)
+    """Alternate M- and E-steps from these statistics. A run ends early if it passes a `goal`, or cannot."""
+    stepper, squarem, outcome = _Stepper(data, model, settings), Squarem(), Outcome.OUT_OF_ITERATIONS
+    race, least_gain = Race(goal - data.log_jacobian, float(settings.max_iter)), settings.tol * data.n_rows
     is_accelerated = settings.to_optimum and settings.tol > 0 and not model.structure.keeps_labels
-    while math.isfinite(now.bound) and not stop(trace) and len(trace) < settings.max_iter:
-        last, now = now, stepper.after(now)
-        trace.append(now.bound)
-        if now.fell_from(last):
+    least_left = settings.tol * min(data.n_rows, PRECISE_ROWS) if is_accelerated else least_gain
+    statistics, trace, last, slack = model.completed(statistics), list[float](), None, 0.0
+    while True:
+        most = 1 if is_accelerated else settings.max_iter - len(trace)
+        now, bounds = stepper.several(statistics, labels, trace, most, least_gain, race)
+        if last and not model.is_conjugate and are_alike(last.before, last.statistics):
+            now = stepper.damped(last, now)
+            bounds = [float(now.elbo)]
+        trace += bounds
+        if not math.isfinite(trace[-1]):
+            raise ValueError(
+                "The prior is too far from the data's scale for float64. Rescale it, or use the default."
+            )
+        gain = left = trace[-1] - trace[-2] if len(trace) > 1 else np.inf
+        earlier, slack = slack, stepper.slack(now)
+        if gain < -slack - max(earlier, slack):
             outcome = Outcome.BOUND_FELL
-        gain = left = now.bound - last.bound
-        if is_accelerated and gain > 0 and are_alike(last.before, now.statistics):
-            leap = squarem.leap(last.before, last.statistics, now.statistics)
-            left = gain * squarem.slowness
+        if is_accelerated and last and gain > 0 and are_alike(last.before, now.statistics):
+            leap, left = squarem.leap(last.before, last.statistics, now.statistics), gain * squarem.slowness
             if left >= least_left and gain < least_gain:
                 stepper.dtype = "float64"
             if left >= least_left and leap is not None and len(trace) < settings.max_iter:
-                with np.errstate(all="ignore"):
-                    landed = stepper.step(leap, None)
-                    landed = stepper.step(landed.statistics, None) if math.isfinite(landed.bound) else landed
-                if squarem.judge(landed.bound > now.bound):
+                landed = stepper.leapt(leap)
+                if squarem.judge(landed.elbo > now.elbo):
                     now = landed
-                    trace.append(now.bound)
-        if settings.tol > 0 and left < (least_left if is_accelerated else least_gain):
+                    trace.append(float(now.elbo))
+        progress(len(trace))
+        if settings.tol > 0 and left < least_left:
             outcome = Outcome.BOUND_FELL if outcome is Outcome.BOUND_FELL else Outcome.CONVERGED
             break
-    if not math.isfinite(now.bound):
-        raise ValueError(
-            "The prior is too far from the data's scale for float64. Rescale it, or use the default."
-        )
+        if len(trace) >= settings.max_iter or race.is_decided(trace[-1], gain, len(trace)):
+            break
+        last, statistics, labels = now, now.statistics, now.expectation.labels
     posterior, potentials, kl_divergence, _ = now.maximum
     return Fit(
         model, posterior, potentials, data.scaling, settings.point, now.statistics,
-        trace=tuple(trace), kl_divergence=float(kl_divergence), outcome=outcome, labels=now.labels,
+        trace=tuple(bound + data.log_jacobian for bound in trace), kl_divergence=float(kl_divergence),
+        outcome=outcome, labels=now.expectation.labels,
     )  # fmt: skip

@@ -14,7 +14,7 @@ from ..data.rows import Rows, pack
 from ..data.shards import Data
 from ..kmeans import KMEANS_ROWS, kmeans, some
 from .estep import assign
-from .loop import maximize
+from .step import maximize
 
 BATCH = 2048
 """Rows per call of the kernel that sums assigned rows: one shape for all data."""

@@ -2,7 +2,8 @@
 
 from ..data.shards import Data
 from ..posterior.fit import Fit
-from .loop import Settings, iterate, maximize
+from .loop import Settings, iterate
+from .step import maximize
 
 FORGETTING = 0.7
 """Steps shrink as t^−0.7. Any exponent in (0.5, 1] converges; a lower one forgets a poor start sooner."""

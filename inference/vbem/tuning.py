@@ -14,7 +14,7 @@ from ...models.emissions.mixture import Mixture
 from ...models.model import Model, Statistics
 from ...models.tree import Array
 from ..compiled import compiled
-from .loop import maximize
+from .step import maximize
 
 RANGES = {
     # With one state in use the bound keeps rising as α falls, and a tiny α would bar every new state.

@@ -52,7 +52,8 @@ class Options:
     """What the user asks of a family. `prior` is their own, which may differ among `n_mix` components.
 
     `chosen` says that the bound chooses the covariance and learns its prior. `rounded` asks that even a fine
-    rounding count as noise. `families` names that of each column, or is "covariate" for the
+    rounding count as noise, and `marks` that the values of a coarser one count as piles.
+    `families` names that of each column, or is "covariate" for the
     `covariates` of the emission and for those of the weights. With `correlates_logs`, log-normal
     columns have a joint covariance. The next four ask for the terms of those names, and `is_remedy` says
     that the families took the place of the default's Gaussians.
@@ -64,6 +65,7 @@ class Options:
     n_mix: int = 1
     chosen: bool = False
     rounded: bool = False
+    marks: bool = False
     families: tuple[str, ...] = ()
     covariates: tuple[int, ...] = ()
     correlates_logs: bool = False

@@ -85,7 +85,7 @@ class Stream:
         return turned(jnp.where(is_real, log_density - peak, 0)), jnp.where(is_real, peak, 0)
 
     def collect(self, total: Any, origin: Array, labels: Float[Array, "n K"]) -> Any:
-        return jax.tree.map(jnp.add, total, self.read(origin, len(labels))[1](labels))
+        return jax.tree.map(jnp.add, total, self.read(origin, labels.size // len(self.log_start))[1](labels))
 
 
 class Structure(ABC):
@@ -117,6 +117,11 @@ class Structure(ABC):
     def skips_padding(self) -> bool:
         """Whether rows of padding cost next to no time."""
         return self.streams or (self.is_local and self.duration == 1)
+
+    @property
+    def takes_lanes(self) -> bool:
+        """Whether its sequences can advance side by side."""
+        return self.streams and self.duration == 1
 
     @abstractmethod
     def marginals(self, scores: Scores, previous: Float[Array, "T K"] | None = None) -> Marginals:

@@ -11,7 +11,8 @@ from scipy.stats import nbinom
 from vbem.inference.compiled import compiled
 from vbem.inference.data.rows import Rows
 from vbem.inference.data.shards import Data
-from vbem.inference.vbem.loop import Settings, iterate, joint_evidence
+from vbem.inference.vbem.loop import Settings, iterate
+from vbem.inference.vbem.step import joint_evidence
 from vbem.models.emissions.poisson import Poisson
 from vbem.models.model import Model, Statistics
 from vbem.models.structures.base import Scores

@@ -38,7 +38,7 @@ def piles_of(sample: Sample, options: Options) -> list[Pile]:
     """In the columns of real numbers. The families of positive values have their own mass at zero."""
     positive = ("lognormal", "gamma") if not options.covariates else ()
     columns = [i for i, name in enumerate(options.families) if name in ("gaussian", "student", *positive)]
-    piles = find_piles(sample, columns)
+    piles = find_piles(sample, columns, options.marks)
     return [pile for pile in piles if pile.value or options.families[pile.column] not in positive]
 
 

@@ -35,9 +35,6 @@ LEAST_ROWS, LEAST_SHARE = 8, 0.01
 
 SPARSE = 0.01
 
-MOST_PILES = 3
-"""In a column. More are the marks of a coarser rounding, among which a pile must stand out too."""
-
 
 class Pile(NamedTuple):
     column: int
@@ -49,17 +46,31 @@ class Pile(NamedTuple):
         return Pile(self.column, (self.value - center) / unit, self.width / unit)
 
 
-def find_piles(sample: Sample, columns: Sequence[int]) -> list[Pile]:
+def _are_marks(values: Float[Array, " P"], counts: Float[Array, " P"]) -> Bool[Array, " P"]:
+    """Which piles lie in an evenly spaced run of four, without standing out from their neighbours."""
+    gaps, in_run = np.diff(values), np.zeros(len(values), bool)
+    for first in range(len(values) - 3):
+        in_run[first : first + 4] |= np.allclose(gaps[first : first + 3], gaps[first], 1e-3, 0)
+    return in_run & ~_stand_out(counts)
+
+
+def _stand_out(counts: Float[Array, " L"]) -> Bool[Array, " L"]:
+    padded = np.pad(counts, 1)
+    return counts >= EXCESS * np.maximum(padded[2:], padded[:-2])
+
+
+def find_piles(sample: Sample, columns: Sequence[int], with_marks: bool = False) -> list[Pile]:
+    """The marks of a coarser rounding follow their state's density, so they count only if asked for."""
     piles, weight = [], sample.weight
     for column in columns:
         seen = np.isfinite(sample.values[:, column]) & (weight > 0)
         levels, which = np.unique(sample.values[seen, column], return_inverse=True)
         counts, rows = np.bincount(which, weight[seen]), np.bincount(which)
-        beside = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
-        is_pile = (counts >= np.maximum(EXCESS * beside, LEAST_SHARE * counts.sum())) & (rows >= LEAST_ROWS)
-        marks = np.sort(np.append(counts[is_pile], np.zeros(MOST_PILES + 1)))[-MOST_PILES - 1]
-        found = np.flatnonzero(is_pile & (counts >= EXCESS * marks))
-        if len(levels) - is_pile.sum() > FEW_LEVELS:
+        found = np.flatnonzero(
+            _stand_out(counts) & (counts >= LEAST_SHARE * counts.sum()) & (rows >= LEAST_ROWS)
+        )
+        if len(levels) - len(found) > FEW_LEVELS:
+            found = found if with_marks else found[~_are_marks(levels[found], counts[found])]
             piles += [Pile(column, levels[i], cell_width(levels, counts, i)) for i in found.tolist()]
     return piles
 
