@@ -17,6 +17,7 @@ from ...tree import Array, pytree, stored
 from ..base import Density, Kernel, Sites
 from . import quadratic
 from .base import Gaussian, coefficient_precision
+from .gaps import gap_kernel
 from .precision import ROUNDING_GUARD, Wishart
 
 
@@ -104,7 +105,7 @@ class FullGaussian(Gaussian):
         if patterns is None:
             inner = quadratic.complete_kernel(coefficients)
         else:
-            inner = quadratic.gap_kernel(coefficients, patterns)
+            inner = gap_kernel(coefficients, patterns)
         return lambda rows, pattern: inner(quadratic.with_ones(rows), pattern)
 
     def floats_per_row(self, n_components: int, gaps: bool) -> int:

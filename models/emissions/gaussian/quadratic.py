@@ -4,16 +4,13 @@ Symmetric matrices travel as their upper triangles, which halves both matrix pro
 """
 
 import math
-from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
-from ...distributions.normal import LOG_2PI
 from ...tree import Array
 from ..base import Collect, Kernel, linear_kernel
-from .precision import inverse_factor
 
 WIDE = 64
 """From this many terms on, a row's products outgrow the cache and one product per component is faster."""
@@ -65,53 +62,5 @@ def complete_kernel(coefficients: Float[Array, "C F"]) -> Kernel:
 
     def kernel(z: Float[Array, "m n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
         return ((form @ z) * z).sum(1), lambda responsibility: pack((responsibility[:, None] * z) @ z.T)
-
-    return kernel
-
-
-class Gaps:
-    """For rows z whose NaN cells are integrated out of the form.
-
-    The best q(missing | component) is the Gaussian in exp(zᵀ Q z). Its log normaliser is the row's
-    term in the bound, entropy included, and its moments fill the statistics. An empty row adds nothing.
-    """
-
-    def __init__(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"]) -> None:
-        self.form = form = unpack_form(coefficients)
-        missing = jnp.pad(patterns, ((0, 0), (1, 0)))
-        both = (missing[:, :, None] & missing[:, None, :])[:, None]
-        root = inverse_factor(jnp.where(both, -2 * form, jnp.eye(form.shape[-1], dtype=form.dtype)))
-        self.covariance = jnp.where(both, root.mT @ root, 0).astype(form.dtype)
-        self.volume = (
-            jnp.log(jnp.diagonal(root, 0, -2, -1)).sum(-1) + missing.sum(-1, keepdims=True) * LOG_2PI / 2
-        )
-
-    def filled(self, z: Float[Array, "m n"], pattern: Int[Array, " n"] | None) -> Float[Array, "C m n"]:
-        known = jnp.nan_to_num(z)
-        return known + 2 * jnp.einsum("ncij,cjn->cin", self.covariance[pattern], self.form @ known)
-
-    def terms(
-        self, z: Float[Array, "m n"], pattern: Int[Array, " n"] | None
-    ) -> tuple[Array, Array, Callable[..., Array]]:
-        """The form's peak, the volume about it, and a `Collect`."""
-        informative, filled = ~jnp.isnan(z[1:]).all(0), self.filled(z, pattern)
-
-        def collect(responsibility: Float[Array, "C n"], scale: Array = 1) -> Float[Array, "C F"]:
-            """`scale` multiplies a row's precision, and so leaves its gaps' share of the moments as it is."""
-            responsibility = responsibility * informative
-            by_pattern = jnp.zeros(self.volume.shape, z.dtype).at[pattern].add(responsibility.T)
-            spread = jnp.einsum("pc,pcij->cij", by_pattern, self.covariance)
-            return pack(((responsibility * scale)[:, None] * filled) @ filled.mT + spread)
-
-        peak = (self.form @ jnp.nan_to_num(z) * filled).sum(1)
-        return peak * informative, self.volume[pattern].T.astype(z.dtype) * informative, collect
-
-
-def gap_kernel(coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"]) -> Kernel:
-    terms = Gaps(coefficients, patterns).terms
-
-    def kernel(z: Float[Array, "m n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
-        peak, volume, collect = terms(z, pattern)
-        return peak + volume, collect
 
     return kernel

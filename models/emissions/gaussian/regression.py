@@ -21,6 +21,7 @@ from ..columns import Sample, Scaling
 from ..covariates import Covariates
 from . import quadratic
 from .base import LEAST_SPREAD, Gaussian, GivenRoot, coefficient_precision
+from .gaps import gap_kernel
 from .precision import ROUNDING_GUARD, Gammas, Wishart, inverse_factor, log_det
 from .regressors import RegressedNormal, Regressors, opening_log_density
 
@@ -130,11 +131,11 @@ class Regression(Gaussian):
         """The lags' own Gaussian joins the form. Taking its integral out leaves that of the missing lags."""
         lags, m = self._regressors.lags, patterns.shape[1] + 1
         if not self.order:
-            return quadratic.gap_kernel(forms, patterns)
+            return gap_kernel(forms, patterns)
         own = jnp.zeros((1, m, m)).at[:, lags, lags].set(-jnp.linalg.inv(self.lag_moments) / 2)
         own, is_lag = quadratic.pack_form(own).astype(forms.dtype), np.arange(m) < lags.stop
-        joint = quadratic.gap_kernel(forms + own, patterns)
-        alone = quadratic.gap_kernel(own, patterns & is_lag[1:])
+        joint = gap_kernel(forms + own, patterns)
+        alone = gap_kernel(own, patterns & is_lag[1:])
 
         def kernel(z: Float[Array, "m n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
             log_density, collect = joint(z, pattern)

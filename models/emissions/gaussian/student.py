@@ -24,6 +24,7 @@ from ..columns import Options, Sample, Scaling
 from ..gridded import Quadrature
 from . import quadratic
 from .defaults import default_gaussian
+from .gaps import Gaps
 from .precision import Wishart, log_student_t
 
 
@@ -104,7 +105,7 @@ class Student(RowEmission):
 
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"] | None) -> Kernel:
         form, by_count, tails = self._cut(coefficients)
-        gaps = quadratic.Gaps(form, patterns).terms if self._is_full and patterns is not None else None
+        gaps = Gaps(form, patterns).terms if self._is_full and patterns is not None else None
         plain = None if gaps else self.core.kernel(form, patterns)
 
         def kernel(rows: Float[Array, "d n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:

@@ -23,6 +23,7 @@ from ..columns import Sample
 from ..gaussian import quadratic
 from ..gaussian.diagonal import DiagonalGaussian
 from ..gaussian.full import FullGaussian
+from ..gaussian.gaps import Gaps
 from ..gaussian.precision import Wishart
 from ..gaussian.spread import Column
 from .base import Altered, Term
@@ -165,7 +166,7 @@ class Rounded(Term):
         form, own = quadratic.unpack_form(coefficients), 1 + np.array(self.places)
         precision, inner = -2 * form[:, own, own, None], self.core.kernel(coefficients, patterns)
         between = form[:, own[:, None], own] * (1 - np.eye(len(own)))
-        gaps = None if patterns is None else quadratic.Gaps(coefficients, patterns)
+        gaps = None if patterns is None else Gaps(coefficients, patterns)
 
         def kernel(rows: Float[Array, "d n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
             (middle, collect), z = inner(rows, pattern), quadratic.with_ones(rows)
