@@ -13,6 +13,7 @@ from .emissions.base import Emission
 from .layout import Layout
 from .structures.base import Structure
 from .structures.blocks import Blocks
+from .structures.subjects import PASSES, Subjects
 from .tree import NEVER, Array, pytree, stored
 from .weights.beta import Weights
 from .weights.logit import Predictors, message_of
@@ -149,6 +150,7 @@ class Model:
     size: int
     weights: WeightPrior = field(default_factory=Dirichlet)
     structure: Structure = field(default_factory=Blocks)
+    subjects: Subjects | None = None
 
     @classmethod
     def of_size(cls, size: int, emission: Emission, *parts: Any, **named: Any) -> Self:
@@ -167,7 +169,13 @@ class Model:
     @property
     def is_conjugate(self) -> bool:
         """Whether an iteration is exact coordinate ascent, and so can never lower the bound."""
-        return self.emission.is_conjugate and not (self.weights.membership or self.transition_predictors)
+        is_approximate = self.weights.membership or self.transition_predictors or self.subjects
+        return self.emission.is_conjugate and not is_approximate
+
+    @property
+    def cost(self) -> int:
+        """Of an E-step, for each row and state, in features. Moves that vary by row cost four times more."""
+        return self.emission.n_statistics + self.structure.cost * (4 * PASSES if self.subjects else 1)
 
     @property
     def transition_predictors(self) -> Predictors | None:
@@ -178,9 +186,12 @@ class Model:
     def inputs(
         self, rows: Float[Array, "n d"], elapsed: Float[Array, " n"] | None
     ) -> Float[Array, "n m"] | None:
-        """What the weights depend on. `elapsed` is the time to the next row, by default the usual one."""
+        """What the weights depend on, or the categories whose shares differ among subjects.
+
+        `elapsed` is the time to the next row, by default the usual one.
+        """
         if not self.weights.has_inputs:
-            return None
+            return self.subjects and self.subjects.cells(rows)
         xp = rows.__array_namespace__()
         columns = [
             each.standardised(rows) for each in (self.weights.membership, self.transition_predictors) if each
@@ -200,7 +211,11 @@ class Model:
         moves = 0 if self.structure.no_transitions(1) is None else self.weights.n_parameters(size)
         each = self.emission.n_parameters + self.structure.n_parameters
         terms = self.weights.membership.n_terms if self.weights.membership else 1
-        return size * each + self.emission.n_shared + terms * (size - 1) + moves
+        return size * each + self.emission.n_shared + terms * (size - 1) + moves + self.n_spreads
+
+    @property
+    def n_spreads(self) -> int:
+        return len(self.subjects.concentration) if self.subjects else 0
 
     def no_statistics(self) -> Statistics:
         k = self.capacity

@@ -26,10 +26,6 @@ MOST_LEVELS = 8
 ROUNDS = 6
 
 
-def subjects_of(rows: Rows) -> Int[Array, " n"]:
-    return np.repeat(np.arange(len(rows.lengths)), rows.lengths) if rows.subject is None else rows.subject
-
-
 class _Panel(NamedTuple):
     """The rows with zeros in their gaps, and a matrix that sums them by subject."""
 
@@ -40,7 +36,7 @@ class _Panel(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows) -> "_Panel":
-        values, subject = np.asarray(rows.values, float), subjects_of(rows)
+        values, subject = np.asarray(rows.values, float), rows.subjects
         totals = sparse.csr_array((np.ones(len(values)), (subject, np.arange(len(values)))))
         return cls(np.nan_to_num(values), 1.0 * ~np.isnan(values), subject, totals)
 
@@ -272,7 +268,7 @@ def find_effects(
     rows: Rows, are_counts: bool, size: int, tries_all: bool, rng: np.random.Generator
 ) -> tuple[Effects, float]:
     """With the number of levels that BIC prefers, up to `size`, and Occam's factor of all the effects."""
-    end = np.searchsorted(subjects_of(rows), max(subjects_of(rows)[:FITTED_ROWS][-1], 9), side="right")
+    end = np.searchsorted(rows.subjects, max(rows.subjects[:FITTED_ROWS][-1], 9), side="right")
     some = rows.between(0, int(end))
     panel, (scaling, _, step, _) = _Panel.of(some), measure(some.profile())
     average = (panel.totals @ panel.x + scaling.center) / (panel.totals @ panel.seen + 1)

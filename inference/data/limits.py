@@ -45,7 +45,7 @@ def check_lags(order: int, n_columns: int) -> None:
 def _varying_floats(model: Model) -> int:
     """For each row, of transitions that vary by row."""
     predictors = model.transition_predictors
-    is_varying = predictors or isinstance(model.weights, ContinuousTime)
+    is_varying = predictors or model.subjects or isinstance(model.weights, ContinuousTime)
     return int(model.size) ** 2 * (predictors.n_terms if predictors else 1) if is_varying else 0
 
 

@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 from ...models.emissions.columns import Sample
 from ...models.layout import Layout
+from ...models.structures.subjects import Cohort
 from ...models.tree import Array, pytree
 
 PROFILE_ROWS = 20_000
@@ -83,7 +84,15 @@ class Rows:
 
     @property
     def layout(self) -> Layout:
-        return Layout(tuple(self.lengths.tolist()), self.has_gaps)
+        subjects = None if self.subject is None else tuple(self.subject[self.bounds[:-1]].tolist())
+        return Layout(tuple(self.lengths.tolist()), self.has_gaps, subjects)
+
+    @property
+    def subjects(self) -> Int[Array, " n"]:
+        """Each row's subject, numbered in turn. Unless they are named, each sequence is one."""
+        if self.subject is None:
+            return np.repeat(np.arange(len(self.lengths)), self.lengths)
+        return np.cumsum(np.diff(self.subject, prepend=self.subject[0]) != 0)
 
     def blocks(self, duration: int) -> Int[Array, " n"]:
         """The block of `duration` rows that each row lies in. No block spans two sequences."""
@@ -158,6 +167,7 @@ class Shard:
     For blocks, each sequence is padded to a whole number of them. A row of padding has no weight.
     With a `center` and a `unit`, the values are still in the data's units: read them through `scaled`.
     If its sequences are many, `lanes` says where they lie when they advance side by side.
+    `openings` are the first rows of subjects who have probabilities of their own.
     """
 
     values: Float[Array, "w n"]
@@ -172,6 +182,12 @@ class Shard:
     unit: Float[Array, "w 1"] | None = None
     inputs: Float[Array, "m n"] | None = None
     lanes: Int[Array, "T B"] | None = None
+    openings: Int[Array, " S"] | None = None
+
+    @property
+    def cohort(self) -> Cohort:
+        assert self.inputs is not None
+        return Cohort(self.openings, self.inputs.T)
 
     def side_by_side(self) -> "Shard":
         """The rows in the order of their `lanes`. Padding then lies at the end of each. Traced."""

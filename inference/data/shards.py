@@ -15,7 +15,7 @@ from ...models.model import Model
 from ...models.tree import Array
 from ..compiled import exact
 from ..machine import cores
-from .rows import FEWEST_ROWS, SMALL_ROWS, Rows, Shard, lanes_of, pack
+from .rows import FEWEST_ROWS, SMALL_ROWS, Rows, Shard, bucket, lanes_of, pack
 
 R = TypeVar("R")
 
@@ -32,6 +32,9 @@ SAMPLE_ROWS = 2**18
 
 SUBSAMPLE_ROWS = 2**14
 
+FEWEST_SUBJECTS = 32
+"""Up to so many share compiled code."""
+
 NARROW = 32
 """Up to this many columns, a small table's padding takes no time to fill."""
 
@@ -39,12 +42,16 @@ NARROW = 32
 def encode(rows: Rows, model: Model, scaling: Scaling) -> Rows:
     """The rows as the model's kernel reads them."""
     values = scaling.apply(rows.values)
-    inputs = model.inputs(values, rows.elapsed) if model.weights.has_inputs else None
+    inputs = model.inputs(values, rows.elapsed) if model.weights.has_inputs or model.subjects else None
     return replace(rows, values=model.emission.design(values, rows.steps), inputs=inputs)
 
 
 def make_shard(rows: Rows, model: Model, scaling: Scaling, least: int) -> Shard:
     shard = pack(encode(rows, model, scaling), model.structure.block, least)
+    if model.subjects:
+        firsts = rows.layout.openings
+        spare = bucket(len(firsts), FEWEST_SUBJECTS) - len(firsts)
+        return replace(shard, openings=np.pad(firsts, (0, spare), constant_values=len(shard.weight)))
     if model.structure.takes_lanes and not model.weights.has_inputs and len(shard.weight) > SMALL_ROWS:
         return replace(shard, lanes=lanes_of(rows.lengths, len(shard.weight)))
     return shard
@@ -74,9 +81,9 @@ class Data:
         self.rows, self.model = rows, model
         self.scaling = scaling or Scaling.identity(rows.values.shape[1])
         self.n_rows = rows.total_weight
-        target = len(rows) if model.structure.keeps_labels else self.shard_rows
+        target = len(rows) if model.structure.keeps_labels or model.subjects else self.shard_rows
         self.cuts = rows.cuts(target, model.structure.block if model.is_independent else None)
-        skips = model.structure.skips_padding and not model.weights.has_inputs
+        skips = model.structure.skips_padding and not (model.weights.has_inputs or model.subjects)
         fewest = SMALL_ROWS if skips and rows.values.shape[1] <= NARROW else FEWEST_ROWS
         self.least = fewest if len(self.cuts) == 1 else target
         self._plain: set[tuple[int, int]] = set()
@@ -118,7 +125,7 @@ class Data:
 
     def work(self, model: Model) -> float:
         """Of an E-step: rows times states times features."""
-        return len(self.rows) * model.capacity * (model.emission.n_statistics + model.structure.cost)
+        return len(self.rows) * model.capacity * model.cost
 
     @staticmethod
     def _each(function: Callable[[Any], R], items: list[Any]) -> list[R]:

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ...models.model import Factors, Model, Potentials
+from ...models.structures.subjects import Vectors
 from ...models.tree import Array
 from ..compiled import compiled
 from ..data.rows import Shard
@@ -22,7 +23,7 @@ def potentials_of(posterior: Factors, *, point: bool) -> Potentials:
 
 @compiled(on="rows")
 def _answer(shard: Shard, model: Model, potentials: Potentials, *, query: Query) -> Array:
-    scores, structure = scores_of(shard, model, potentials), model.structure
+    scores, structure = scores_of(shard, model, potentials, query == "filtered"), model.structure
     if query == "path":
         return structure.best_path(scores)
     return structure.filter(scores)[0] if query == "filtered" else structure.marginals(scores).labels
@@ -41,3 +42,15 @@ def memberships(
 ) -> Float[Array, "n K"]:
     """q(label) of each row, given all the rows or, if `causal`, only those up to it."""
     return np.concatenate(data.map(_answer_unpadded, model, potentials, "filtered" if causal else "smoothed"))
+
+
+@compiled(on="rows")
+def _subject_counts(shard: Shard, model: Model, potentials: Potentials) -> Vectors:
+    assert model.subjects
+    return model.subjects.counts(model.structure.marginals(scores_of(shard, model, potentials)), shard.cohort)
+
+
+def subject_counts(data: Data, model: Model, potentials: Potentials) -> Vectors:
+    """The expected moves and categories of each subject, in a model in which those have their own."""
+    (counts,) = data.map(_subject_counts, model, potentials)
+    return Vectors(*(each[: data.rows.subjects[-1] + 1] for each in counts))

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
 from ...models.model import Model, Potentials
 from ...models.structures import online, phases
+from ...models.structures.subjects import Urn
 from ...models.tree import Array
 from ...models.weights.priors import ContinuousTime
 from ...models.weights.varying import Varying
@@ -26,7 +28,7 @@ from .predictive import mean_potentials
 class Memory(NamedTuple):
     """All that later rows need of the earlier ones.
 
-    `messages` holds the number of rows so far, the filter's and the predictive's beliefs, and the
+    `messages` holds the number of rows so far, the filter's and the predictive's beliefs and urns, and the
     inputs that govern the next move. `lags` are scaled, and NaN before a sequence begins.
     """
 
@@ -46,34 +48,48 @@ def _log_density(model: Model, coefficients: Array, design: Float[Array, " w"]) 
 
 def _n_inputs(model: Model) -> int:
     logits = filter(None, (model.weights.membership, model.transition_predictors))
-    return sum(len(each.columns) for each in logits) + isinstance(model.weights, ContinuousTime)
+    given = [*logits, *filter(None, [model.subjects])]
+    return sum(len(each.columns) for each in given) + isinstance(model.weights, ContinuousTime)
+
+
+def _empty_urns(model: Model) -> list[Urn]:
+    """The filter's and the predictive's, if subjects have probabilities of their own."""
+    return [model.subjects.empty_urn(model.capacity)] * 2 if model.subjects else []
 
 
 def _step(model: Model, labelling: Potentials, means: Potentials, vector: Float[Array, " i"]) -> Array:
     """From [messages, predictive densities, inputs, design] to [two log scales, probabilities, messages]."""
     size, ages, count = model.capacity, online.n_ages(model.structure), _n_inputs(model)
-    begun, beliefs, earlier, predicted, inputs, design = jnp.split(
-        vector, np.cumsum([1, 2 * ages * size, count, size, count])
+    flat, unflatten = ravel_pytree(_empty_urns(model))
+    begun, beliefs, held, earlier, predicted, inputs, design = jnp.split(
+        vector, np.cumsum([1, 2 * ages * size, len(flat), count, size, count])
     )
+    urns = unflatten(held) if model.subjects else []
 
-    def steps_of(potentials: Potentials) -> tuple[phases.Steps, Float[Array, " K"]]:
-        own = potentials.varying or Varying()
+    def steps_of(index: int, potentials: Potentials, log_density: Array) -> tuple[phases.Steps, Array, Array]:
+        own, moves = potentials.varying or Varying(), potentials.log_transitions
         start = own.weights.by_row(inputs[:, None])[0] if own.weights else potentials.log_weights
+        if model.subjects:
+            population = model.subjects.population(moves, potentials.coefficients)
+            urns[index], moves, log_density = model.subjects.advance(
+                urns[index], population, start, log_density, inputs, begun[0] == 0
+            )
         if not own.transitions:
-            return online.steps_of(model.structure, start, potentials.log_transitions), start
+            return online.steps_of(model.structure, start, moves), start, log_density
         moves = own.transitions.by_row(jnp.column_stack([earlier, inputs]))
         before, now = (online.steps_of(model.structure, start, each) for each in moves)
-        return before._replace(entry=now.entry), start
+        return before._replace(entry=now.entry), start, log_density
 
     each = [
-        (*steps_of(labelling), _log_density(model, labelling.coefficients, design)),
-        (*steps_of(means), predicted),
+        steps_of(0, labelling, _log_density(model, labelling.coefficients, design)),
+        steps_of(1, means, predicted),
     ]
     steps, log_start, log_density = jax.tree.map(lambda *pair: jnp.stack(pair), *each)
     beliefs, log_scales = jax.vmap(phases.advance, (0, 0, 0, 0, None))(
         beliefs.reshape(2, ages, size), steps, log_start, log_density, begun[0] == 0
     )
-    return jnp.concatenate([log_scales, jnp.exp(beliefs[0]).sum(0), begun + 1, beliefs.ravel(), inputs])
+    messages = [begun + 1, beliefs.ravel(), ravel_pytree(urns)[0], inputs]
+    return jnp.concatenate([log_scales, jnp.exp(beliefs[0]).sum(0), *messages])
 
 
 @lru_cache(maxsize=16)
@@ -94,10 +110,11 @@ class Filter:
         cells = len(self._log_unit) * (2 if getattr(fit.baseline, "are_counts", False) else 1)
         window = np.full((len(self._steps), cells), np.nan)
         beliefs = 2 * online.n_ages(model.structure) * model.capacity
-        self.start = Memory(np.zeros(1 + beliefs + _n_inputs(model)), window[1:])
+        urns = sum(leaf.size for leaf in jax.tree.leaves(_empty_urns(model)))
+        self.start = Memory(np.zeros(1 + beliefs + urns + _n_inputs(model)), window[1:])
         width = model.emission.design(window, self._steps).shape[1]
         inputs = np.zeros(len(self.start.messages) + model.capacity + _n_inputs(model) + width)
-        leaves, tree = jax.tree.flatten((model, fit.labelling, mean_potentials(q), inputs))
+        leaves, tree = jax.tree.flatten((model, fit.labelling, mean_potentials(model, q), inputs))
         with exact():
             *self._parameters, _ = leaves = jax.device_put([np.asarray(leaf) for leaf in leaves])
             self._step = _compile(tree, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves))
@@ -106,6 +123,10 @@ class Filter:
 
     def __reduce__(self) -> tuple[type, tuple[Fit]]:
         return type(self), (self.fit,)
+
+    def after_gap(self, memory: Memory) -> Memory:
+        """The chain starts afresh, and what is known of the subject stays."""
+        return Memory(np.append(0.0, memory.messages[1:]), self.start.lags)
 
     def advance(
         self, memory: Memory, row: Float[Array, " d"], elapsed: float = np.nan

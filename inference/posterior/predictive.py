@@ -1,6 +1,7 @@
 """The posterior predictive: densities of new rows, and draws of parameters and of rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -8,18 +9,19 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpyro import handlers
 
+from ...models.distributions.panel import HiddenPanel
 from ...models.emissions.base import RowEmission, Sites
 from ...models.emissions.columns import Scaling
 from ...models.layout import Layout
 from ...models.model import Factors, Model, Potentials
 from ...models.programs.running import distribution_given
-from ...models.structures.base import Structure
 from ...models.tree import NEVER, Array
 from ...models.weights.beta import Weights
 from ..compiled import compiled
 from ..data.rows import FEWEST_ROWS, Rows, Shard
 from ..data.shards import Data, make_shard
-from ..vbem.estep import scores_from, scores_of
+from ..vbem.estep import of_subjects, scores_from, scores_of
+from .decode import potentials_of
 
 BATCH_FLOATS = 2**21
 
@@ -29,17 +31,17 @@ def log_mean(weights: Weights) -> Float[Array, "*batch K"]:
         return np.maximum(np.log(weights.mean()), NEVER)
 
 
-def mean_potentials(posterior: Factors) -> Potentials:
-    """The labels' weights at their means, with no emission."""
+def mean_potentials(model: Model, posterior: Factors) -> Potentials:
+    """The labels' weights at their means. Of the emission, only subjects' own shares need anything."""
     moves = posterior.transitions and log_mean(posterior.transitions)
-    return Potentials(log_mean(posterior.weights), moves, None, posterior.varying(True))
+    coefficients = potentials_of(posterior, point=True).coefficients if model.subjects else None
+    return Potentials(log_mean(posterior.weights), moves, coefficients, posterior.varying(True))
 
 
 @compiled(on="rows")
-def _log_scales(
-    shard: Shard, structure: Structure, means: Potentials, log_density: Float[Array, "K n"]
-) -> Array:
-    return structure.filter(scores_from(shard, means, log_density, structure.block))[1]
+def _log_scales(shard: Shard, model: Model, means: Potentials, log_density: Float[Array, "K n"]) -> Array:
+    scores = scores_from(shard, means, log_density, model.structure.block)
+    return model.structure.filter(of_subjects(shard, model, means, scores, causal=True))[1]
 
 
 def _shard_log_predictive(shard: Shard, model: Model, posterior: Factors, point: bool) -> Array:
@@ -51,8 +53,9 @@ def _shard_log_predictive(shard: Shard, model: Model, posterior: Factors, point:
         family.log_predictive(design[start : start + batch], point) for start in range(0, len(design), batch)
     ]
     parts.append(np.zeros((len(parts[0]), spare)))
-    means = mean_potentials(posterior)
-    return shard.unpadded(_log_scales(shard, model.structure, means, np.concatenate(parts, axis=1)))
+    # Without the emission, one compiled function serves every family.
+    means, labels = mean_potentials(model, posterior), replace(model, emission=None)  # type: ignore[arg-type]
+    return shard.unpadded(_log_scales(shard, labels, means, np.concatenate(parts, axis=1)))
 
 
 def log_predictive(data: Data, model: Model, posterior: Factors, point: bool) -> Float[Array, " n"]:
@@ -124,10 +127,14 @@ def _continue(
     n_steps: int,
 ) -> tuple[Array, Array]:
     """`inputs` are those of the last row of the past, and of the rows to come."""
-    belief = model.structure.filter(scores_of(shard, model, potentials))[2]
+    scores = scores_of(shard, model, potentials)
+    belief = model.structure.filter(scores)[2]
+    counts = model.subjects and model.subjects.counts(model.structure.marginals(scores), shard.cohort)
 
     def draw(key: Array, one: Sites) -> tuple[Array, Array]:
         rows = distribution_given(model, Layout((n_steps,)), one, inputs[1])
+        if isinstance(rows, HiddenPanel):
+            rows.earlier = jax.tree.map(lambda each: each[0], counts)
         before = None if inputs[0] is None else distribution_given(model, Layout((1,)), one, inputs[0])
         return rows.continued(key, belief, n_steps, history, before, known)
 

@@ -50,7 +50,7 @@ Range = Float[Array, "2 *batch n d"]
 
 @compiled(on="rows")
 def _predicted(shard: Shard, model: Model, potentials: Potentials) -> Float[Array, "n K"]:
-    scores = scores_of(shard, model, potentials)
+    scores = scores_of(shard, model, potentials, causal=True)
     relative = jnp.maximum(scores.log_density - scores.log_density.max(1, keepdims=True), -FLOOR)
     odds = model.structure.filter(replace(scores, log_density=relative))[0] * jnp.exp(-relative)
     return odds / odds.sum(1, keepdims=True)

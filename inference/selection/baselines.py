@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.signal import lfilter
 
 from ...models.tree import Array
-from ..background.effects import Effects, find_effects, subjects_of
+from ..background.effects import Effects, find_effects
 from ..background.fitting import find_background
 from ..background.tracking import Background
 from ..data.shards import SAMPLE_ROWS
@@ -74,19 +74,15 @@ def _subjects_differ(left: Float[Array, "n d"], subject: Array) -> bool:
 
 
 def _effects(trials: Trials, trial: Trial) -> Iterator[tuple[Effects, float]]:
-    request, subject, families = trials.request, subjects_of(trials.rows), set(trial.options.families)
+    request, subject, families = trials.request, trials.rows.subjects, set(trial.options.families)
     are_counts = families == {"poisson"} or (
         families == {"negative-binomial"} and "auto" in request.specification.families
     )
-    suits = subject.max() > 1 and (are_counts or families <= {"gaussian", "student"})
-    if request.random_effects is True and not suits:
-        raise ValueError(
-            "random_effects need three subjects or more, and Gaussian, Student-t or Poisson columns alone."
-        )
+    if subject[-1] < 2 or not (are_counts or families <= {"gaussian", "student"}):
+        return
     if request.random_effects is True or (
         request.random_effects == "auto"
         and request.sweep
-        and suits
         and (trial.options.order or _subjects_differ(_standardised(trials, trial), subject))
     ):
         yield find_effects(trials.rows, are_counts, trials.size, not request.sweep, trials.rng)
@@ -119,8 +115,8 @@ def candidates(trials: Trials, trial: Trial, is_required: bool) -> Iterator[tupl
     """The trials of each baseline that is asked for, or that a check of the leader's residuals suggests."""
     request, options = trials.request, trial.options
     is_plain = options.n_mix == 1 and not options.covariates and isinstance(trials.rows.values, np.ndarray)
-    if not is_plain and is_required:
-        raise ValueError("A background and random effects need rows in memory, no covariates, and n_mix=1.")
+    if not is_plain and request.background not in ("auto", False):
+        raise ValueError("A background needs rows in memory, no covariates, and n_mix=1.")
     if not is_plain:
         return
     may_be_student = (

@@ -9,6 +9,7 @@ from jaxtyping import Int
 
 from ...models.emissions.columns import Options
 from ...models.tree import Array
+from ..background.effects import Effects
 from ..data.rows import Rows
 from ..generic.methods import settings_of
 from ..posterior import checks, dips
@@ -20,6 +21,7 @@ from .request import FLOAT32_ROWS, Request
 from .rule import Plan
 from .search import NEARLY_FULL, Progress, Search
 from .stays import learn_durations
+from .subjects import with_subjects
 from .trials import Trial, Trials
 
 FIRST_LIMIT = 20
@@ -48,6 +50,11 @@ def _only_tiles(fit: Fit, rows: Rows) -> bool:
         return True
     group = dips.groups(dips.hierarchy(Cloud.of(fit, rows, 5000)))
     return 2 * (group.max() + 1) < len(group)
+
+
+def _has_levels(trials: Trials) -> bool:
+    """Whether each subject has levels of its own."""
+    return isinstance(trials.baseline, Effects)
 
 
 class Choice(NamedTuple):
@@ -153,7 +160,16 @@ class Policy(Request):
                     trials, (trial, misfits) = others, self._amended(others, other)
         if self.specification.learns_durations:
             learn_durations(trial.search)
-        if terms := [*trial.options.terms, *(trials.baseline.parts if trials.baseline else ())]:
+        elif self.random_effects is True or (self.random_effects == "auto" and self.sweep and self.tol > 0):
+            trial = with_subjects(trials, trial, self.random_effects is True and not _has_levels(trials))
+        has_own = trial.search.data.model.subjects is not None
+        if self.random_effects is True and not (has_own or _has_levels(trials)):
+            raise ValueError(
+                "random_effects need three subjects or more, in memory. Unless the columns are all Gaussian, "
+                "Student-t or Poisson, the chain must also have no durations and no covariates of its own."
+            )
+        terms = [*trial.options.terms, *(trials.baseline.parts if trials.baseline else ())]
+        if terms := terms + (["subjects' probabilities"] if has_own else []):
             trial.search.choices |= {"terms": ", ".join(terms)}
         search = self._by_method(trials, trial.search)
         search.rest_on(trials.baseline, trials.log_rest)

@@ -118,7 +118,7 @@ class Rule:
         counts = {"spread": family.n_learnt, "mixing_concentration": 1}
         if "emission" in plan.tune:
             counts["emission"] = family.n_hyperparameters
-        self.n_learnt = sum(counts.get(name, self.limit > 1) for name in plan.tune)
+        self.n_learnt = sum(counts.get(name, self.limit > 1) for name in plan.tune) + data.model.n_spreads
         """The hyperparameters that are estimated on the bound. With room for one state, no weight varies."""
 
     @property

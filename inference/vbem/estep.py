@@ -19,6 +19,7 @@ from ...models.structures import lanes
 from ...models.structures.base import Scores, Stream
 from ...models.structures.blocks import Blocks
 from ...models.structures.loops import turned
+from ...models.structures.subjects import Subjects
 from ...models.tree import NEVER, Array
 from ...models.weights.coefficients import Message
 from ...models.weights.varying import Varying
@@ -112,6 +113,11 @@ class _Chunks:
         start = (0.0, zeros, zeros, jnp.zeros(self.coefficients.shape), *more)
         return self.fold(lambda i, total: jax.tree.map(jnp.add, total, term(self[i])), start)
 
+    def collected(self, labels: Float[Array, "n K"]) -> tuple[Float[Array, " K"], Float[Array, "K *F"]]:
+        """The rows and the statistics of each state."""
+        by_row = labels.T.astype(self.dtype)
+        return self.sum(lambda chunk: (0.0, 0.0, *chunk.collect(chunk.cut(by_row))))[2:]
+
     def scores(self, model: Model, potentials: Potentials) -> Scores:
         """Of every row, with no density under the slots that are only padding."""
         log_exists = model.log_exists[:, None].astype(self.dtype)
@@ -171,11 +177,37 @@ def scores_from(
     return Scores(start, moves, log_density.T, shard.first, shard.real)
 
 
-def scores_of(shard: Shard, model: Model, potentials: Potentials) -> Scores:
+def of_subjects(shard: Shard, model: Model, potentials: Potentials, scores: Scores, causal: bool) -> Scores:
+    """The population's scores under any probabilities of the subjects' own, from all rows or earlier ones."""
+    if not model.subjects:
+        return scores
+    population = model.subjects.population(potentials.log_transitions, potentials.coefficients)
+    if causal:
+        return model.subjects.filtered(scores, population, shard.cohort)
+    return model.subjects.smoothed(scores, population, shard.cohort, model.structure)[0]
+
+
+def scores_of(shard: Shard, model: Model, potentials: Potentials, causal: bool = False) -> Scores:
     """What the structure needs to label the rows. Traced."""
-    return _Chunks(shard, model.emission, potentials.coefficients, model.structure.block).scores(
-        model, potentials
-    )
+    chunks = _Chunks(shard, model.emission, potentials.coefficients, model.structure.block)
+    return of_subjects(shard, model, potentials, chunks.scores(model, potentials), causal)
+
+
+def _expect_subjects(
+    chunks: _Chunks, model: Model, subjects: Subjects, potentials: Potentials
+) -> Expectation:
+    population = subjects.population(potentials.log_transitions, potentials.coefficients)
+    cohort, chain = chunks.shard.cohort, model.structure
+    scores, own = subjects.smoothed(chunks.scores(model, potentials), population, cohort, chain)
+    marginals = chain.marginals(scores)
+    counts, (rows, emission) = subjects.counts(marginals, cohort), chunks.collected(marginals.labels)
+    tables = subjects.tables(population, counts)
+    if len(subjects.columns):
+        emission = emission.at[:, subjects.places].set(
+            tables.shares, mode="drop", wrap_negative_indices=False
+        )
+    log_normalizer = marginals.log_normalizer + subjects.gain(population, own, counts)
+    return Expectation(log_normalizer, Statistics(marginals.start, tables.moves, rows, emission))
 
 
 def _expect_locally(chunks: _Chunks, blocks: Blocks, potentials: Potentials) -> Expectation:
@@ -214,6 +246,8 @@ def expect(
     chunks = _Chunks(shard, model.emission, potentials.coefficients, structure.block, dtype)
     if isinstance(structure, Blocks):
         return _expect_locally(chunks, structure, potentials)
+    if model.subjects:
+        return _expect_subjects(chunks, model, model.subjects, potentials)
     if structure.streams and not potentials.varying:
         stream = chunks.stream(model, potentials)
         log_normalizer, start, transitions, sums = (
@@ -226,9 +260,7 @@ def expect(
     if structure.keeps_labels and labels is None:
         labels = jnp.zeros(scores.log_density.shape)
     marginals = structure.marginals(scores, labels)
-    by_row = marginals.labels.T.astype(dtype)
-    *_, rows, emission = chunks.sum(lambda chunk: (0.0, 0.0, *chunk.collect(chunk.cut(by_row))))
-    statistics = Statistics(marginals.start, marginals.transitions, rows, emission)
+    statistics = Statistics(marginals.start, marginals.transitions, *chunks.collected(marginals.labels))
     if own := potentials.varying:
         opened, moves = marginals.labels * (shard.first & shard.real)[:, None], marginals.transitions
         varying = Varying(

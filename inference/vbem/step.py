@@ -1,6 +1,6 @@
 """One iteration as a pure function, and a loop of them that stays on the device.
 
-The whole state is the statistics. `step` can be differentiated, batched and looped.
+The whole state is the statistics. `step` can be batched, looped and, in forward mode, differentiated.
 """
 
 from typing import NamedTuple

@@ -68,7 +68,9 @@ class ChainEstimator(SeriesEstimator):
             raise ValueError("forecast takes one sequence, and at least one step and one draw.")
         check_draws(fit.model, len(self._columns), n_steps, n_draws, "n_steps or n_draws")
         blank, times = self._to_draw(covariates, n_steps)
-        past = fit.residuals(rows).values[rows.bounds[-2] :]
+        # A subject's own probabilities outlast a gap.
+        lengths = rows.lengths.copy() if fit.model.subjects else rows.lengths[-1:].copy()
+        past, lengths[-1] = fit.residuals(rows).values[-lengths.sum() :], lengths[-1] + n_steps
         if needs_times and times is None and panel.times is None:
             raise ValueError("X has no times. Give it an index of dates, or name their column as time=.")
         if times is None and panel.times is not None and isinstance(weights, ContinuousTime):
@@ -79,7 +81,7 @@ class ChainEstimator(SeriesEstimator):
         both = None if times is None or panel.times is None else panel.times[-len(past) :].append(times)
         # Counts with a baseline are followed by it, and are drawn with none.
         values = np.vstack([past, np.pad(blank, ((0, 0), (0, past.shape[1] - blank.shape[1])))])
-        whole = Rows(values, np.array([len(values)]), time=self._ordered_seconds(both))
+        whole = Rows(values, lengths, subject=np.zeros(len(values), int), time=self._ordered_seconds(both))
         sites = self._parameter_draws(n_draws, seed)
         future, states = predictive.forecast(
             whole, n_steps, fit.model, fit.labelling, fit.scaling, sites, seed + 1

@@ -93,7 +93,7 @@ class Monitor:
             raise ValueError(str(error).replace(" in data row 1,", ",")) from None
         memory, follower, elapsed = self._memory, self._follower, now - self._time
         if elapsed > (self._longest_step or np.inf) and not self._is_continuous:
-            memory = self._filter.start
+            memory = self._filter.after_gap(memory)
             # A subject's effect outlasts a gap, and a background does not.
             follower = fit.baseline.follower() if isinstance(fit.baseline, Background) else follower
         follower, left, log_rest = follower.after(values[0]) if follower else (None, values[0], 0.0)

@@ -44,7 +44,9 @@ fit
 scaling
     `center`, `unit`
 model
-    the priors *emission* and *weights*; *structure*, `size`, `position`
+    the priors *emission* and *weights*; *structure*, `size`, `position`, [*subjects*]
+subjects
+    the `concentration` of their own probabilities, and the categorical `columns`, `levels` and `places`
 blocks, chain, factorized chain
     `duration`
 dirichlet weights, stick weights, driven weights

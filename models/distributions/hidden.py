@@ -186,11 +186,11 @@ class HiddenBlocks(Hidden):
 
 
 @jax.custom_jvp
-def _log_normalizer(chain: Structure, *arrays: Array) -> Float[Array, ""]:
+def log_normalizer(chain: Structure, *arrays: Array) -> Float[Array, ""]:
     return chain.marginals(Scores(*arrays)).log_normalizer
 
 
-@_log_normalizer.defjvp
+@log_normalizer.defjvp
 def _log_normalizer_slope(arguments: tuple, tangents: tuple) -> tuple[Array, Array]:
     """The gradient of a log normaliser is the marginals, so the recursion itself is never differentiated."""
     chain, *arrays = arguments
@@ -263,4 +263,4 @@ class HiddenChain(Hidden):
         return replace(scores, log_start=jnp.zeros(opening.shape[1]), log_density=log_density + opening)
 
     def log_total(self, log_density: Float[Array, "T K"]) -> Float[Array, ""]:
-        return _log_normalizer(self.structure, *vars(self.scores(log_density)).values())
+        return log_normalizer(self.structure, *vars(self.scores(log_density)).values())

@@ -12,6 +12,7 @@ from numpyro import handlers
 
 from ..distributions.hidden import Hidden
 from ..distributions.missing import unwrapped
+from ..distributions.panel import HiddenPanel
 from ..layout import Layout
 from ..model import Model
 from ..structures.blocks import Blocks
@@ -96,11 +97,15 @@ def _without_padding(model: Model, rows: Hidden) -> Hidden:
 
 def _observation(model: Model, layout: Layout, inputs: Float[Array, "n m"] | None) -> Hidden:
     program = program_of(model, inputs)
+    if model.subjects and len(model.subjects.columns):
+        # The shares of the categories are read from rows that hold nothing else.
+        layout = replace(layout, gaps=True)
     if isinstance(model.weights, ContinuousTime):
         program = partial(program, transitions=model.weights.transitions(model.position, model.size).possible)
     with handlers.block(hide=["x"]), handlers.trace() as sites:
         program(jnp.zeros((layout.n_rows, 1)), lengths=layout)
-    return _without_padding(model, sites["x"]["fn"])
+    rows: Any = _without_padding(model, sites["x"]["fn"])
+    return HiddenPanel(rows, model.subjects, inputs) if model.subjects else rows
 
 
 def distribution_of_rows(model: Model, layout: Layout, inputs: Float[Array, "n m"] | None = None) -> Hidden:

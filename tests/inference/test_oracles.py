@@ -13,12 +13,14 @@ from scipy.special import entr, gammaln, logsumexp
 
 import cases
 from cases import CASES, FAMILIES, LENGTHS, Enumeration, some_rows
-from vbem.inference.compiled import compiled
+from vbem.inference.compiled import compiled, exact
 from vbem.inference.data.rows import Rows
 from vbem.inference.posterior import decode, predictive
 from vbem.inference.posterior.fit import Outcome
 from vbem.inference.vbem.estep import expect
 from vbem.inference.vbem.loop import Settings, iterate
+from vbem.inference.vbem.step import step
+from vbem.models.emissions.gaussian import gaps, quadratic
 from vbem.models.emissions.mixture import Mixture
 from vbem.models.model import Model
 from vbem.models.programs.running import distribution_of_rows
@@ -292,3 +294,31 @@ def test_the_wide_kernel_equals_the_packed_one(monkeypatch):
         log_density, collect = quadratic.complete_kernel(jnp.asarray(coefficients))(z, None)
         results.append(np.hstack([log_density, collect(weight)]))
     np.testing.assert_allclose(*results, atol=1e-5)
+
+
+def test_scattered_gaps_give_the_terms_of_their_patterns(monkeypatch):
+    rng = np.random.default_rng(0)
+    values = np.where(rng.random((40, 5)) < 0.5, np.nan, rng.normal(size=(40, 5)))
+    values[0], roots = np.nan, rng.normal(size=(3, 6, 9))
+    patterns, pattern = np.unique(np.isnan(values), return_inverse=True, axis=0)
+    coefficients, shares = quadratic.pack_form(-roots @ roots.mT), rng.random((3, 40))
+
+    def terms(most):
+        monkeypatch.setattr(gaps, "MOST_PATTERNS", most)
+        with exact():
+            kernel = gaps.gap_kernel(jnp.asarray(coefficients), patterns)
+            log_density, collect = kernel(quadratic.with_ones(jnp.asarray(values.T)), pattern)
+            return np.append(log_density, collect(shares))
+
+    np.testing.assert_allclose(terms(0), terms(100), atol=1e-9)
+
+
+def test_the_pure_step_can_be_batched_and_differentiated():
+    """The slope of the bound in the statistics vanishes where an iteration stands still."""
+    data, fit = fit_case("mixture", "full", iterations=300)
+    shard, both = data.quick_shard, jax.tree.map(lambda each: np.stack([each, 2 * each]), fit.statistics)
+    with exact():
+        at = jax.vmap(lambda statistics: step(shard, fit.model, statistics).elbo)
+        bounds, slopes = map(np.asarray, jax.jit(lambda own: jax.jvp(at, [own], [own]))(both))
+    assert bounds[0] == pytest.approx(fit.bound, abs=1e-8) and bounds[1] < bounds[0]
+    assert abs(slopes[0]) < 1e-5 and slopes[1] < -0.01

@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 from sklearn.metrics import adjusted_rand_score
 
 import vbem
+from experiments import subjects
 from helpers import markov_labels
 from vbem.inference.data.rows import Rows
 
@@ -166,3 +167,40 @@ def test_subjects_who_do_not_differ_keep_their_states(stays):
     assert model.n_states_ == 2 and "terms" not in model.selection_
     with pytest.raises(ValueError, match="no random effects"):
         model.effects()
+
+
+@pytest.fixture(scope="module")
+def movers():
+    truth = subjects.simulated("moves", 1, 24, 80)
+    return truth, subjects.estimator("moves").fit(truth.table[truth.table["id"] < 20])
+
+
+def test_subjects_with_their_own_moves_have_two_states_and_intervals_that_allow_for_it(movers):
+    (truth, model), low = movers, movers[1].means_[:, 0].argmin()
+    assert model.n_states_ == 2 and adjusted_rand_score(truth.states, model.predict(truth.table)) > 0.93
+    own = model.effects(truth.table).xs(f"move[{low} to {1 - low}]", level=1)
+    assert np.corrcoef(own["estimate"], truth.moves[:, 0, 1])[0, 1] > 0.8
+    assert covered(own, truth.moves[:, 0, 1]) > 0.7
+    usual, spread = model.summary().loc[(low, f"to[{1 - low}]")], np.sqrt(0.1 * 0.9 / 11)
+    assert (usual["upper"] - usual["lower"]) / 3.29 == pytest.approx(spread / 20**0.5, rel=0.4)
+
+
+def test_a_subjects_own_moves_are_saved_followed_and_forecast(movers, tmp_path):
+    truth, model = movers
+    model.save(tmp_path / "model.npz")
+    model, who = vbem.load(tmp_path / "model.npz"), truth.moves[:, 0, 1].argmax()
+    rows, monitor = truth.table[truth.table["id"] == who], model.monitor()
+    shares, scores = zip(*(monitor.update(row) for _, row in rows.iterrows()), strict=True)
+    np.testing.assert_allclose(scores, model.score_samples(rows), atol=1e-9)
+    np.testing.assert_allclose(shares, model.filter_proba(rows), atol=1e-9)
+    own, states = model.effects(rows)["estimate"][who], model.forecast(rows, 50, 400)[1]
+    assert (states[:, 1:][states[:, :-1] == 0] == 1).mean() == pytest.approx(own["move[0 to 1]"], rel=0.2)
+
+
+def test_subjects_with_their_own_shares_of_a_category_have_two_states():
+    truth = subjects.simulated("categories", 0, 20, 100)
+    model = subjects.estimator("categories").fit(truth.table)
+    low, spread = model.means_[:, 0].argmin(), model.effects().attrs["spread"]
+    assert model.n_states_ == 2 and spread["move[0 to 1]"] < 0.04
+    assert spread[f"share[answer=0 in {low}]"] == pytest.approx(np.sqrt(0.7 * 0.3 / 11), rel=0.3)
+    assert model.elbo(truth.table).value == pytest.approx(model.elbo_, abs=4)

@@ -139,3 +139,19 @@ def test_the_default_search_finds_the_published_latent_classes(shared, size, log
     ratings = pd.read_csv(shared / "columns" / "carcinoma.csv")
     model = vbem.GMM(size, emission="categorical", method="ml").fit(ratings)
     assert model.log_likelihood_ == pytest.approx(log_likelihood, abs=0.05)
+
+
+@pytest.mark.parametrize("offsets", [(-1, 1), (-2, 0, 2)])
+def test_many_piles_are_no_clusters(offsets):
+    rng, means = np.random.default_rng(0), 6 * (np.arange(1000) % 2)
+    x = rng.normal(means)
+    x[:300] = means[:300] + rng.choice(offsets, 300)
+    np.testing.assert_allclose(deviations(vbem.GMM().fit(x[:, None])), [1, 1], rtol=0.1)
+
+
+def test_gross_outliers_in_a_series_call_for_no_lags():
+    rng, labels = np.random.default_rng(0), np.repeat(np.arange(200) % 4, 10)
+    x = 3.0 * np.column_stack([labels % 2, labels // 2]) + rng.normal(size=(2000, 2))
+    x[::40] = rng.uniform(-60, 60, (50, 2))
+    model = vbem.IHMM().fit(x)
+    assert model.ar_order_ == 0 and adjusted_rand_score(labels, model.labels_) > 0.9

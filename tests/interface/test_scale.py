@@ -99,3 +99,25 @@ def test_a_stream_approaches_the_batch_posterior(kind):
         errors.append(np.abs(np.sort(stream.means_, 0) - np.sort(batch.means_, 0)).max())
     assert errors[-1] < min(0.06, errors[0] / 2)
     assert stream.posterior_.emission.mean_precision.sum() == pytest.approx(6000, rel=1e-3)
+
+
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_sequences_side_by_side_give_the_fit_of_one_after_another(has_gaps, monkeypatch):
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(1, 120, 90)
+    labels = np.cumsum(rng.random(lengths.sum()) < 0.1) % 3
+    x = rng.normal(size=(len(labels), 2)) + 2 * labels[:, None]
+    x[has_gaps & (rng.random(x.shape) < 0.1)] = np.nan
+    model, traces = vbem.HMM(3, max_iter=5, tol=0, moves=False), []
+    assert data.lanes_of(lengths, 6144) is not None
+    for _ in range(2):
+        traces.append(model.fit(x, lengths=lengths, initial_labels=labels).elbo_trace_)
+        monkeypatch.setattr(data, "lanes_of", lambda *_: None)
+    np.testing.assert_allclose(*traces, rtol=1e-12)
+
+
+def test_a_loop_on_the_device_gives_the_fit_of_one_on_the_host(monkeypatch):
+    x = np.random.default_rng(0).normal(np.repeat([0, 2.5, 7, 0], 100))[:, None]
+    on_device = vbem.HMM().fit(x)
+    monkeypatch.setattr(data.Data, "quick_shard", None)
+    np.testing.assert_allclose(on_device.elbo_trace_, vbem.HMM().fit(x).elbo_trace_, rtol=1e-9)
