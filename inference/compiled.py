@@ -13,11 +13,12 @@ from weakref import WeakValueDictionary
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.stages import Compiled
+from jax.extend.core import jaxpr_as_fun
+from jax.stages import Compiled, Lowered
 
 from ..models import source
 from ..models.structures import loops
-from . import code_cache
+from . import code_cache, serial
 from .machine import cores
 from .packing import Packing
 
@@ -100,7 +101,15 @@ def _code(function: Callable, work: Work, tree: Any, leaves: list[Any], statics:
 
     # Code that came from JAX's own cache would be broken if kept again. A new name is never found there.
     flat.__name__ = f"{function.__name__}_{secrets.token_hex(8)}"
-    lower = functools.cache(lambda: jax.jit(flat, keep_unused=not is_fixed).lower(*arguments.pack(leaves)))
+
+    @functools.cache
+    def lower() -> Lowered:
+        given = arguments.pack(leaves)
+        whole = jax.jit(flat, keep_unused=not is_fixed).trace(*given)
+        if jax.default_backend() != "cpu" or (pieces := serial.in_pieces(whole.jaxpr)) is whole.jaxpr:
+            return whole.lower()
+        return jax.jit(functools.wraps(flat)(jaxpr_as_fun(pieces)), keep_unused=not is_fixed).lower(*given)
+
     options = _options(work, leaves)
     # After an upgrade, this process may hold code of two versions, which only a trace tells apart.
     is_fixed = work != "program" and "<" not in function.__qualname__ and source.digest() == source.AT_IMPORT

@@ -5,12 +5,12 @@ there are cores then wait for each other for ever.
 """
 
 import math
-from collections.abc import Callable
+import operator
 from functools import partial
 from typing import Any
 
 import jax
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from ..models.tree import Array
 
@@ -20,39 +20,37 @@ MOST_WORK = 20_000
 """Matrices times the cube of their size, in one call."""
 
 
-def _in_pieces(bind: Callable[..., Any], *matrices: Array) -> Any:
-    batch, size = matrices[0].shape[:-2], max(max(each.shape[-2:]) for each in matrices)
-    count, piece = math.prod(batch), max(MOST_WORK // size**3, 1)
-    if count <= piece:
-        return bind(*matrices)
-    flat = [each.reshape(count, *each.shape[-2:]) for each in matrices]
-    found = jax.lax.map(lambda each: bind(*each), flat, batch_size=piece)
+def _piece(equation: JaxprEqn) -> int | None:
+    """How many matrices to take at a time, if it factorises more than that."""
+    if equation.primitive.name not in FACTORISATIONS:
+        return None
+    shapes = [each.aval.shape for each in equation.invars]  # type: ignore[attr-defined]
+    piece = max(MOST_WORK // max(max(1, *shape[-2:]) for shape in shapes) ** 3, 1)
+    return piece if math.prod(shapes[0][:-2]) > piece else None
+
+
+def _mapped(equation: JaxprEqn, piece: int, *matrices: Array) -> Any:
+    batch = matrices[0].shape[:-2]
+    flat = [each.reshape(-1, *each.shape[-2:]) for each in matrices]
+    found = jax.lax.map(
+        lambda each: equation.primitive.bind(*each, **equation.params), flat, batch_size=piece
+    )
     return jax.tree.map(lambda each: each.reshape(*batch, *each.shape[1:]), found)
 
 
-def _evaluated(closed: Any, *args: Array) -> list[Array]:
-    jaxpr = closed.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *args], strict=True))
-
-    def read(variables: list[Any]) -> list[Array]:
-        return [each.val if isinstance(each, Literal) else values[each] for each in variables]
-
-    for equation in jaxpr.eqns:
-        name, bind = equation.primitive.name, partial(equation.primitive.bind, **equation.params)
-        if name in ("jit", "pjit", "custom_jvp_call", "custom_vjp_call", "closed_call"):
-            found = _evaluated(
-                equation.params.get("jaxpr") or equation.params["call_jaxpr"], *read(equation.invars)
-            )
-        else:
-            found = (partial(_in_pieces, bind) if name in FACTORISATIONS else bind)(*read(equation.invars))
-            found = found if equation.primitive.multiple_results else [found]
-        values.update(zip(equation.outvars, found, strict=True))
-    return read(jaxpr.outvars)
+def _rewritten(equation: JaxprEqn) -> JaxprEqn:
+    if piece := _piece(equation):
+        call = jax.make_jaxpr(jax.jit(partial(_mapped, equation, piece)))
+        [own] = call(*[each.aval for each in equation.invars]).eqns
+        return own.replace(invars=equation.invars, outvars=equation.outvars)
+    parts, tree = jax.tree.flatten(equation.params)
+    new = [in_pieces(part) if isinstance(part, ClosedJaxpr) else part for part in parts]
+    return equation if all(map(operator.is_, new, parts)) else equation.replace(params=tree.unflatten(new))
 
 
-def mapped(function: Callable[..., Any], work: float, *args: Array) -> Any:
-    """`jax.vmap(function)(*args)`, if no factorisation in `function` is more than this `work`. Traced."""
-    if len(args[0]) * work <= MOST_WORK:
-        return jax.vmap(function)(*args)
-    closed, shapes = jax.make_jaxpr(jax.vmap(function), return_shape=True)(*args)
-    return jax.tree.unflatten(jax.tree.structure(shapes), _evaluated(closed, *args))
+def in_pieces(traced: ClosedJaxpr) -> ClosedJaxpr:
+    """The same computation, and the same object if it has no large batch of factorisations."""
+    equations = [_rewritten(equation) for equation in traced.eqns]
+    if all(map(operator.is_, equations, traced.eqns)):
+        return traced
+    return ClosedJaxpr(traced.jaxpr.replace(eqns=equations), traced.consts)

@@ -51,9 +51,16 @@ class _Form(NamedTuple):
     memory: float = np.inf
     frequency: float = 0.0
     restarts: bool = False
+    trends: bool = False
 
     def n_parameters(self, d: int) -> int:
-        return d * self.n_lags + (self.drifts or self.n_harmonics > 0) + 3 * (self.n_harmonics > 0)
+        has_cycle = self.n_harmonics > 0
+        return d * (self.n_lags + self.trends) + (self.drifts or has_cycle) + 3 * has_cycle
+
+    @property
+    def smooth(self) -> "_Form":
+        """What the discounted regression depends on."""
+        return self._replace(n_lags=0, restarts=False, trends=False)
 
 
 class Found(NamedTuple):
@@ -114,7 +121,7 @@ class _Fitter:
     def _errors(self, form: _Form, series: Float[Array, "n c"]) -> Float[Array, "n c"]:
         """What the discounted regression fails to predict of each series."""
         (used, terms, by_step), steps, decay = (
-            self.smoother(form._replace(n_lags=0, restarts=False)),
+            self.smoother(form.smooth),
             self.rows.steps,
             1 - 1 / form.memory,
         )
@@ -159,10 +166,12 @@ class _Fitter:
             ):
                 continue
             form = _Form(0, drifts, n_harmonics, memory, frequency if n_harmonics else 0.0)
-            errors = self._errors(form, left)
-            for n_lags in range(3 if "noise" in self.parts else 1):
-                squares = (weight * self._lags(errors, weight, n_lags)[1] ** 2).sum(0) + n * self.least**2
-                form = form._replace(n_lags=n_lags)
+            errors, of_time = np.split(self._errors(form, np.column_stack([left, self.rows.steps])), [-1], 1)
+            slope = (weight * errors * of_time).sum(0) / ((weight * of_time**2).sum(0) + 1e-300)
+            for trends, n_lags in product({False, drifts}, range(3 if "noise" in self.parts else 1)):
+                innovations = self._lags(errors - trends * slope * of_time, weight, n_lags)[1]
+                squares = (weight * innovations**2).sum(0) + n * self.least**2
+                form = form._replace(n_lags=n_lags, trends=trends)
                 best = min(
                     best, (n @ np.log(squares + 1e-300) + form.n_parameters(len(n)) * np.log(len(left)), form)
                 )
@@ -170,21 +179,23 @@ class _Fitter:
 
     def _levels(
         self, form: _Form, lags: Array, weight: Array, labels: Array, plain: Array
-    ) -> tuple[Array, Array]:
-        """By generalised least squares, near their plain means, and their covariance for a unit scale."""
-        size, (n, d) = len(plain), self.x.shape
-        errors = self._errors(form, np.hstack([np.eye(size)[labels], self.x - plain[labels]]))
-        lagged, levels, covariance = self._lagged(errors), plain.copy(), np.empty((d, size, size))
+    ) -> tuple[Float[Array, "K d"], Float[Array, " d"], Float[Array, "d K K"]]:
+        """By generalised least squares: the levels, any slope, and the first's covariance at unit scale."""
+        size, (n, d), steps = len(plain), self.x.shape, self.rows.steps
+        design = np.column_stack([np.eye(size)[labels], form.trends * (steps - steps.mean())])
+        errors, width = self._errors(form, np.hstack([design, self.x - plain[labels]])), size + 1
+        lagged, found, covariance = self._lagged(errors), np.empty((width, d)), np.empty((d, width, width))
         for column in range(d):
             white = errors - np.tensordot(lags[:, column], lagged, 1)
-            weighted = white[:, :size].T * weight[:, column]
-            covariance[column] = np.linalg.inv(weighted @ white[:, :size] + np.eye(size) / n)
-            levels[:, column] += covariance[column] @ weighted @ white[:, size + column]
+            weighted = white[:, :width].T * weight[:, column]
+            covariance[column] = np.linalg.inv(weighted @ white[:, :width] + np.eye(width) / n)
+            found[:, column] = covariance[column] @ weighted @ white[:, width + column]
+        levels, slope, covariance = plain + found[:size], found[size], covariance[:, :size, :size]
         if not form.drifts:
-            return levels, covariance
+            return levels, slope, covariance
         # A drift could take any shift of all the levels. It is defined to average zero.
         centring = np.eye(size) - np.bincount(labels) / n
-        return levels + (self.x - levels[labels]).mean(0), centring @ covariance @ centring.T
+        return levels + (self.x - levels[labels]).mean(0), slope, centring @ covariance @ centring.T
 
     def fitted(self, labels: Int[Array, " n"], form: _Form | None = None, restarts: bool = False) -> Found:
         """Of this form, or of the best one. If the noise `restarts`, no lag reaches back beyond its stay."""
@@ -202,13 +213,16 @@ class _Fitter:
         # Wrong labels make jumps, which must not decide the form.
         left = self.x - plain[labels]
         weight = self._weights(self._lags(left, self.is_known, 1)[1])[0]
-        form = (form or self._best_form(left, weight))._replace(restarts=restarts)
+        form = form or self._best_form(left, weight)
+        form, slope = form._replace(restarts=restarts, trends=form.trends and not restarts), np.zeros(d)
         restart = restarts * np.sqrt((self._errors(form, left) ** 2).mean(0) + self.least**2)
+        time = (steps - steps.mean())[:, None]
         for _ in range(2):
-            lags = self._lags(self._errors(form, self.x - levels[labels]), weight, form.n_lags)[0]
+            lags = self._lags(self._errors(form, left), weight, form.n_lags)[0]
             if not restarts:
-                levels, covariance = self._levels(form, lags, weight, labels, plain)
-            lags, innovations = self._lags(self._errors(form, self.x - levels[labels]), weight, form.n_lags)
+                levels, slope, covariance = self._levels(form, lags, weight, labels, plain)
+            left = self.x - levels[labels] - slope * time
+            lags, innovations = self._lags(self._errors(form, left), weight, form.n_lags)
             weight, scale, dof = self._weights(innovations)
         if restarts:
             stays = np.bincount(labels[self.ages == 0], minlength=size)
@@ -222,7 +236,7 @@ class _Fitter:
             scale[:, None, None] * directions * np.sqrt(values.clip(0))[:, None],
             (0, MOST_LEVELS - size),
         )
-        used, _, by_step = self.smoother(form._replace(n_lags=0, restarts=False))
+        used, _, by_step = self.smoother(form.smooth)
         background = Background(
             np.pad(levels, (spare, (0, 0)), "edge"),
             np.pad(moves / moves.sum(1, keepdims=True), spare),
@@ -238,7 +252,8 @@ class _Fitter:
             self.scaling.unit,
             np.pad(doubt, ((0, 0), spare, spare)),
             np.zeros(2),
-            form.drifts * (self.x - levels[labels])[steps < MEMORIES[0]].mean(0),
+            form.drifts * (left[steps < MEMORIES[0]].mean(0) - slope * steps.mean()),
+            slope,
         )
         track, cost = background.track(self.rows, by_step)[1], form.n_parameters(d) / 2 * np.log(n)
         own = (np.count_nonzero(moves > 1) - size) / 2 * np.log(n) + d / 2 * np.log(counts).sum()
@@ -268,7 +283,7 @@ class _Fitter:
             score = found.score + track.log_density.sum() - found.track.log_density.sum() - cost
             return Found(score, found.cost + cost, background, track, found.form)
 
-        by_step = self.smoother(found.form._replace(n_lags=0, restarts=False))[2]
+        by_step = self.smoother(found.form.smooth)[2]
         simplex = np.log([4, 0.2, 1, 2]) + np.vstack([np.zeros(4), np.eye(4)]) / 2
         options = {"initial_simplex": simplex, "xatol": 0.1, "fatol": 0.3, "maxfev": 80}
         best = minimize(lambda logs: -scored(logs).score, simplex[0], method="Nelder-Mead", options=options)
@@ -348,6 +363,12 @@ def _extended(best: Found, short: _Fitter, long: _Fitter) -> Found:
     return long.improved(long.fitted(labels, restarts=best.form.restarts), 2)
 
 
+def _centred(found: Found) -> Found:
+    """A drift that is followed lags behind the rows. It is shifted to average zero, and the levels follow."""
+    shift, own = found.form.drifts * found.track.smooth.mean(0), found.background
+    return found._replace(background=replace(own, levels=own.levels + shift, origin=own.origin - shift))
+
+
 def find_background(
     rows: Rows, parts: Collection[str], size: int, tries_all: bool, rng: np.random.Generator
 ) -> Found:
@@ -358,8 +379,8 @@ def find_background(
         short, fitter = fitter, _Fitter(_first_rows(rows, FITTED_ROWS), parts)
         best = _extended(best, short, fitter)
     if not best.form.restarts:
-        return best
+        return _centred(best)
     # Spells about a single level are the states themselves, so they must not pay for a false level.
     spells = fitter.with_volatility(best)
     alone = fitter.with_volatility(fitter.fitted(np.zeros(len(fitter.rows), int)))
-    return spells if spells.score > alone.score else best
+    return _centred(spells if spells.score > alone.score else best)

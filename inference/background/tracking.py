@@ -1,8 +1,9 @@
 """A background in innovations form: each row's baseline is predicted from the rows before it.
 
 A row is its state's level, plus the baseline, plus an innovation. A filter over the levels says which is
-active, and takes it out. A discounted regression on what is left follows a drift and a cycle, and two lags of
-its errors follow correlated noise. Where the state is certain, the lags alone are Hamilton's switching mean.
+active, and takes it out. About any straight trend, a discounted regression on what is left follows a drift
+and a cycle, and two lags of its errors follow correlated noise. Where the state is certain, the lags alone
+are Hamilton's switching mean.
 
 Since the baseline depends only on earlier rows, taking it away has a Jacobian of one. The states' bound on
 the residuals is therefore a bound for the rows themselves, and their predictive is a true density. Only where
@@ -80,8 +81,8 @@ class Background:
 
     Unless `restart` is zero, the noise begins afresh with each stay, at that distance from its level.
     `volatility` is how much of its log scale a row hands on, and how far the row's own size moves that.
-    A drift begins at its `origin`. `doubt` is a square root of the covariance of the `levels`. `center`
-    and `unit` describe a whole column, and give a density to a cell that has no past.
+    A drift begins at its `origin`, and has a `slope` a row. `doubt` is a square root of the covariance of
+    the `levels`. `center` and `unit` describe a whole column, and give a density to a cell that has no past.
     """
 
     levels: Float[Array, "K d"]
@@ -99,6 +100,7 @@ class Background:
     doubt: Float[Array, "d K K"]
     volatility: Float[Array, " 2"]
     origin: Float[Array, " d"]
+    slope: Float[Array, " d"] | float = 0.0
 
     @property
     def parts(self) -> list[str]:
@@ -111,9 +113,9 @@ class Background:
         sums = RIDGE * xp.outer(xp.arange(len(self.used)) == 0, self.origin)
         return Memory(self.shares, sums, xp.zeros((2, d)), xp.zeros(d, bool), xp.zeros(d))
 
-    def predicted(self, memory: Memory, gain: Float[Array, " m"]) -> tuple[Array, Array]:
+    def predicted(self, memory: Memory, gain: Float[Array, " m"], step: Array) -> tuple[Array, Array]:
         """The next row's baseline, and its smooth part."""
-        smooth = (gain[:, None] * memory.sums).sum(-2)
+        smooth = (gain[:, None] * memory.sums).sum(-2) + self.slope * step
         return smooth + (self.lags * memory.errors).sum(-2), smooth
 
     def _log_student(
@@ -127,11 +129,11 @@ class Background:
         return xp.nansum(constant - (self.dof + 1) / 2 * xp.log1p(distance**2 / self.dof), -1)
 
     def advance(
-        self, memory: Memory, row: Float[Array, "... d"], terms: Array, gain: Array, is_first: Array
+        self, memory: Memory, row: Float[Array, "... d"], terms: Array, gain: Array, step: Array
     ) -> tuple[Memory, Track]:
         """One step, on the host or under a trace. Rows of a batch follow separate sequences."""
-        xp, restarts = modules(self.scale)[0], (self.restart > 0).any()
-        (baseline, smooth), seen = self.predicted(memory, gain), ~xp.isnan(row)
+        xp, restarts, is_first = modules(self.scale)[0], (self.restart > 0).any(), step == 0
+        (baseline, smooth), seen = self.predicted(memory, gain, step), ~xp.isnan(row)
         opens = seen & (is_first | (~memory.was_seen & (self.lags != 0).any(0)))
         current = self.scale * xp.exp(memory.log_scale)
         scale, wide = xp.where(opens, self.unit, current), xp.where(restarts, self.restart, current)
@@ -157,7 +159,7 @@ class Background:
         surprise = xp.where(counts, (self.dof + 1) * squares / (self.dof + squares) - 1, 0.0)
         log_scale = self.volatility[0] * memory.log_scale + self.volatility[1] * surprise
         before = xp.where(opens | is_new, left - smooth, memory.errors[..., 0, :])
-        sums = self.decay * memory.sums + terms[:, None] * left[..., None, :]
+        sums = self.decay * memory.sums + terms[:, None] * (left - self.slope * step)[..., None, :]
         log_density = logs.max(-1) + xp.log(odds.sum(-1))
         # Several rows may be rescaled to one residual, so each takes only its share of that one's density.
         likelihood = self._log_student(xp.where(counts, row - baseline, np.nan), self.scale)
@@ -176,11 +178,11 @@ class Background:
             rows.values,
             basis(rows.steps, self.frequency, self.used),
             by_step[rows.steps],
-            rows.steps == 0,
+            rows.steps,
         )
         size = bucket(len(rows), SMALL_ROWS)
-        values, terms, gain, is_first = (np.resize(each, (size, *each.shape[1:])) for each in columns)
-        memory, track = _scanned(self, np.asarray(values, float), terms, gain, is_first, len(rows))
+        values, terms, gain, steps = (np.resize(each, (size, *each.shape[1:])) for each in columns)
+        memory, track = _scanned(self, np.asarray(values, float), terms, gain, steps, len(rows))
         return memory, Track(*(column[: len(rows)] for column in track))
 
     def labels(self, rows: Rows) -> Int[Array, " n"]:
@@ -207,8 +209,8 @@ class Background:
         for t, (terms, gain) in enumerate(zip(basis(steps, self.frequency, self.used), by_step, strict=True)):
             level = self.levels[self._nearest(left[:, t])]
             innovation = (left[:, t] - level) * np.exp(memory.log_scale)
-            result[:, t] = level + innovation + self.predicted(memory, gain)[0]
-            memory = self.advance(memory, result[:, t], terms, gain, np.False_)[0]
+            result[:, t] = level + innovation + self.predicted(memory, gain, steps[t])[0]
+            memory = self.advance(memory, result[:, t], terms, gain, steps[t])[0]
         return result
 
     def follower(self) -> "Follower":
@@ -236,7 +238,7 @@ class Follower(NamedTuple):
         own = self.background
         terms = basis(np.array([self.step]), own.frequency, own.used)[0]
         gain = np.linalg.solve(self.gram + RIDGE * np.eye(len(terms)), terms)
-        memory, track = own.advance(self.memory, row, terms, gain, np.bool_(self.step == 0))
+        memory, track = own.advance(self.memory, row, terms, gain, np.asarray(self.step))
         later = Follower(own, memory, own.decay * self.gram + np.outer(terms, terms), self.step + 1)
         return (
             later,
@@ -247,11 +249,11 @@ class Follower(NamedTuple):
 
 @compiled(on="rows")
 def _scanned(
-    background: Background, values: Array, terms: Array, gain: Array, is_first: Array, length: int
+    background: Background, values: Array, terms: Array, gain: Array, steps: Array, length: int
 ) -> tuple[Memory, Track]:
     def advance(t: Array, memory: Memory) -> tuple[Memory, Track]:
-        own = [loops.row(each, t) for each in (values, terms, gain, is_first)]
-        fresh = jax.tree.map(lambda new, old: jnp.where(own[-1], new, old), background.start, memory)
+        own = [loops.row(each, t) for each in (values, terms, gain, steps)]
+        fresh = jax.tree.map(lambda new, old: jnp.where(own[-1] == 0, new, old), background.start, memory)
         return background.advance(fresh, *own)
 
     def step(t: Array, carry: tuple[Memory, Track]) -> tuple[Memory, Track]:

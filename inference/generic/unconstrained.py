@@ -10,7 +10,6 @@ from numpyro.distributions import biject_to
 from ...models.emissions.base import Sites
 from ...models.model import Factors, Model
 from ...models.tree import Array
-from .. import serial
 from ..compiled import compiled
 from ..data.shards import Data
 from ..posterior import annealing, laplace
@@ -58,7 +57,7 @@ def _starts(posterior: Factors) -> Float[Array, "S P"]:
         latent = (site for site in sites if site["type"] == "sample")
         return jnp.concatenate([biject_to(site["fn"].support).inv(site["value"]).ravel() for site in latent])
 
-    return serial.mapped(draw, np.inf, jax.random.split(jax.random.key(0), DRAWS))
+    return jax.vmap(draw)(jax.random.split(jax.random.key(0), DRAWS))
 
 
 @compiled()
@@ -77,7 +76,7 @@ def _are_sticks(posterior: Factors) -> Bool[Array, " P"]:
 
 @compiled()
 def _constrained(model: Model, points: Float[Array, "S P"]) -> Sites:
-    return serial.mapped(lambda point: _sites_at(model.priors(), point)[0], np.inf, points)
+    return jax.vmap(lambda point: _sites_at(model.priors(), point)[0])(points)
 
 
 @compiled()

@@ -24,7 +24,6 @@ from ...models.layout import Layout
 from ...models.model import Model, Potentials, Statistics
 from ...models.structures.chain import Chain
 from ...models.tree import NEVER, Array
-from .. import serial
 from ..compiled import compiled
 from ..data.rows import Shard
 from ..data.shards import Data
@@ -77,11 +76,6 @@ class Drawn(NamedTuple):
     is_proper: Bool[Array, "S K"]
 
 
-def _factorising(model: Model) -> float:
-    """Roughly the most work that a batch of an M-step's matrices can be."""
-    return model.capacity * model.emission.n_statistics**2 / 3
-
-
 def _has_positive_arguments(site: dict) -> Array:
     distribution = unwrapped(site["fn"])
     names = [name for name, kind in distribution.arg_constraints.items() if kind is constraints.positive]
@@ -114,7 +108,7 @@ def _draw(model: Model, vectors: Float[Array, "S F"], seeds: Int[Array, " S"]) -
             is_proper &= site["type"] != "sample" or _has_positive_arguments(site)
         return Drawn(sites, _dual(Potentials(start, moves, coefficients)), is_proper)
 
-    return serial.mapped(draw, _factorising(model), vectors, seeds)
+    return jax.vmap(draw)(vectors, seeds)
 
 
 @compiled(on="parameters")
@@ -124,7 +118,7 @@ def _evidence(model: Model, vectors: Float[Array, "S F"]) -> Float[Array, " S"]:
         best = maximize.__wrapped__(model, statistics, point=False)  # type: ignore[attr-defined]
         return best.potentials.dot(statistics) - best.kl_divergence
 
-    return serial.mapped(evidence, _factorising(model), vectors)
+    return jax.vmap(evidence)(vectors)
 
 
 @compiled(on="rows")

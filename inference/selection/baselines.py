@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy import stats
 from scipy.signal import lfilter
 
@@ -34,19 +34,20 @@ HEAVY_TAILS = 10
 """The degrees of freedom below which the innovations are first tried as Student-t."""
 
 
-def _standardised(trials: Trials, trial: Trial) -> Float[Array, "n d"]:
-    """The rows less their states' means, in the columns' deviations, with zeros in the gaps."""
+def _standardised(trials: Trials, trial: Trial) -> tuple[Float[Array, "n d"], Int[Array, " n"]]:
+    """The rows less their states' means, in the columns' deviations, with zeros for gaps, and the labels."""
     fit = trial.search.best
     labels = best_path(trial.search.data, fit.model, fit.potentials)
     left = trials.rows.values - fit.in_data_units.mean[labels]
-    return np.nan_to_num(left / (np.sqrt(np.nan_to_num(left**2).mean(0)) + 1e-300))
+    return np.nan_to_num(left / (np.sqrt(np.nan_to_num(left**2).mean(0)) + 1e-300)), labels
 
 
-def _is_correlated(left: Float[Array, "n d"]) -> bool:
-    """With the row before, or with the average of some thirty."""
-    pasts = (lfilter([0, 1], [1, -decay], left, axis=0) for decay in (0.0, 0.97))
+def _is_correlated(left: Float[Array, "n d"], labels: Int[Array, " n"], steps: Int[Array, " n"]) -> bool:
+    """With the row before, with the average of some thirty, or within the states with time."""
+    pasts = [lfilter([0, 1], [1, -decay], left, axis=0) for decay in (0.0, 0.97)]
+    pasts.append((steps - (np.bincount(labels, steps) / np.bincount(labels).clip(1))[labels])[:, None])
     scores = [(left * past).sum(0) / np.sqrt((left**2 * past**2).sum(0) + 1e-300) for past in pasts]
-    return bool(np.abs(scores).max() > stats.norm.isf(LEVEL / 4 / left.shape[1]))
+    return bool(np.abs(scores).max() > stats.norm.isf(LEVEL / 2 / len(pasts) / left.shape[1]))
 
 
 def _tiles(trial: Trial) -> bool:
@@ -83,7 +84,7 @@ def _effects(trials: Trials, trial: Trial) -> Iterator[tuple[Effects, float]]:
     if request.random_effects is True or (
         request.random_effects == "auto"
         and request.sweep
-        and (trial.options.order or _subjects_differ(_standardised(trials, trial), subject))
+        and (trial.options.order or _subjects_differ(_standardised(trials, trial)[0], subject))
     ):
         yield find_effects(trials.rows, are_counts, trials.size, not request.sweep, trials.rng)
 
@@ -99,7 +100,9 @@ def _backgrounds(trials: Trials, trial: Trial) -> Iterator[tuple[Background, flo
         is_cheap = len(rows) <= SAMPLE_ROWS and rows.values.shape[1] <= MOST_COLUMNS
         if not (request.sweep and suits and is_cheap and request.order in (0, "auto")):
             return
-        if not (trial.options.order or _tiles(trial) or _is_correlated(_standardised(trials, trial))):
+        if not (
+            trial.options.order or _tiles(trial) or _is_correlated(*_standardised(trials, trial), rows.steps)
+        ):
             return
     elif not asked:
         return

@@ -194,7 +194,12 @@ class Sizes:
         )
         if low == high:
             return low
-        contenders = [size for size in close if low <= size <= high]
+        contenders, largest = [size for size in close if low <= size <= high], self.fits[high]
+        steps = affordable_steps(Conditionals(data, largest.model, intervals.existing_states(largest)))
+        if steps < 2:
+            # There would be no draws, so the Gaussian estimate is the tightest.
+            self.tighter = {size: Estimate(gaussian[size], 0.0) for size in contenders}
+            return chosen({size: gaussian[size] for size in contenders}, TIE)
         rough = {
             size: evidence_of(self.fits[size], data, self.symmetries[size], ROUGH_STEPS).value
             for size in contenders

@@ -124,10 +124,13 @@ class Policy(Request):
             trial = remedies.with_rounding(trials, remedies.with_marks(trials, trial)).polished()
         misfits, asked = self._misfits(trials, trial), set(self.specification.families)
         counts = self.sweep and self.tol > 0 and trials.rows.known is None and self.prior is None
+        plain, has_tails = trial, any(each.kind == "tails" for each in misfits)
         if counts and self.may_change_family and self.specification.n_mix == 1 and self.order in (0, "auto"):
             trial = remedies.with_families(trials, trial, misfits)
         if counts and (self.may_change_family or asked & {"auto", "student"}):
-            trial = remedies.with_outliers(trials, trial, any(each.kind == "tails" for each in misfits))
+            trial = remedies.with_outliers(trials, trial, has_tails)
+        if trial.options.outliers:
+            trial = remedies.without_tails(trials, trial, plain.options)
         if (
             self.tol > 0
             and (counts or "auto" in asked)

@@ -141,6 +141,13 @@ def with_outliers(trials: Trials, trial: Trial, has_tails: bool) -> Trial:
     return trial
 
 
+def without_tails(trials: Trials, trial: Trial, plain: Options) -> Trial:
+    """Another family may have won only by the outliers, which now have a term of their own."""
+    if trial.options.families == plain.families:
+        return trial
+    return _better(trial, trials.challenge(trial, replace(plain, outliers=True, order=0), afresh=False))
+
+
 def _has_excess_zeros(trials: Trials, trial: Trial, column: int) -> bool:
     """Whether a column has zeros that only a state of their own, or none, would give."""
     rows, means, _ = moments_in_use(trial.search.best)

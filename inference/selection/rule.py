@@ -21,6 +21,7 @@ from ..background.effects import Effects
 from ..background.tracking import Background
 from ..data.shards import Data
 from ..posterior.fit import Fit
+from ..posterior.learnt_prior import HYPERPRIOR_VARIANCE
 from ..vbem.loop import Settings
 from ..vbem.starts import are_alike
 from ..vbem.step import maximize
@@ -36,9 +37,6 @@ HOLDS = 0.5
 
 HEAVY = 1e7
 """Rows times features per state from which the search is brisk: fewer proposals, and fewer iterations."""
-
-HYPERPRIOR_VARIANCE = 25.0
-"""Of the logarithm of a learnt hyperparameter, in units of what one state tells of it."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import warnings
 from abc import abstractmethod
-from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -14,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from ...inference.data.rows import Rows
 from ...inference.generic import bounds, future
 from ...inference.generic.methods import settings_of
-from ...inference.posterior import intervals, residuals
+from ...inference.posterior import intervals, learnt_prior, residuals
 from ...inference.posterior.correction import Correction, Method
 from ...inference.posterior.weighting import Estimate
 from ...inference.selection.policy import Policy
@@ -65,7 +64,14 @@ class Uncertainty(Sized):
         """Posterior draws of the program's sites, in scaled units. A point estimate gives itself."""
         if self._fitted.point:
             return self._fitted.parameter_draws(n_draws, seed)
-        return self._corrected().draws(self._fitted, n_draws, seed)
+        return self._widened(self._corrected().draws(self._fitted, n_draws, seed), seed)
+
+    def _widened(self, sites: Sites, seed: int) -> Sites:
+        """With the doubt about a learnt prior. The draws of SVI and NUTS stay their own."""
+        if settings_of(self.method) or not self._policy().learns_prior:
+            return sites
+        fit, rng = self._fitted, np.random.default_rng([seed, 2])
+        return learnt_prior.widened(sites, fit.model.emission, fit.emission, rng)
 
     def summary(self, level: float = 0.9, X: Any = None, lengths: ArrayLike | None = None) -> pd.DataFrame:
         """A table of each state's parameters, with the `estimate` and an interval at `level`.
@@ -91,7 +97,12 @@ class Uncertainty(Sized):
             table = summaries.parameters(result, lambda _: fit.parameter_draws(count, 0), level, step)
             table.iloc[:, 1:] = np.nan
         else:
-            table = summaries.parameters(result, partial(correction.summary_draws, fit, count), level, step)
+            table = summaries.parameters(
+                result,
+                lambda reach: self._widened(correction.summary_draws(fit, count, reach), 0),
+                level,
+                step,
+            )
         table.attrs["intervals"] = str(method)
         table.columns.name = str(method) if method in (Method.MEAN_FIELD, Method.UNTRUSTED) else None
         return table

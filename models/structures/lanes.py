@@ -3,8 +3,10 @@
 Whole sequences lie end to end in each of B lanes, and row t · B + b is the t-th of lane b.
 """
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
-from jax.lax import dynamic_index_in_dim, dynamic_slice_in_dim, dynamic_update_index_in_dim
+from jax.lax import dynamic_index_in_dim, dynamic_slice_in_dim, dynamic_update_index_in_dim, fori_loop
 from jaxtyping import Bool, Float
 
 from ..tree import Array
@@ -25,6 +27,13 @@ def _times(matrix: Float[Array, "J K"], columns: Float[Array, "K B"]) -> Float[A
     if len(columns) > UNROLLED:
         return matrix @ columns
     return sum(matrix[:, k, None] * columns[k] for k in range(len(columns)))
+
+
+def _over_steps(step: Callable, depth: int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    """XLA cannot call a matrix product from within a kernel, so only unrolled steps become one."""
+    if (size := len(carry[0])) > UNROLLED:
+        return fori_loop(0, depth, step, carry)
+    return over_rows(step, 0, jnp.asarray(depth), carry, size)
 
 
 def forward_backward(chain: Stream, real: Bool[Array, " T"], n_lanes: int) -> Marginals:
@@ -50,7 +59,7 @@ def forward_backward(chain: Stream, real: Bool[Array, " T"], n_lanes: int) -> Ma
             return jnp.where(row(opens, t), 1.0, _times(matrix, _at(table, t))), table, scales
 
         empty = (message, jnp.ones(by_lane), jnp.ones(opens.shape))
-        message, table, scales = over_rows(step, 0, jnp.asarray(depth), empty, size)
+        message, table, scales = _over_steps(step, depth, empty)
         table = table.reshape(size, n)
         logs = jnp.log(scales.ravel() * jnp.where(first, start @ table, 1.0)) + peak
         return message, log_total + jnp.where(is_real, logs, 0.0).sum(), with_row(betas, origin // n, table)
@@ -67,7 +76,7 @@ def forward_backward(chain: Stream, real: Bool[Array, " T"], n_lanes: int) -> Ma
             return label, leaving, _with(carry[2], t, label)
 
         empty = (label, jnp.zeros(by_lane), jnp.zeros(by_lane))
-        label, *tables = over_rows(step, 0, jnp.asarray(depth), empty, size)
+        label, *tables = _over_steps(step, depth, empty)
         leaving, labels = (each.reshape(size, n) for each in tables)
         starts, pairs = starts + labels @ first.astype(float), pairs + leaving @ beta.T
         return label, starts, pairs, chain.collect(collected, origin, labels)

@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import gammaln, logsumexp, softmax
 import vbem
 from cases import fit_case, some_rows
 from vbem.inference import serial
+from vbem.inference.compiled import compiled
 from vbem.inference.generic import observed
 from vbem.inference.posterior.conditionals import Conditionals, draw, vector
 
@@ -63,8 +65,12 @@ def test_q_of_ten_rows_is_that_of_all_labellings_which_use_every_component():
     assert model.n_components_ == min(np.flatnonzero(exact > max(exact) - np.log(20))) + 1
 
 
-def test_factorisations_in_pieces_give_what_one_batch_gives():
-    roots = np.tril(np.random.default_rng(0).uniform(0.1, 0.2, (5, 3, 30, 30))) + np.eye(30)
-    found = serial.mapped(jax.numpy.linalg.cholesky, np.inf, roots @ roots.mT)
-    assert np.asarray(found) == pytest.approx(roots, abs=1e-5)
-    assert "scan" in str(jax.make_jaxpr(lambda x: serial.mapped(jax.numpy.linalg.cholesky, np.inf, x))(roots))
+def test_large_batches_of_factorisations_run_in_pieces_even_within_a_loop():
+    def twice(matrices):
+        return jax.lax.map(lambda each: jax.numpy.linalg.inv(jax.numpy.linalg.cholesky(each)), matrices)
+
+    roots = np.tril(np.random.default_rng(0).uniform(0.1, 0.2, (2, 5, 3, 30, 30))) + np.eye(30)
+    assert compiled()(twice)(roots @ roots.mT) == pytest.approx(np.linalg.inv(roots), abs=1e-10)
+    whole = jax.make_jaxpr(twice)(roots)
+    assert "f32[5,3,30,30] = cholesky" in str(whole)
+    assert not re.search(r"\[(5,3|15),30,30\] = (cholesky|triangular_solve|lu)", str(serial.in_pieces(whole)))
