@@ -10,6 +10,7 @@ import numpyro
 from jaxtyping import Float, Int
 
 from .emissions.base import Emission
+from .emissions.terms.rounding import INTERVAL_COST, Rounded
 from .layout import Layout
 from .structures.base import Structure
 from .structures.blocks import Blocks
@@ -175,7 +176,13 @@ class Model:
     @property
     def cost(self) -> int:
         """Of an E-step, for each row and state, in features. Moves that vary by row cost four times more."""
-        return self.emission.n_statistics + self.structure.cost * (4 * PASSES if self.subjects else 1)
+        parts = jax.tree.leaves(self.emission, lambda part: isinstance(part, Rounded))
+        intervals = INTERVAL_COST * sum(len(part.places) for part in parts if isinstance(part, Rounded))
+        return (
+            self.emission.n_statistics
+            + intervals
+            + self.structure.cost * (4 * PASSES if self.subjects else 1)
+        )
 
     @property
     def transition_predictors(self) -> Predictors | None:

@@ -53,7 +53,8 @@ def _is_correlated(left: Float[Array, "n d"], labels: Int[Array, " n"], steps: I
 def _tiles(trial: Trial) -> bool:
     """Whether states look like the steps into which a drift is cut.
 
-    Three or more overlap their neighbours, and most of those are absent for half of the time at a stretch.
+    Three or more overlap their neighbours, and keep to their own stretch of time more than chance allows,
+    or else most of them are absent for half of the time at once.
     """
     fit = trial.search.best
     _, means, variances = moments_in_use(fit)
@@ -61,11 +62,14 @@ def _tiles(trial: Trial) -> bool:
     if (overlap := (distances < OVERLAP**2).sum(1) > 1).sum() < 3:
         return False
     labels = best_path(trial.search.data, fit.model, fit.potentials)
-    absences = [
-        np.diff(np.flatnonzero(labels == state), prepend=-1, append=len(labels)).max()
-        for state in np.flatnonzero(fit.statistics.rows >= HOLDS)[overlap]
-    ]
-    return bool(np.median(absences) > len(labels) / 2)
+    states, stays = (
+        np.flatnonzero(fit.statistics.rows >= HOLDS)[overlap],
+        labels[np.diff(labels, prepend=-1) != 0],
+    )
+    absences = [np.diff(np.flatnonzero(labels == k), prepend=-1, append=len(labels)).max() for k in states]
+    times = [np.flatnonzero(stays == state) for state in np.intersect1d(states, stays)]
+    is_confined = len(times) > 2 and stats.kruskal(*times).pvalue < LEVEL
+    return bool(is_confined or np.median(absences) > len(labels) / 2)
 
 
 def _subjects_differ(left: Float[Array, "n d"], subject: Array) -> bool:

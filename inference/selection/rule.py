@@ -107,9 +107,7 @@ class Rule:
         self.pinned = int(self.known.max(initial=-1)) + 1
         terms = data.model.emission.n_statistics
         # An M-step's factorisations cost about as much as four rows for each statistic of a component.
-        self.work = (len(data.rows) + 4 * terms / data.model.emission.n_components) * (
-            terms + data.model.structure.cost
-        )
+        self.work = (len(data.rows) + 4 * terms / data.model.emission.n_components) * data.model.cost
         self.is_heavy = self.work > HEAVY
         self.log_rest = 0.0
         family = data.model.emission.split()[1]

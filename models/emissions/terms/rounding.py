@@ -31,6 +31,9 @@ from .base import Altered, Term
 FEWEST_LEVELS = 4
 """With fewer, the intervals cannot tell a state's mean from its deviation."""
 
+INTERVAL_COST = 500
+"""A cell's two normal tails take as long as so many features."""
+
 
 class _Within(NamedTuple):
     """Of a value's offset u from its interval's middle, with a density ∝ exp(slope u − precision u² / 2)."""
