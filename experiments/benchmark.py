@@ -21,6 +21,12 @@ from experiments import timings, waits
 from experiments.contenders import Work
 from experiments.study import Study
 
+PANEL = Work("hmm", "diag", 10**6, 8, n_sequences=2000)
+CATEGORIES = [
+    Work("hmm", "categorical", 200_000, 8, columns=1, levels=50),
+    Work("gmm", "categorical", 200_000, 8, columns=20, levels=4),
+]
+
 
 def apart(measure: Callable[..., dict[str, Any]], *args: Any) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as cache:
@@ -34,22 +40,31 @@ def gather(study: Study, name: str, jobs: list[tuple[Any, ...]]) -> pd.DataFrame
     return pd.concat(steps, ignore_index=True)
 
 
+def _installed(*names: str) -> list[str]:
+    return [name for name in names if find_spec(name.split()[0])]
+
+
 def peers_of(work: Work) -> list[str]:
+    if work.levels:
+        return ["hmmlearn"] if work.model == "hmm" else _installed("stepmix")
     if work.model == "gmm":
         return ["scikit-learn", "scikit-learn float32"]
-    return ["hmmlearn", *["dynamax", "dynamax float64"] * bool(find_spec("dynamax"))]
+    return ["hmmlearn"] * (work.n_sequences == 1) + _installed("dynamax float64", "dynamax")
+
+
+def compared(table: pd.DataFrame) -> pd.DataFrame:
+    """Each peer stands against vbem at the same precision."""
+    for _, rows in table.groupby("work"):
+        if rows.error.max() - rows.error.min() > 0.01:
+            raise SystemExit(f"The fits disagree, so their times cannot be compared:\n{rows}")
+    ours = table[table.contender.str.startswith("vbem")].set_index(["work", "bits"]).iteration_ms
+    return table.assign(vbem_speedup=table.iteration_ms / table.set_index(["work", "bits"]).index.map(ours))
 
 
 def fixed_sizes(study: Study, works: list[Work]) -> pd.DataFrame:
     names = ["vbem"] if study.quick else ["vbem", "vbem float64"]
     jobs = [(timings.fixed, work, name) for work in works for name in [*names, *peers_of(work)]]
-    table = gather(study, "fixed", jobs)
-    for _, rows in table.groupby("work"):
-        if rows.error.max() - rows.error.min() > 0.01:
-            raise SystemExit(f"The fits disagree, so their times cannot be compared:\n{rows}")
-    # Each peer stands against vbem at the same precision.
-    ours = table[table.contender.str.startswith("vbem")].set_index(["work", "bits"]).iteration_ms
-    return table.assign(vbem_speedup=table.iteration_ms / table.set_index(["work", "bits"]).index.map(ours))
+    return compared(gather(study, "fixed", jobs))
 
 
 def bars(table: pd.DataFrame, label: str, value: str, axis: str) -> Figure:
@@ -75,7 +90,7 @@ def works_of(study: Study) -> list[Work]:
 
 
 def fixed(study: Study) -> None:
-    table = fixed_sizes(study, works_of(study))
+    table = fixed_sizes(study, works_of(study) + ([] if study.quick else [PANEL, *CATEGORIES]))
     study.table("fixed_size", table)
     study.figure("iteration", bars(table, "contender", "iteration_ms", "milliseconds an iteration"))
     study.figure("memory", bars(table, "contender", "peak_mib", "peak memory of the process, MiB"))
@@ -124,6 +139,11 @@ def growth(study: Study) -> None:
     study.table("growth", gather(study, "growth", [(timings.growth, work, "vbem") for work in works]))
 
 
+def levels(study: Study) -> None:
+    work = Work("gmm", "categorical", 150_000, 4, columns=5, levels=200)
+    study.table("many_levels", gather(study, "levels", [(timings.many_levels, work)]))
+
+
 def commands(study: Study) -> None:
     if study.data:
         jobs = [(timings.command, study.data, name) for name in timings.COMMANDS]
@@ -132,16 +152,28 @@ def commands(study: Study) -> None:
 
 
 def accelerator(study: Study) -> None:
-    """The libraries that run on JAX's default device, for a machine on which that is a GPU."""
-    full, _, chain = works_of(replace(study, quick=False))
-    ours, peers = ["vbem", "vbem float64"], peers_of(chain)[1:]
-    jobs = [(full, name) for name in ours] + [(chain, name) for name in ours + peers]
-    study.table("accelerator", gather(study, "accelerator", [(timings.fixed, *job) for job in jobs]))
+    """For a machine with a GPU: vbem's results against the CPU's, then each library that can run there."""
+    works, ours = [Work("gmm", "full", 4_000_000, 64, columns=32), PANEL], ["vbem", "vbem float64"]
+    tenths = [replace(work, n_rows=100_000, n_sequences=work.n_sequences // 10 or 1) for work in works]
+    runs = [("vbem float64", "cpu"), *((name, "") for name in ours)]
+    bounds = gather(study, "device", [(timings.on_device, work, *run) for work in tenths for run in runs])
+    reference = bounds[bounds.is_reference].set_index("work").nats_a_row
+    bounds["from_the_cpu"] = bounds.nats_a_row - bounds.work.map(reference)
+    study.table("accelerator_check", bounds)
+    if not bounds.from_the_cpu.abs().max() < 1e-5:
+        raise SystemExit("The bounds differ from the CPU's.")
+    peers = {"gmm": _installed("pomegranate"), "hmm": _installed("pomegranate", "dynamax")}
+    jobs = [
+        (timings.iteration, work, name)
+        for work in (tenths if study.quick else works)
+        for name in ours + peers[work.model]
+    ]
+    study.table("accelerator", compared(gather(study, "accelerator", jobs)))
 
 
 PARTS = {
     part.__name__: part
-    for part in (fixed, auto, small, processes, svi, durations, growth, commands, accelerator)
+    for part in (fixed, auto, small, processes, svi, durations, growth, levels, commands, accelerator)
 }
 
 

@@ -6,46 +6,62 @@ from typing import Any
 
 import numpy as np
 
-COLUMNS = 12
 TOLERANCE = 1e-6
 """Nats a row: vbem's default, which the peers get too."""
+
+PEER_ITERATIONS = 6
+"""For a library with no stopping rule: about as many as the others need."""
 
 Labeller = Callable[[], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Work:
+    """The `family` is a Gaussian's "full" or "diag", or "categorical" with so many `levels`."""
+
     model: str
-    covariance: str
+    family: str
     n_rows: int
     size: int
     duration: int = 1
+    columns: int = 12
+    n_sequences: int = 1
+    levels: int = 0
 
     def __str__(self) -> str:
-        duration = f" D={self.duration}" * (self.duration > 1)
-        return f"{self.model} {self.covariance} {self.n_rows}x{COLUMNS} K={self.size}{duration}"
+        extras = {"D": self.duration, "S": self.n_sequences, "L": self.levels}
+        told = "".join(f" {name}={value}" for name, value in extras.items() if value > 1)
+        return f"{self.model} {self.family} {self.n_rows}x{self.columns} K={self.size}{told}"
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.full(self.n_sequences, self.n_rows // self.n_sequences)
 
     def generate(self) -> tuple[np.ndarray, np.ndarray]:
-        """Unit Gaussians that overlap a little, and their labels. A chain stays for 20 rows on average."""
+        """States that overlap a little, and their labels. A chain stays for 20 rows on average."""
         rng = np.random.default_rng(0)
         moves = rng.random(self.n_rows) < (1 if self.model == "gmm" else 0.05)
         labels = np.cumsum(moves * rng.integers(self.size, size=self.n_rows)) % self.size
-        rows = rng.standard_normal((self.n_rows, COLUMNS))
-        for column, means in enumerate(1.5 * rng.standard_normal((COLUMNS, self.size))):
+        if self.levels:
+            rows = np.empty((self.n_rows, self.columns), int)
+            for state, column in np.ndindex(self.size, self.columns):
+                shares = rng.dirichlet(np.full(self.levels, 0.3))
+                rows[labels == state, column] = rng.choice(self.levels, (labels == state).sum(), p=shares)
+            return rows, labels
+        rows = rng.standard_normal((self.n_rows, self.columns))
+        for column, means in enumerate(1.5 * rng.standard_normal((self.columns, self.size))):
             rows[:, column] += means[labels]
         return rows, labels
 
-    @property
-    def flops(self) -> int:
-        """Of the two matrix products in an iteration."""
-        features = (COLUMNS + 1) * (COLUMNS + 2) // 2 if self.covariance == "full" else 2 * COLUMNS + 1
-        return 4 * self.n_rows * self.size * features
+    def means(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.array([rows[labels == k].mean(0) for k in range(self.size)])
 
 
 def ours(work: Work, name: str, size: int | str, **options: Any) -> Any:
     import vbem
 
-    options |= {"covariance_type": work.covariance, "dtype": "float64" if "float64" in name else "auto"}
+    options |= {"emission": "categorical"} if work.levels else {"covariance_type": work.family}
+    options |= {"dtype": "float64" if "float64" in name else "auto"}
     options |= {"method": "svi"} if "svi" in name else {}
     return (
         vbem.GMM(size, **options)
@@ -54,26 +70,39 @@ def ours(work: Work, name: str, size: int | str, **options: Any) -> Any:
     )
 
 
-def peer(work: Work, size: int, max_iter: int, tol: float, start: np.ndarray | None) -> Any:
-    """scikit-learn's variational mixture or hmmlearn's variational HMM, from labels or else from k-means."""
-    if work.model == "gmm":
-        from sklearn.mixture import BayesianGaussianMixture
+def _scikit_learn(work: Work, size: int, max_iter: int, tol: float, start: np.ndarray | None) -> Any:
+    from sklearn.mixture import BayesianGaussianMixture
 
-        class Started(BayesianGaussianMixture):
-            def _initialize_parameters(self, X: np.ndarray, *args: Any, **options: Any) -> None:
-                self._initialize(X, np.eye(size, dtype=X.dtype)[start])
+    class Started(BayesianGaussianMixture):
+        def _initialize_parameters(self, X: np.ndarray, *args: Any, **options: Any) -> None:
+            self._initialize(X, np.eye(size, dtype=X.dtype)[start])
 
-        return (BayesianGaussianMixture if start is None else Started)(
-            n_components=size,
-            covariance_type=work.covariance,
-            weight_concentration_prior_type="dirichlet_distribution",
-            max_iter=max_iter,
-            tol=tol,
-            random_state=0,
-        )
-    from hmmlearn.vhmm import VariationalGaussianHMM
+    return (BayesianGaussianMixture if start is None else Started)(
+        n_components=size,
+        covariance_type=work.family,
+        weight_concentration_prior_type="dirichlet_distribution",
+        max_iter=max_iter,
+        tol=tol,
+        random_state=0,
+    )
 
-    class Flat(VariationalGaussianHMM):
+
+def _stepmix(work: Work, size: int, max_iter: int, tol: float, start: np.ndarray | None) -> Any:
+    from stepmix import StepMix
+
+    class Started(StepMix):
+        def _initialize_parameters(self, X: np.ndarray, random_state: Any) -> None:
+            super()._initialize_parameters(X, random_state)
+            self._mm.m_step(X, np.eye(size)[start])
+
+    options = {"abs_tol": tol / work.n_rows, "verbose": 0, "progress_bar": 0, "random_state": 0}
+    return Started(size, measurement="categorical", max_iter=max_iter, **options)
+
+
+def _hmmlearn(work: Work, size: int, max_iter: int, tol: float, start: np.ndarray | None) -> Any:
+    from hmmlearn.vhmm import VariationalCategoricalHMM, VariationalGaussianHMM
+
+    class Gaussian(VariationalGaussianHMM):
         def _init(self, X: np.ndarray, lengths: Any = None) -> None:
             # Its own start runs k-means ten times, which given labels need not pay for.
             seen = X if start is None else X[:500]
@@ -81,40 +110,79 @@ def peer(work: Work, size: int, max_iter: int, tol: float, start: np.ndarray | N
             self.transmat_posterior_ = np.full((size, size), len(X) / size**2)
             if start is not None:
                 self.beta_posterior_ = self.dof_posterior_ = np.bincount(start)
-                self.means_posterior_ = np.array([X[start == k].mean(0) for k in range(size)])
+                self.means_posterior_ = work.means(X, start)
                 self.scale_posterior_ = np.array(
                     [X[start == k].var(0) * n for k, n in enumerate(self.dof_posterior_)]
                 )
 
-    return Flat(
-        size, work.covariance, n_iter=max_iter, tol=tol or -np.inf, implementation="scaling", random_state=0
-    )
+    class Categorical(VariationalCategoricalHMM):
+        def _init(self, X: np.ndarray, lengths: Any = None) -> None:
+            super()._init(X, lengths)
+            self.transmat_posterior_ = 1 + np.histogram2d(start[:-1], start[1:], size)[0]
+            self.emissionprob_posterior_ = 1 + np.histogram2d(start, X[:, 0], (size, work.levels))[0]
+
+    options = {"n_iter": max_iter, "tol": tol or -np.inf, "implementation": "scaling", "random_state": 0}
+    return Categorical(size, **options) if work.levels else Gaussian(size, work.family, **options)
 
 
-def _dynamax(work: Work, rows: np.ndarray, start: np.ndarray, iterations: int) -> Labeller:
+def peer(work: Work, size: int, max_iter: int, tol: float, start: np.ndarray | None) -> Any:
+    """A library with scikit-learn's interface, which starts from labels or else from k-means."""
+    make = _hmmlearn if work.model == "hmm" else _stepmix if work.levels else _scikit_learn
+    return make(work, size, max_iter, tol, start)
+
+
+def _dynamax(work: Work, rows: np.ndarray, start: np.ndarray, iterations: int, bits: int) -> Labeller:
     import jax
     from dynamax.hidden_markov_model import DiagonalGaussianHMM
 
-    model = DiagonalGaussianHMM(work.size, COLUMNS)
-    means = jax.numpy.array([rows[start == k].mean(0) for k in range(work.size)])
+    jax.config.update("jax_enable_x64", bits == 64)
+    model, means = DiagonalGaussianHMM(work.size, work.columns), jax.numpy.array(work.means(rows, start))
     initial = model.initialize(jax.random.key(0), emission_means=means, emission_scale_diags=means**0)
-    fitted, _ = jax.block_until_ready(model.fit_em(*initial, rows, num_iters=iterations, verbose=False))
-    return lambda: np.asarray(model.most_likely_states(fitted, rows))
+    batch = jax.numpy.asarray(rows.reshape(work.n_sequences, -1, work.columns))
+    fitted, _ = jax.block_until_ready(model.fit_em(*initial, batch, num_iters=iterations, verbose=False))
+    return lambda: np.ravel(jax.vmap(lambda each: model.most_likely_states(fitted, each))(batch))
+
+
+def _pomegranate(work: Work, rows: np.ndarray, start: np.ndarray, iterations: int, bits: int) -> Labeller:
+    import torch
+    from pomegranate.distributions import Normal
+    from pomegranate.gmm import GeneralMixtureModel
+    from pomegranate.hmm import DenseHMM
+
+    torch.set_default_dtype(dtype := torch.float64 if bits == 64 else torch.float32)
+    device, ones = "cuda" if torch.cuda.is_available() else "cpu", torch.ones(work.columns)
+    means, even = torch.tensor(work.means(rows, start), dtype=dtype), torch.ones(work.size) / work.size
+    parts = [
+        Normal(mean, ones.diag() if work.family == "full" else ones.clone(), work.family) for mean in means
+    ]
+    values = torch.tensor(rows, dtype=dtype, device=device)
+    if work.model == "gmm":
+        model = GeneralMixtureModel(parts, even, max_iter=iterations)
+    else:
+        values = values.reshape(work.n_sequences, -1, work.columns)
+        model = DenseHMM(parts, even.repeat(work.size, 1), even, even.clone(), max_iter=iterations)
+    model.tol = -np.inf
+    model.to(device).fit(values)
+    # Reading a value waits for the device.
+    float(model.distributions[0].means[0])
+    return lambda: model.predict(values).cpu().numpy().ravel()
+
+
+def bits_of(work: Work, name: str) -> int:
+    """vbem's default is float32 on large data. So is that of the libraries that run on a GPU."""
+    is_single = name in ("dynamax", "pomegranate") or (name == "vbem" and work.n_rows >= 50_000)
+    return 32 if is_single or "float32" in name else 64
 
 
 def fit(work: Work, name: str, rows: np.ndarray, start: np.ndarray, iterations: int | None) -> Labeller:
     """Run exactly so many iterations, or to convergence. Labelling is left to the caller's untimed call."""
-    if name.startswith("dynamax"):
-        import jax
-
-        jax.config.update("jax_enable_x64", "float64" in name)
-        # It has no stopping rule, so it gets about as many iterations as the others need.
-        return _dynamax(work, rows, start, iterations or 6)
-    tol = 0 if iterations else TOLERANCE
+    if own := {"dynamax": _dynamax, "pomegranate": _pomegranate}.get(name.split()[0]):
+        return own(work, rows, start, iterations or PEER_ITERATIONS, bits_of(work, name))
+    tol, lengths = 0 if iterations else TOLERANCE, {"lengths": work.lengths} if work.model == "hmm" else {}
     if name.startswith("vbem"):
         model = ours(work, name, work.size, max_iter=iterations or 1000, tol=tol, moves=False)
-        model.fit(rows, initial_labels=start)
+        model.fit(rows, initial_labels=start, **lengths)
         return lambda: model.labels_
     rows = rows.astype(np.float32) if "float32" in name else rows
-    model = peer(work, work.size, iterations or 100, tol * len(rows), start).fit(rows)
-    return lambda: model.predict(rows)
+    model = peer(work, work.size, iterations or 100, tol * len(rows), start).fit(rows, **lengths)
+    return lambda: model.predict(rows, **lengths)

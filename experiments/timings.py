@@ -31,12 +31,6 @@ def peak_mib(who: int = resource.RUSAGE_SELF) -> float:
     return resource.getrusage(who).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def product_rate(dtype: str) -> float:
-    """Floating-point operations a second in a large matrix product."""
-    matrix = np.ones((1500, 1500), dtype)
-    return 2 * 1500**3 / min(timed(lambda: matrix @ matrix)[0] for _ in range(4))
-
-
 def per_iteration(run: Callable[[int], Any], extra: int, repeats: int) -> float:
     """The difference between a long and a short fit, in which the start and the labelling cancel."""
     short, long = (min(timed(lambda n=n: run(n))[0] for _ in range(repeats)) for n in (2, 2 + extra))
@@ -63,9 +57,37 @@ def fixed(work: Work, name: str) -> dict[str, Any]:
         result |= {"cold_s": cold, "peak_mib": peak_mib(), "error": hamming(labels, labeller())}
         result["converged_s"] = timed(lambda: run(None))[0] if is_jax else cold
     seconds = per_iteration(run, 40 if name.startswith("vbem") else 10 if is_jax else 4, 3)
-    single = name == "dynamax" or "float32" in name or (name == "vbem" and work.n_rows >= 50_000)
-    share = work.flops / seconds / product_rate("float32" if single else "float64")
-    return result | {"iteration_ms": 1000 * seconds, "bits": 32 if single else 64, "product_share": share}
+    return result | {"iteration_ms": 1000 * seconds, "bits": contenders.bits_of(work, name)}
+
+
+def iteration(work: Work, name: str) -> dict[str, Any]:
+    """With as few fits as can be, for data so large that each takes seconds."""
+    rows, labels = work.generate()
+    start = _start(work, labels)
+    error = hamming(labels, contenders.fit(work, name, rows, start, 6)())
+    seconds = per_iteration(lambda n: contenders.fit(work, name, rows, start, n), 10, 2)
+    found = {"iteration_ms": 1000 * seconds, "bits": contenders.bits_of(work, name), "error": error}
+    return {"work": str(work), "contender": name} | found
+
+
+def on_device(work: Work, name: str, platform: str) -> dict[str, Any]:
+    """vbem's bound after five iterations. An empty `platform` leaves the choice of device to JAX."""
+    import jax
+
+    jax.config.update("jax_platforms", platform or None)
+    rows, labels = work.generate()
+    model = contenders.ours(work, name, work.size, max_iter=5, tol=0, moves=False)
+    lengths = {"lengths": work.lengths} if work.model == "hmm" else {}
+    timed(lambda: model.fit(rows, initial_labels=_start(work, labels), **lengths))
+    found = {"device": jax.devices()[0].device_kind, "nats_a_row": model.elbo_ / work.n_rows}
+    return {"work": str(work), "contender": name, "is_reference": bool(platform)} | found
+
+
+def many_levels(work: Work) -> dict[str, Any]:
+    """The peak of a process that chooses the size, for categories with very many levels."""
+    rows, _ = work.generate()
+    seconds, model = timed(lambda: contenders.ours(work, "vbem", "auto").fit(rows))
+    return {"work": str(work), "seconds": seconds, "found": model.n_components_, "peak_mib": peak_mib()}
 
 
 def converged(work: Work, name: str) -> dict[str, Any]:

@@ -55,29 +55,25 @@ def whole_process(command: str, table: Path, repeats: int) -> dict[str, Any]:
 
 
 def many_series(name: str, count: int) -> dict[str, Any]:
-    """One process that chooses the size of each series. Its time includes imports and compilation."""
+    """From a process with no compiled code, the size of each series. The time includes the imports."""
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    tables, truths = zip(*small_series(count), strict=True)
 
-    def labels_of(rows: np.ndarray) -> np.ndarray:
+    def labels() -> list[np.ndarray]:
         if name == "hmmlearn":
-            return peer_script.best_chain(rows).predict(rows)
+            return [peer_script.best_chain(rows).predict(rows) for rows in tables]
         import vbem
 
-        return getattr(vbem, name.removeprefix("vbem "))().fit(rows).labels_
+        return [each.labels_ for each in vbem.fit_many(getattr(vbem, name.removeprefix("vbem "))(), tables)]
 
-    results = []
-    for rows, labels in small_series(count):
-        seconds, found = timed(lambda rows=rows: labels_of(rows))
-        is_right, memory = len(set(found)) == len(set(labels)), psutil.Process().memory_info().rss / 2**20
-        results.append((seconds, is_right, adjusted_rand_score(labels, found), memory))
-    seconds, right, agreement, memory = np.transpose(results)
-    result = {
+    seconds, found = timed(labels)
+    pairs = list(zip(truths, found, strict=True))
+    return {
         "contender": name,
-        "seconds": seconds.sum(),
-        "right_count": right.mean(),
-        "ari": agreement.mean(),
+        "seconds": seconds,
+        "right_count": np.mean([len(set(true)) == len(set(own)) for true, own in pairs]),
+        "ari": np.mean([adjusted_rand_score(*pair) for pair in pairs]),
     }
-    return result | {"mib_at_a_quarter": memory[count // 4], "mib_at_the_end": memory[-1]}
 
 
 def many_widths(count: int) -> dict[str, Any]:

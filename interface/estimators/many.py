@@ -1,5 +1,6 @@
 """`fit_many`: a separate model for each of many tables."""
 
+import math
 import threading
 import time
 import warnings
@@ -13,6 +14,7 @@ import pandas as pd
 from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 from sklearn.base import clone
 
+from ...inference.data.rows import SMALL_ROWS, bucket
 from ...inference.machine import cores, memory
 from ..reporting.progress import progress_bar
 from .parameters import ParameterError
@@ -110,9 +112,18 @@ def _report(names: Sequence[Any], found: Sequence[_Done]) -> None:
         warnings.warn(f"The fits gave {len(warned) - SHOWN:,} more warnings.", stacklevel=4)
 
 
+def _shape(job: Job) -> tuple[int, int]:
+    """Tables that agree in this are padded alike, and so run on the same compiled code."""
+    if not isinstance(job.table, np.ndarray | pd.DataFrame | pd.Series) or not job.table.ndim:
+        return 0, 0
+    return math.prod(job.table.shape[1:]), bucket(len(job.table), SMALL_ROWS)
+
+
 def run_jobs(jobs: Mapping[Any, Job], n_jobs: int | None = None, client: Any = None) -> dict[Any, Any]:
     """For each name, its fitted estimator or the exception that its fit raised."""
-    listed = list(jobs.values())
+    # A process holds the code of only a few shapes, so each shape's tables go together.
+    names = sorted(jobs, key=lambda name: _shape(jobs[name]))
+    listed = [jobs[name] for name in names]
     if client is not None:
         results = _on_cluster(listed, client)
     else:
@@ -122,8 +133,9 @@ def run_jobs(jobs: Mapping[Any, Job], n_jobs: int | None = None, client: Any = N
         for done in results:
             found.append(done)
             progress(f"{len(found):,} of {len(listed):,} tables", len(found) / len(listed))
-    _report(list(jobs), found)
-    return {name: done.result for name, done in zip(jobs, found, strict=True)}
+    by_name = dict(zip(names, found, strict=True))
+    _report(list(jobs), [by_name[name] for name in jobs])
+    return {name: by_name[name].result for name in jobs}
 
 
 def fit_many(estimator: Any, tables: Any, *, n_jobs: int | None = None, client: Any = None) -> Any:
