@@ -78,23 +78,34 @@ def recovered(kind: str, seed: int) -> pd.DataFrame:
     model = estimator(kind).fit(truth.table)
     found, best = (adjusted_rand_score(truth.states, each) for each in (model.labels_, truth.decoded()))
     row = {"kind": kind, "two_states": model.n_states_ == 2, "ari": found, "is_near": found > best - 0.05}
-    if kind == "moves" and model.n_states_ == 2 and "terms" in model._sizes:
-        low, true = model.means_[:, 0].argmin(), truth.moves[:, 0, 1]
-        own = model.effects().xs(f"move[{low} to {1 - low}]", level=1)
-        usual = model.summary().loc[(low, f"to[{1 - low}]")]
-        row["subjects_covered"] = ((own["lower"] < true) & (true < own["upper"])).mean()
-        row["population_covered"] = float(usual["lower"] < MOVES[0, 1] < usual["upper"])
     return pd.DataFrame([row])
 
 
+def covered(seed: int) -> pd.DataFrame:
+    """Whether 90% intervals hold the population's probabilities of a move, and the subjects' own."""
+    truth = simulated("moves", seed, n_rows=ROWS // 2)
+    model = vbem.HMM(2, sequence="id", random_effects=True).fit(truth.table)
+    summary, effects, rows = model.summary(), model.effects(), []
+    for true, state in enumerate(model.means_[:, 0].argsort()):
+        own, usual = (
+            effects.xs(f"move[{state} to {1 - state}]", level=1),
+            summary.loc[state, f"to[{1 - state}]"],
+        )
+        rates = truth.moves[:, true, 1 - true]
+        subjects = ((own["lower"] < rates) & (rates < own["upper"])).mean()
+        population = float(usual["lower"] < MOVES[true, 1 - true] < usual["upper"])
+        rows.append({"intervals": 1, "subjects": subjects, "population": population})
+    return pd.DataFrame(rows)
+
+
 def predicted(path: Path) -> pd.DataFrame:
-    """The log density of each subject's last rows, given its earlier ones. No fit has seen any of them."""
+    """With three states, the log density of each subject's last rows given its earlier ones."""
     table = pd.read_csv(path)
     is_late = table.groupby("id").cumcount() >= (1 - HELD_OUT) * table.groupby("id")["id"].transform("size")
     rows = []
-    for effects in (False, "auto"):
-        model = vbem.HMM(sequence="id", random_effects=effects, **PANELS[path.stem]).fit(table[~is_late])
-        row = {"data": path.stem, "random_effects": effects, "states": model.n_states_}
+    for effects in (False, True):
+        model = vbem.HMM(3, sequence="id", random_effects=effects, **PANELS[path.stem]).fit(table[~is_late])
+        row = {"data": path.stem, "random_effects": effects}
         row["terms"] = model._sizes["terms"].iloc[0] if "terms" in model._sizes else ""
         rows.append(row | {"nats_a_row": model.score_samples(table)[is_late].mean()})
     return pd.DataFrame(rows)
@@ -106,13 +117,19 @@ def synthetic(study: Study) -> None:
     study.table("synthetic", pd.concat(runs).groupby("kind", as_index=False).mean())
 
 
+def coverage(study: Study) -> None:
+    seeds = range(100, 101 if study.quick else 150)
+    runs = pd.concat(study.step(f"coverage-{seed}", partial(covered, seed)) for seed in seeds)
+    study.table("coverage", runs.mean().to_frame().T.assign(intervals=len(runs)))
+
+
 def real(study: Study) -> None:
     if study.data:
         paths = [study.data / "panels" / f"{name}.csv" for name in PANELS]
         study.table("real", pd.concat(study.step(path.stem, partial(predicted, path)) for path in paths))
 
 
-PARTS = {part.__name__: part for part in (synthetic, real)}
+PARTS = {part.__name__: part for part in (synthetic, coverage, real)}
 
 
 def main() -> None:

@@ -184,10 +184,10 @@ class Sizes:
         bounds = self.bounds
         leader = chosen(bounds, TIE)
         close = [size for size in bounds if bounds[size] > bounds[leader] - CLOSE - (size < leader)]
-        if len(close) == 1 or not intervals.is_conjugate(self.fits[leader]):
+        if len(close) == 1 or self.fits[leader].model.n_parameters(leader) > MOST_PARAMETERS:
             return leader
-        if self.fits[leader].model.n_parameters(leader) > MOST_PARAMETERS:
-            return leader
+        if not intervals.is_conjugate(self.fits[leader]):
+            return self._tightest(close, data)
         gaussian = {size: bounds[size] + intervals.glance(self.fits[size], data, 1.0).gap for size in close}
         low, high = (
             chosen({size: gaussian[size] + sign * SLACK * size for size in close}, TIE) for sign in (-1, 1)
@@ -206,9 +206,12 @@ class Sizes:
         }
         if (found := chosen(rough, TIE - ROUGH_ERROR)) == chosen(rough, TIE + ROUGH_ERROR):
             return found
-        for size in contenders:
+        return self._tightest(contenders, data)
+
+    def _tightest(self, sizes: list[int], data: Data) -> int:
+        for size in sizes:
             self._tighten(size, data)
-        return chosen({size: each.value for size, each in self.tighter.items()}, TIE)
+        return chosen({size: self.tighter[size].value for size in sizes}, TIE)
 
     def _keep(self, size: int, evidence: Estimate, offset: float) -> None:
         found = Estimate(evidence.value + offset, evidence.standard_error)
@@ -272,12 +275,11 @@ class Sizes:
     @np.errstate(all="ignore")
     def complete(self, winner: int, data: Data) -> None:
         """Tighten every size within reach, and add those that are missing."""
-        if not intervals.is_conjugate(self.fits[winner]):
-            return
         near = set(self.tighter)
         if winner not in near:
             self._tighten(winner, data)
-        self._grow(winner, data)
+        if intervals.is_conjugate(self.fits[winner]):
+            self._grow(winner, data)
         bounds = self.bounds
         for size in sorted(bounds.keys() - near - {winner}, key=bounds.__getitem__, reverse=True)[
             :MOST_GROWN

@@ -64,7 +64,7 @@ class Uncertainty(Sized):
         """Posterior draws of the program's sites, in scaled units. A point estimate gives itself."""
         if self._fitted.point:
             return self._fitted.parameter_draws(n_draws, seed)
-        return self._widened(self._corrected().draws(self._fitted, n_draws, seed), seed)
+        return self._corrected().draws(self._fitted, n_draws, seed)
 
     def _widened(self, sites: Sites, seed: int) -> Sites:
         """With the doubt about a learnt prior. The draws of SVI and NUTS stay their own."""
@@ -163,7 +163,7 @@ class Uncertainty(Sized):
             if n_future is None
             else future.leave_future_out(self._fitted, _as_given(rows), n_future, n_draws, seed)
         )
-        sites = self._parameter_draws(n_draws, seed)
+        sites = self._widened(self._parameter_draws(n_draws, seed), seed)
         return arviz.export(self._result, rows, sites, method, seed, self.method != "ml", ahead)
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -86,6 +86,19 @@ def test_many_levels_are_found_over_a_trend_among_idle_columns():
     np.testing.assert_allclose(np.sort(model.means_[:, 0]), 7 * np.arange(5), atol=0.3)
 
 
+@pytest.mark.parametrize(("size", "n_rows"), [(1, 170), (3, 1500), (5, 1500)])
+def test_close_levels_under_a_trend_keep_their_count_and_their_places(size, n_rows):
+    rng = np.random.default_rng(size)
+    labels = markov_labels(rng, size, n_rows, 0.9) if size > 1 else np.zeros(n_rows, int)
+    trend, noise = np.linspace(-2.5, 2.5, n_rows), rng.normal(size=n_rows)
+    model = vbem.HMM().fit(3 * labels + trend + noise)
+    assert model.n_states_ == size and model.selection_["terms"][0] == "drift"
+    errors = np.sort(model.means_.ravel()) - 3 * np.arange(size)
+    assert (np.abs(errors) < 3.5 / np.sqrt(np.bincount(labels))).all()
+    assert model.baseline().mean() == pytest.approx(0, abs=0.02)
+    assert np.abs(model.baseline().ravel() - trend)[n_rows // 2 :].max() < 0.3
+
+
 def test_white_noise_and_a_named_size_get_no_background():
     assert "terms" not in vbem.HMM().fit((2 * LABELS + WHITE)[:, None]).selection_
     assert not vbem.HMM(2).fit(series("drift")).baseline().any()

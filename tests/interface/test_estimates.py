@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 from sklearn.metrics import adjusted_rand_score
 
 import vbem
+from experiments import recovery
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -155,3 +156,10 @@ def test_gross_outliers_in_a_series_call_for_no_lags():
     x[::40] = rng.uniform(-60, 60, (50, 2))
     model = vbem.IHMM().fit(x)
     assert model.ar_order_ == 0 and adjusted_rand_score(labels, model.labels_) > 0.9
+
+
+def test_outliers_take_the_place_of_tails_that_only_they_needed():
+    x, labels, _ = recovery.Condition.draw(58, 50_000).simulate()
+    model = vbem.HMM().fit(x)
+    assert set(model.emission_.values()) == {"gaussian"} and model._sizes["terms"][0] == "outliers"
+    assert adjusted_rand_score(labels, model.labels_) > 0.95

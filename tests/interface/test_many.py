@@ -80,3 +80,10 @@ def test_the_command_fits_each_group_and_keeps_the_rest_if_one_fails(single, tmp
         np.testing.assert_array_equal(own["state"], model.labels_)
         np.testing.assert_allclose(own["p_state_0"], model.predict_proba(TABLES[name])[:, 0], atol=1e-9)
     assert pd.read_csv("s.csv").groupby("shop").size().to_dict() == {"a": 1, "b": 6, "c": 6}
+
+
+def test_tables_of_one_shape_are_fitted_together_and_come_back_in_their_order(monkeypatch):
+    widths, fit = [], vbem.GMM.fit
+    monkeypatch.setattr(vbem.GMM, "fit", lambda self, x: widths.append(x.shape[1]) or fit(self, x))
+    models = vbem.fit_many(vbem.GMM(1), [RNG.normal(size=(30, width)) for width in (2, 1, 2, 1)])
+    assert widths == [1, 1, 2, 2] and [model.n_features_in_ for model in models] == [2, 1, 2, 1]

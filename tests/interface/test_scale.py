@@ -101,14 +101,14 @@ def test_a_stream_approaches_the_batch_posterior(kind):
     assert stream.posterior_.emission.mean_precision.sum() == pytest.approx(6000, rel=1e-3)
 
 
-@pytest.mark.parametrize("has_gaps", [False, True])
-def test_sequences_side_by_side_give_the_fit_of_one_after_another(has_gaps, monkeypatch):
+@pytest.mark.parametrize(("size", "has_gaps"), [(3, False), (3, True), (40, False)])
+def test_sequences_side_by_side_give_the_fit_of_one_after_another(size, has_gaps, monkeypatch):
     rng = np.random.default_rng(0)
     lengths = rng.integers(1, 120, 90)
-    labels = np.cumsum(rng.random(lengths.sum()) < 0.1) % 3
+    labels = np.cumsum(rng.random(lengths.sum()) < 0.1) % size
     x = rng.normal(size=(len(labels), 2)) + 2 * labels[:, None]
     x[has_gaps & (rng.random(x.shape) < 0.1)] = np.nan
-    model, traces = vbem.HMM(3, max_iter=5, tol=0, moves=False), []
+    model, traces = vbem.HMM(size, max_iter=5, tol=0, moves=False), []
     assert data.lanes_of(lengths, 6144) is not None
     for _ in range(2):
         traces.append(model.fit(x, lengths=lengths, initial_labels=labels).elbo_trace_)

@@ -207,3 +207,20 @@ def test_a_model_with_very_many_parameters_is_chosen_by_its_bounds(monkeypatch):
     assert not looks
     bounds = (model._sizes["elbo"] + model._sizes["correction"]).set_axis(model._sizes["in_use"])
     assert model.n_components_ == bounds.index[bounds > bounds.max() - 3].min()
+
+
+@pytest.mark.parametrize("kind", ["full", "diag", "tied"])
+def test_a_learnt_prior_does_not_count_the_rows_twice(kind):
+    """One component's deviations are then as doubtful as the chi-squared distribution says."""
+    x = np.random.default_rng(0).normal(size=(40, 8))
+    summary = vbem.GMM(1, covariance_type=kind).fit(x).summary().loc[0].filter(like="sd[", axis=0)
+    classical = np.log(stats.chi2.ppf(0.95, 39) / stats.chi2.ppf(0.05, 39)) / 2
+    assert np.log(summary["upper"] / summary["lower"]).mean() == pytest.approx(classical, rel=0.12)
+
+
+def test_the_evidence_of_a_model_with_a_link_is_tightened_among_sizes():
+    x = pd.DataFrame({"y": overlapping(300, distance=3.0)[:, 0], "age": np.linspace(-1, 1, 300)})
+    table = vbem.GMM(class_covariates=["age"], max_components=2).fit(x).selection_.set_index("in_use")
+    alone = vbem.GMM(2, class_covariates=["age"]).fit(x).evidence()
+    assert table.loc[2, "evidence"] == pytest.approx(alone.value, abs=0.5)
+    assert table.loc[2, "evidence"] > table.loc[2, "elbo"] + table.loc[2, "correction"] + 0.5
