@@ -22,10 +22,6 @@ from experiments.contenders import Work
 from experiments.study import Study
 
 PANEL = Work("hmm", "diag", 10**6, 8, n_sequences=2000)
-CATEGORIES = [
-    Work("hmm", "categorical", 200_000, 8, columns=1, levels=50),
-    Work("gmm", "categorical", 200_000, 8, columns=20, levels=4),
-]
 
 
 def apart(measure: Callable[..., dict[str, Any]], *args: Any) -> pd.DataFrame:
@@ -45,8 +41,6 @@ def _installed(*names: str) -> list[str]:
 
 
 def peers_of(work: Work) -> list[str]:
-    if work.levels:
-        return ["hmmlearn"] if work.model == "hmm" else _installed("stepmix")
     if work.model == "gmm":
         return ["scikit-learn", "scikit-learn float32"]
     return ["hmmlearn"] * (work.n_sequences == 1) + _installed("dynamax float64", "dynamax")
@@ -90,7 +84,7 @@ def works_of(study: Study) -> list[Work]:
 
 
 def fixed(study: Study) -> None:
-    table = fixed_sizes(study, works_of(study) + ([] if study.quick else [PANEL, *CATEGORIES]))
+    table = fixed_sizes(study, works_of(study) + ([] if study.quick else [PANEL]))
     study.table("fixed_size", table)
     study.figure("iteration", bars(table, "contender", "iteration_ms", "milliseconds an iteration"))
     study.figure("memory", bars(table, "contender", "peak_mib", "peak memory of the process, MiB"))

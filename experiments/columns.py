@@ -97,13 +97,15 @@ def speed(kind: str, n_rows: int, size: int = 20) -> pd.DataFrame:
     )
 
 
-def main() -> None:
-    study = Study.from_command_line(__doc__)
+def speeds(study: Study) -> None:
     kinds = ["poisson hmm", "categorical hmm", *["latent classes"] * bool(find_spec("stepmix"))]
     study.table(
         "speed",
         pd.concat(study.step(kind, partial(speed, kind, 5000 if study.quick else 100_000)) for kind in kinds),
     )
+
+
+def accuracy(study: Study) -> None:
     cases = [(name, size) for name in BLOBS for size in (1, 3) if (name, size) != ("outliers", 1)]
     steps = (
         study.step(f"{name}-{size}", partial(counts, name, size, 1 if study.quick else 20))
@@ -114,6 +116,15 @@ def main() -> None:
         study.table(
             "byar", study.step("byar", partial(byar, pd.read_csv(study.data / "columns" / "byar.csv")))
         )
+
+
+PARTS = {part.__name__: part for part in (speeds, accuracy)}
+
+
+def main() -> None:
+    study = Study.from_command_line(__doc__, PARTS)
+    for name in study.only or PARTS:
+        PARTS[name](study)
 
 
 if __name__ == "__main__":

@@ -87,20 +87,8 @@ def _scikit_learn(work: Work, size: int, max_iter: int, tol: float, start: np.nd
     )
 
 
-def _stepmix(work: Work, size: int, max_iter: int, tol: float, start: np.ndarray | None) -> Any:
-    from stepmix import StepMix
-
-    class Started(StepMix):
-        def _initialize_parameters(self, X: np.ndarray, random_state: Any) -> None:
-            super()._initialize_parameters(X, random_state)
-            self._mm.m_step(X, np.eye(size)[start])
-
-    options = {"abs_tol": tol / work.n_rows, "verbose": 0, "progress_bar": 0, "random_state": 0}
-    return Started(size, measurement="categorical", max_iter=max_iter, **options)
-
-
 def _hmmlearn(work: Work, size: int, max_iter: int, tol: float, start: np.ndarray | None) -> Any:
-    from hmmlearn.vhmm import VariationalCategoricalHMM, VariationalGaussianHMM
+    from hmmlearn.vhmm import VariationalGaussianHMM
 
     class Gaussian(VariationalGaussianHMM):
         def _init(self, X: np.ndarray, lengths: Any = None) -> None:
@@ -115,19 +103,14 @@ def _hmmlearn(work: Work, size: int, max_iter: int, tol: float, start: np.ndarra
                     [X[start == k].var(0) * n for k, n in enumerate(self.dof_posterior_)]
                 )
 
-    class Categorical(VariationalCategoricalHMM):
-        def _init(self, X: np.ndarray, lengths: Any = None) -> None:
-            super()._init(X, lengths)
-            self.transmat_posterior_ = 1 + np.histogram2d(start[:-1], start[1:], size)[0]
-            self.emissionprob_posterior_ = 1 + np.histogram2d(start, X[:, 0], (size, work.levels))[0]
-
-    options = {"n_iter": max_iter, "tol": tol or -np.inf, "implementation": "scaling", "random_state": 0}
-    return Categorical(size, **options) if work.levels else Gaussian(size, work.family, **options)
+    return Gaussian(
+        size, work.family, n_iter=max_iter, tol=tol or -np.inf, implementation="scaling", random_state=0
+    )
 
 
 def peer(work: Work, size: int, max_iter: int, tol: float, start: np.ndarray | None) -> Any:
     """A library with scikit-learn's interface, which starts from labels or else from k-means."""
-    make = _hmmlearn if work.model == "hmm" else _stepmix if work.levels else _scikit_learn
+    make = _hmmlearn if work.model == "hmm" else _scikit_learn
     return make(work, size, max_iter, tol, start)
 
 

@@ -45,7 +45,11 @@ def _rewritten(equation: JaxprEqn) -> JaxprEqn:
         return own.replace(invars=equation.invars, outvars=equation.outvars)
     parts, tree = jax.tree.flatten(equation.params)
     new = [in_pieces(part) if isinstance(part, ClosedJaxpr) else part for part in parts]
-    return equation if all(map(operator.is_, new, parts)) else equation.replace(params=tree.unflatten(new))
+    return (
+        equation
+        if all(map(operator.is_, new, parts))
+        else equation.replace(params=jax.tree.unflatten(tree, new))
+    )
 
 
 def in_pieces(traced: ClosedJaxpr) -> ClosedJaxpr:

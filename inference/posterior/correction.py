@@ -145,7 +145,7 @@ def affordable_steps(conditionals: Conditionals) -> int:
     model = conditionals.model
     parts = jax.tree.leaves(model.emission, lambda part: isinstance(part, Quadrature))
     grids = sum(part.natural.shape[-2] for part in parts if isinstance(part, Quadrature))
-    each = (len(conditionals.data.rows) + ROWS_PER_DRAW) * model.cost
+    each: float = (len(conditionals.data.rows) + ROWS_PER_DRAW) * model.cost
     each += GRID_WORK * grids * model.emission.n_components
     each += STICK_WORK * model.capacity * (not model.structure.is_local)
     return int(min(WORK / (BATCH * model.capacity * each), MOST_STEPS))

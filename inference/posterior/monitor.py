@@ -48,8 +48,8 @@ def _log_density(model: Model, coefficients: Array, design: Float[Array, " w"]) 
 
 def _n_inputs(model: Model) -> int:
     logits = filter(None, (model.weights.membership, model.transition_predictors))
-    given = [*logits, *filter(None, [model.subjects])]
-    return sum(len(each.columns) for each in given) + isinstance(model.weights, ContinuousTime)
+    n_cells = len(model.subjects.columns) if model.subjects else 0
+    return sum(len(each.columns) for each in logits) + n_cells + isinstance(model.weights, ContinuousTime)
 
 
 def _empty_urns(model: Model) -> list[Urn]:

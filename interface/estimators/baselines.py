@@ -63,7 +63,7 @@ class Baselines(Predictions):
         rows = self._given_or_training(X, lengths) if has_own or X is not None else None
         found = self._levels(None if X is None else rows, level) if has_levels else {}
         found |= self._probabilities(rows, level) if rows and has_own else {}
-        subjects = self.subjects_ if X is None or rows is None else panel_of(rows).subjects  # type: ignore[attr-defined]
+        subjects = self.subjects_ if X is None or rows is None else panel_of(rows).subjects
         table = pd.DataFrame(
             np.stack([values for values, _ in found.values()], axis=1).reshape(-1, 3),
             pd.MultiIndex.from_product([subjects, list(found)], names=["subject", "column"]),
@@ -83,9 +83,9 @@ class Baselines(Predictions):
         return dict(zip(self._columns, found, strict=True))
 
     def _probabilities(self, rows: Rows, level: float) -> dict[str, _Effect]:
-        fit, states = self._fitted, np.flatnonzero(~self.pruned_)
+        fit, states = self._fitted, np.flatnonzero(~self.pruned_).tolist()
         subjects, means = fit.model.subjects, predictive.mean_potentials(fit.model, fit.posterior)
-        assert subjects
+        assert subjects and means.log_transitions is not None
         counts = decode.subject_counts(fit.data(rows), fit.model, fit.labelling)
         priors, found = subjects.priors(subjects.population(means.log_transitions, means.coefficients)), {}
         for origin, target in product(states, states):

@@ -20,7 +20,7 @@ class HiddenPanel(HiddenChain):
     earlier: Vectors | None = None
 
     def __init__(self, chain: HiddenChain, subjects: Subjects, cells: Int[Array, "T c"]) -> None:
-        vars(self).update(vars(chain))
+        self.__dict__.update(vars(chain))
         self.subjects, self.cohort = subjects, Cohort(self.layout.openings, cells)
 
     @cached_property
