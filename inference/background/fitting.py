@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 from scipy import ndimage, stats
 from scipy.optimize import minimize
-from scipy.signal import detrend, lfilter
+from scipy.signal import lfilter
 
 from ...models.emissions.gaussian.spread import measure
 from ...models.tree import Array
@@ -60,7 +60,7 @@ class _Form(NamedTuple):
     @property
     def smooth(self) -> "_Form":
         """What the discounted regression depends on."""
-        return self._replace(n_lags=0, restarts=False, trends=False)
+        return self._replace(n_lags=0, restarts=False)
 
 
 class Found(NamedTuple):
@@ -115,13 +115,13 @@ class _Fitter:
     ) -> tuple[Float[Array, " m"], Float[Array, "n m"], Float[Array, "length m"]]:
         used = np.array([form.drifts, *(np.arange(2 * HARMONICS) < 2 * form.n_harmonics)], float)
         used = used if form.n_harmonics else used[:1]
-        by_step = gains(int(self.rows.lengths.max()), form.frequency, used, 1 - 1 / form.memory)
+        by_step = gains(int(self.rows.lengths.max()), form.frequency, used, 1 - 1 / form.memory, form.trends)
         return used, basis(self.rows.steps, form.frequency, used), by_step
 
     def _errors(self, form: _Form, series: Float[Array, "n c"]) -> Float[Array, "n c"]:
         """What the discounted regression fails to predict of each series."""
         (used, terms, by_step), steps, decay = (
-            self.smoother(form.smooth),
+            self.smoother(form.smooth._replace(trends=False)),
             self.rows.steps,
             1 - 1 / form.memory,
         )
@@ -154,7 +154,13 @@ class _Fitter:
         scale, dof = _student(innovations * self.is_known, self.least)
         return self.is_known * (dof + 1) / (dof + (innovations / scale) ** 2), scale, dof
 
-    def _best_form(self, left: Float[Array, "n d"], weight: Float[Array, "n d"]) -> _Form:
+    def _about_trend(self, left: Float[Array, "n d"], labels: Int[Array, " n"]) -> Float[Array, "n d"]:
+        """What is left once the levels and a straight line are fitted together."""
+        time = self.rows.steps - (np.bincount(labels, self.rows.steps) / np.bincount(labels))[labels]
+        return left - np.outer(time, time @ left / (time @ time + 1e-300))
+
+    def _best_form(self, left: Float[Array, "n d"], labels: Int[Array, " n"], weight: Array) -> _Form:
+        both = np.hstack([left, self._about_trend(left, labels)])
         longest = slice(*self.rows.bounds[self.rows.lengths.argmax() :][:2])
         frequency = _frequency(left[longest]) if "cycle" in self.parts else 0.0
         harmonics = [0, *(each for each in (1, HARMONICS) if 0 < each * frequency < np.pi)]
@@ -166,10 +172,9 @@ class _Fitter:
             ):
                 continue
             form = _Form(0, drifts, n_harmonics, memory, frequency if n_harmonics else 0.0)
-            errors, of_time = np.split(self._errors(form, np.column_stack([left, self.rows.steps])), [-1], 1)
-            slope = (weight * errors * of_time).sum(0) / ((weight * of_time**2).sum(0) + 1e-300)
+            errors = np.hsplit(self._errors(form, both), 2) if drifts else [self._errors(form, left)]
             for trends, n_lags in product({False, drifts}, range(3 if "noise" in self.parts else 1)):
-                innovations = self._lags(errors - trends * slope * of_time, weight, n_lags)[1]
+                innovations = self._lags(errors[trends], weight, n_lags)[1]
                 squares = (weight * innovations**2).sum(0) + n * self.least**2
                 form = form._replace(n_lags=n_lags, trends=trends)
                 best = min(
@@ -213,10 +218,11 @@ class _Fitter:
         # Wrong labels make jumps, which must not decide the form.
         left = self.x - plain[labels]
         weight = self._weights(self._lags(left, self.is_known, 1)[1])[0]
-        form = form or self._best_form(left, weight)
+        form = form or self._best_form(left, labels, weight)
         form, slope = form._replace(restarts=restarts, trends=form.trends and not restarts), np.zeros(d)
         restart = restarts * np.sqrt((self._errors(form, left) ** 2).mean(0) + self.least**2)
         time = (steps - steps.mean())[:, None]
+        left = self._about_trend(left, labels) if form.trends else left
         for _ in range(2):
             lags = self._lags(self._errors(form, left), weight, form.n_lags)[0]
             if not restarts:
@@ -237,6 +243,8 @@ class _Fitter:
             (0, MOST_LEVELS - size),
         )
         used, _, by_step = self.smoother(form.smooth)
+        # About a trend, the origin is the mean of as many rows as the filter remembers.
+        settling = form.memory if form.trends else MEMORIES[0]
         background = Background(
             np.pad(levels, (spare, (0, 0)), "edge"),
             np.pad(moves / moves.sum(1, keepdims=True), spare),
@@ -252,7 +260,7 @@ class _Fitter:
             self.scaling.unit,
             np.pad(doubt, ((0, 0), spare, spare)),
             np.zeros(2),
-            form.drifts * (left[steps < MEMORIES[0]].mean(0) - slope * steps.mean()),
+            form.drifts * (left[steps < settling].mean(0) - slope * steps.mean()),
             slope,
         )
         track, cost = background.track(self.rows, by_step)[1], form.n_parameters(d) / 2 * np.log(n)
@@ -300,11 +308,22 @@ class _Fitter:
             if side.any():
                 yield np.where(side & (labels == np.bincount(labels[side]).argmax()), count - 1, labels)
 
+    @cached_property
+    def without_trend(self) -> Float[Array, "n d"]:
+        """Less the straight line that leaves the least entropy. Least squares would follow the levels too."""
+        time = (self.rows.steps - self.rows.steps.mean())[:, None] / max(self.rows.steps.std(), 1)
+        slopes = np.linspace(-1, 1, 81)[:, None, None] * self.x.std(0)
+        some = slice(None, None, 1 + len(time) // 1500)
+        # Rounded values would have no entropy at all without a slope.
+        x = self.x[some] + self.least * np.random.default_rng(0).uniform(-1, 1, self.x[some].shape)
+        entropies = stats.differential_entropy(x - slopes * time[some], axis=1, method="vasicek")
+        return self.x - time * slopes[entropies.argmin(0), 0, np.arange(x.shape[1])]
+
     def starts(self, best: Found) -> Iterator[Float[Array, "n d"]]:
         """Series whose clusters may be the levels: the rows, less a trend or what is smooth, and jumps."""
         yield self.x
         if "drift" in self.parts:
-            yield detrend(self.x, axis=0)
+            yield self.without_trend
         if best.form.drifts or best.form.n_harmonics:
             yield self.x - best.track.smooth
         changes = np.diff(self.x, axis=0, prepend=self.x[:1])

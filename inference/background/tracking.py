@@ -12,7 +12,7 @@ stay, and all of them if the noise has calm and wild spells (Harvey's score-driv
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,9 @@ HARMONICS = 3
 
 RIDGE = 0.1
 """Before any row, a drift or a harmonic is taken to be about three deviations of the noise in size."""
+
+ORIGIN_ROWS = 10.0
+"""What the origin of a trend is worth. A start that slipped by a level would otherwise be kept for long."""
 
 
 class Memory(NamedTuple):
@@ -67,11 +70,19 @@ def basis(steps: Int[Array, " n"], frequency: float, used: Float[Array, " m"]) -
     )
 
 
-def gains(length: int, frequency: float, used: Float[Array, " m"], decay: float) -> Float[Array, "length m"]:
+def _faded(size: int, trends: Any, share: Any) -> Float[Array, "... m m"]:
+    """The prior's part of the regression's Gram matrix, when this share of the first rows is remembered."""
+    return RIDGE * np.eye(size) + ORIGIN_ROWS * trends * share * np.diag(np.arange(size) == 0)
+
+
+def gains(
+    length: int, frequency: float, used: Float[Array, " m"], decay: float, trends: bool
+) -> Float[Array, "length m"]:
     """What takes the discounted sums before each step of a sequence to the regression's prediction there."""
     terms = basis(np.arange(length), frequency, used)
     gram = lfilter([0, 1], [1, -decay], terms[:, :, None] * terms[:, None, :], axis=0)
-    return np.linalg.solve(gram + RIDGE * np.eye(len(used)), terms[..., None])[..., 0]
+    prior = _faded(len(used), trends, decay ** np.arange(length)[:, None, None])
+    return np.linalg.solve(gram + prior, terms[..., None])[..., 0]
 
 
 @stored("background")
@@ -100,7 +111,7 @@ class Background:
     doubt: Float[Array, "d K K"]
     volatility: Float[Array, " 2"]
     origin: Float[Array, " d"]
-    slope: Float[Array, " d"] | float = 0.0
+    slope: Float[Array, " d"]
 
     @property
     def parts(self) -> list[str]:
@@ -110,7 +121,7 @@ class Background:
     @property
     def start(self) -> Memory:
         xp, d = modules(self.scale)[0], len(self.scale)
-        sums = RIDGE * xp.outer(xp.arange(len(self.used)) == 0, self.origin)
+        sums = xp.outer(_faded(len(self.used), self.slope.any(), 1.0)[0], self.origin)
         return Memory(self.shares, sums, xp.zeros((2, d)), xp.zeros(d, bool), xp.zeros(d))
 
     def predicted(self, memory: Memory, gain: Float[Array, " m"], step: Array) -> tuple[Array, Array]:
@@ -173,7 +184,9 @@ class Background:
     def track(self, rows: Rows, by_step: Float[Array, "length m"] | None = None) -> tuple[Memory, Track]:
         """Through all the rows. `by_step` are the `gains`, if they are at hand."""
         if by_step is None:
-            by_step = gains(int(rows.lengths.max()), self.frequency, self.used, float(self.decay))
+            by_step = gains(
+                int(rows.lengths.max()), self.frequency, self.used, float(self.decay), self.slope.any()
+            )
         columns = (
             rows.values,
             basis(rows.steps, self.frequency, self.used),
@@ -204,7 +217,7 @@ class Background:
         memory, done = (self.start, 0) if rows is None else (self.track(rows)[0], len(rows))
         memory = Memory(*(np.broadcast_to(part, (len(left), *part.shape)) for part in memory))
         steps = done + np.arange(left.shape[1])
-        by_step = gains(steps[-1] + 1, self.frequency, self.used, float(self.decay))[done:]
+        by_step = gains(steps[-1] + 1, self.frequency, self.used, float(self.decay), self.slope.any())[done:]
         result = np.empty(left.shape)
         for t, (terms, gain) in enumerate(zip(basis(steps, self.frequency, self.used), by_step, strict=True)):
             level = self.levels[self._nearest(left[:, t])]
@@ -237,7 +250,7 @@ class Follower(NamedTuple):
         """The next follower, the row's residual, and the log density of the cells that it leaves out."""
         own = self.background
         terms = basis(np.array([self.step]), own.frequency, own.used)[0]
-        gain = np.linalg.solve(self.gram + RIDGE * np.eye(len(terms)), terms)
+        gain = np.linalg.solve(self.gram + _faded(len(terms), own.slope.any(), own.decay**self.step), terms)
         memory, track = own.advance(self.memory, row, terms, gain, np.asarray(self.step))
         later = Follower(own, memory, own.decay * self.gram + np.outer(terms, terms), self.step + 1)
         return (

@@ -117,11 +117,15 @@ class Data:
         with exact():
             return jax.device_put(self._each(self._shard, self.cuts))
 
-    @cached_property
-    def quick_shard(self) -> Shard | None:
-        """The only shard, if a call would take about as long as its E-step."""
-        is_quick = len(self.rows) <= SMALL_ROWS or jax.default_backend() != "cpu"
-        return self._resident[0] if is_quick and len(self.cuts) == 1 and self._resident else None
+    @property
+    def loops_on_device(self) -> bool:
+        """On a CPU, such a loop takes longer to compile than the round trips that it would save."""
+        return jax.default_backend() != "cpu"
+
+    @property
+    def whole_shard(self) -> Shard | None:
+        """All the rows, if they are one shard that iterations should loop over on the device."""
+        return self._resident[0] if self.loops_on_device and len(self.cuts) == 1 and self._resident else None
 
     def work(self, model: Model) -> float:
         """Of an E-step: rows times states times features."""

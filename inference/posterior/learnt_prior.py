@@ -6,12 +6,13 @@ implies, and each component's width follows by the share that Φ0 has in its own
 """
 
 from collections.abc import Iterator
+from itertools import product
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from ...models.emissions.base import Emission, Sites
+from ...models.emissions.base import SHARED, Emission, Sites
 from ...models.emissions.gaussian.base import Gaussian
 from ...models.emissions.gaussian.precision import Gammas, Wishart
 from ...models.emissions.product import Product
@@ -52,11 +53,14 @@ def widened(sites: Sites, prior: Emission, posterior: Emission, rng: np.random.G
     """These draws, with that doubt in the covariances of each Gaussian group of columns."""
     sites = dict(sites)
     for (scope, before), (_, after) in zip(_gaussians(prior), _gaussians(posterior), strict=True):
-        draws = sites[name := f"{scope}covariances"]
-        logs = _log_factors(before.precision, after.precision, len(draws), rng)
+        logs = _log_factors(before.precision, after.precision, len(sites[f"{scope}covariances"]), rng)
+        factors = {"covariances": logs, "precisions": -logs}
         if isinstance(after.precision, Wishart):
-            logs = (logs[..., :, None] + logs[..., None, :]) / 2
-        # A tied covariance has no axis over the components.
-        logs = np.expand_dims(logs, tuple(range(1, 1 + draws.ndim - logs.ndim)))
-        sites[name] = draws * np.exp(logs)
+            halves = logs[..., None] / 2
+            factors = {"covariances": halves + halves.mT, "precision_factor": -halves}
+        for prefix, (name, own) in product((scope, f"{scope}{SHARED}/"), factors.items()):
+            if (draws := sites.get(prefix + name)) is not None:
+                # A tied covariance has no axis over the components.
+                own = np.expand_dims(own, tuple(range(1, 1 + draws.ndim - own.ndim)))
+                sites[prefix + name] = draws * np.exp(own)
     return sites

@@ -53,23 +53,19 @@ def _is_correlated(left: Float[Array, "n d"], labels: Int[Array, " n"], steps: I
 def _tiles(trial: Trial) -> bool:
     """Whether states look like the steps into which a drift is cut.
 
-    Three or more overlap their neighbours, and keep to their own stretch of time more than chance allows,
-    or else most of them are absent for half of the time at once.
+    Four or more overlap their neighbours, or three do that are mostly absent for half of the time at once.
     """
     fit = trial.search.best
     _, means, variances = moments_in_use(fit)
     distances = (2 * (means[:, None] - means) ** 2 / (variances[:, None] + variances)).sum(-1)
-    if (overlap := (distances < OVERLAP**2).sum(1) > 1).sum() < 3:
-        return False
+    if (overlap := (distances < OVERLAP**2).sum(1) > 1).sum() != 3:
+        return bool(overlap.sum() > 3)
     labels = best_path(trial.search.data, fit.model, fit.potentials)
-    states, stays = (
-        np.flatnonzero(fit.statistics.rows >= HOLDS)[overlap],
-        labels[np.diff(labels, prepend=-1) != 0],
-    )
-    absences = [np.diff(np.flatnonzero(labels == k), prepend=-1, append=len(labels)).max() for k in states]
-    times = [np.flatnonzero(stays == state) for state in np.intersect1d(states, stays)]
-    is_confined = len(times) > 2 and stats.kruskal(*times).pvalue < LEVEL
-    return bool(is_confined or np.median(absences) > len(labels) / 2)
+    absences = [
+        np.diff(np.flatnonzero(labels == state), prepend=-1, append=len(labels)).max()
+        for state in np.flatnonzero(fit.statistics.rows >= HOLDS)[overlap]
+    ]
+    return bool(np.median(absences) > len(labels) / 2)
 
 
 def _subjects_differ(left: Float[Array, "n d"], subject: Array) -> bool:
@@ -111,7 +107,9 @@ def _backgrounds(trials: Trials, trial: Trial) -> Iterator[tuple[Background, flo
     elif not asked:
         return
     parts = (asked,) if asked in PARTS else PARTS
-    found = find_background(rows, parts, trials.size, not request.sweep, trials.rng)
+    # Under a trend, a few levels too few can each fit worse than the last.
+    tries_all = not request.sweep or (not trial.options.order and _tiles(trial))
+    found = find_background(rows, parts, trials.size, tries_all, trials.rng)
     # Noise about one level is what lags are, and they may differ among states.
     is_lags = trial.options.order and found.background.parts == ["noise"] and found.background.shares[1] == 0
     if found.background.parts and not (is_lags and asked == "auto"):

@@ -1,7 +1,7 @@
 """The VBEM loop. With point estimates it is MAP, and under a vanishing prior maximum likelihood.
 
-Quick iterations run on the device, many to a call. For the others the M-step and the E-step are compiled
-apart: the first does not depend on the data's shape, and the second can run wherever a shard lies.
+An accelerator runs many iterations to a call. Otherwise the M-step and the E-step are compiled apart: the
+first does not depend on the data's shape, and the second can run wherever a shard lies.
 """
 
 import functools
@@ -65,7 +65,7 @@ class _Stepper:
         self.data, self.model, self.point = data, model, settings.point
         self.dtype = "float32" if settings.float32 else "float64"
         is_plain = model.is_conjugate and not (model.weights.has_inputs or model.structure.keeps_labels)
-        self.shard = data.quick_shard if is_plain and not settings.float32 else None
+        self.shard = data.whole_shard if is_plain and not settings.float32 else None
         self.most = int(np.clip(CALL_WORK / data.work(model), 1, MOST_STEPS))
 
     def slack(self, step: Step) -> float:

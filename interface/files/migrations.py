@@ -65,4 +65,11 @@ def _from_2(arrays: Arrays) -> Arrays:
     }
 
 
-STEPS = [_from_1, _from_2]
+def _from_3(arrays: Arrays) -> Arrays:
+    """A background of version 3 had no trend."""
+    if (origin := arrays.get("fit/baseline/origin")) is None:
+        return arrays
+    return arrays | {"fit/baseline/slope": np.zeros_like(origin)}
+
+
+STEPS = [_from_1, _from_2, _from_3]

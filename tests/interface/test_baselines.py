@@ -92,11 +92,11 @@ def test_close_levels_under_a_trend_keep_their_count_and_their_places(size, n_ro
     labels = markov_labels(rng, size, n_rows, 0.9) if size > 1 else np.zeros(n_rows, int)
     trend, noise = np.linspace(-2.5, 2.5, n_rows), rng.normal(size=n_rows)
     model = vbem.HMM().fit(3 * labels + trend + noise)
-    assert model.n_states_ == size and model.selection_["terms"][0] == "drift"
+    assert model.n_states_ == size and "drift" in model._sizes["terms"][0]
     errors = np.sort(model.means_.ravel()) - 3 * np.arange(size)
     assert (np.abs(errors) < 3.5 / np.sqrt(np.bincount(labels))).all()
     assert model.baseline().mean() == pytest.approx(0, abs=0.02)
-    assert np.abs(model.baseline().ravel() - trend)[n_rows // 2 :].max() < 0.3
+    assert np.polyfit(trend, model.baseline().ravel(), 1)[0] == pytest.approx(1, abs=3 / np.sqrt(n_rows))
 
 
 def test_white_noise_and_a_named_size_get_no_background():

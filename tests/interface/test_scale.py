@@ -8,7 +8,7 @@ from helpers import hamming, simulate
 from vbem.inference import code_cache, compiled
 from vbem.inference.data import shards as data
 from vbem.inference.selection import request
-from vbem.inference.vbem import estep
+from vbem.inference.vbem import estep, loop
 from vbem.models.structures.chain import Chain
 
 X, LABELS = simulate(0, n=1000)
@@ -118,6 +118,8 @@ def test_sequences_side_by_side_give_the_fit_of_one_after_another(size, has_gaps
 
 def test_a_loop_on_the_device_gives_the_fit_of_one_on_the_host(monkeypatch):
     x = np.random.default_rng(0).normal(np.repeat([0, 2.5, 7, 0], 100))[:, None]
-    on_device = vbem.HMM().fit(x)
-    monkeypatch.setattr(data.Data, "quick_shard", None)
-    np.testing.assert_allclose(on_device.elbo_trace_, vbem.HMM().fit(x).elbo_trace_, rtol=1e-9)
+    on_host, calls, steps = vbem.HMM().fit(x), [], loop.steps
+    monkeypatch.setattr(data.Data, "loops_on_device", True)
+    monkeypatch.setattr(loop, "steps", lambda *given, **named: calls.append(1) or steps(*given, **named))
+    np.testing.assert_allclose(vbem.HMM().fit(x).elbo_trace_, on_host.elbo_trace_, rtol=1e-9)
+    assert calls
