@@ -114,6 +114,8 @@ def processes(study: Study) -> None:
         for job in tables.items()
     ]
     study.table("whole_processes", pd.concat(steps))
+    steps = [study.step(f"cache-{job[0]}", partial(apart, waits.caches, *job, 3)) for job in tables.items()]
+    study.table("caches", pd.concat(steps))
 
 
 def svi(study: Study) -> None:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -52,6 +53,29 @@ def whole_process(command: str, table: Path, repeats: int) -> dict[str, Any]:
     peer, first, later = map(median, zip(*runs, strict=True))
     times = {"command": command, "peer_s": peer, "first_s": first, "later_s": later}
     return times | {"first_ratio": first / peer, "later_ratio": later / peer}
+
+
+JAX_CACHE = """
+import sys, jax
+from vbem import cli
+from vbem.inference import code_cache, compiled
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+code_cache._folder, compiled.secrets.token_hex = lambda: None, lambda count: ""
+cli.main(sys.argv[1:])
+"""
+"""The command, with JAX's own cache in the place of vbem's."""
+
+
+def caches(command: str, table: Path, repeats: int) -> dict[str, Any]:
+    """Medians of later runs, in seconds."""
+    row: dict[str, Any] = {"command": command}
+    for name, program in {"vbem": ["-m", "vbem"], "jax": ["-c", JAX_CACHE]}.items():
+        with tempfile.TemporaryDirectory() as folder:
+            line = [sys.executable, *program, command, str(table), "-o", f"{folder}/out.csv"]
+            env = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+            run = partial(subprocess.run, line, check=True, capture_output=True, env=env)
+            row[f"{name}_cache_s"] = median([timed(run)[0] for _ in range(1 + repeats)][1:])
+    return row
 
 
 def many_series(name: str, count: int) -> dict[str, Any]:

@@ -64,12 +64,16 @@ def exact() -> Iterator[None]:
         yield
 
 
+def _is_large(work: Work, leaves: list[Any]) -> bool:
+    return any(leaf.size >= LARGE[work] for leaf in leaves)
+
+
 def _options(work: Work, leaves: list[Any]) -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         return {}
     options: dict[str, Any] = QUICK_COMPILATION | {"xla_cpu_parallel_codegen_split_count": cores()}
     options |= loops.COMPILER_OPTIONS if work == "rows" else {}
-    if any(leaf.size >= LARGE[work] for leaf in leaves):
+    if _is_large(work, leaves):
         return options
     options |= {"xla_llvm_disable_expensive_passes": True}
     level = 0 if jax.config.values["jax_disable_most_optimizations"] else SMALL_LEVEL[work]
@@ -121,6 +125,9 @@ def _code(function: Callable, work: Work, tree: Any, leaves: list[Any], statics:
         name = code_cache.name_of(f"{lower().as_text().replace(flat.__name__, '')} {options}")
     if found := code_cache.load(name):
         return _Code(found[0], arguments, *(traced or pickle.loads(found[1])))
+    if work == "rows" and _is_large(work, leaves) and loops.HINT not in lower().as_text():
+        # The newer emitters make a large mixture's E-step a fifth faster, and a chain's no faster.
+        options = {name: value for name, value in options.items() if name not in QUICK_COMPILATION}
     run = lower().compile(options)
     code_cache.keep(name, run, pickle.dumps(traced if is_fixed else None))
     return _Code(run, arguments, *traced)

@@ -23,6 +23,7 @@ UNROLLED = 24
 """Up to this many states a sum of products is unrolled, and beats a dot."""
 
 
+HINT = "xla_cpu_small_call"
 TAKES_HINTS = jax.__version_info__ < (0, 12)
 """Later versions of XLA join a small loop into one kernel by themselves."""
 
@@ -41,7 +42,7 @@ def _as_kernel(function: Callable[..., T], *args: Any) -> T:
         return jax.core.eval_jaxpr(traced.jaxpr, captured, *given), witness
 
     results = jax.jit(kernel)(list(traced.consts), jax.tree.leaves(args))
-    results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+    results = set_xla_metadata(results, inlineable="false", **{HINT: "true"})
     return jax.tree.unflatten(jax.tree.structure(shapes), jax.lax.optimization_barrier(results)[0])
 
 
