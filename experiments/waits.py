@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import psutil
+from joblib.externals.loky import get_reusable_executor
 from sklearn.metrics import adjusted_rand_score
 
 from experiments import peer_script
@@ -91,6 +92,8 @@ def many_series(name: str, count: int) -> dict[str, Any]:
         return [each.labels_ for each in vbem.fit_many(getattr(vbem, name.removeprefix("vbem "))(), tables)]
 
     seconds, found = timed(labels)
+    # Idle workers would keep this process from ending for five minutes.
+    get_reusable_executor().shutdown(kill_workers=True)
     pairs = list(zip(truths, found, strict=True))
     return {
         "contender": name,
