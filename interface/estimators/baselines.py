@@ -14,6 +14,7 @@ from ...inference.background.effects import Effects
 from ...inference.background.residuals import Residuals
 from ...inference.data.rows import Rows
 from ...inference.posterior import decode, predictive
+from ...models.structures.subjects import Vectors
 from ...models.tree import NEVER, TINY, Array
 from .panel import panel_of
 from .predictions import Predictions
@@ -26,11 +27,19 @@ class _Effect(NamedTuple):
     spread: float
 
 
-def _share(prior: Float[Array, " M"], counts: Float[Array, "S M"], index: int, level: float) -> _Effect:
-    """Of one category of a Dirichlet."""
+def _share(
+    prior: Float[Array, " M"], gap: Float[Array, " M"], counts: Float[Array, "S M"], index: int, level: float
+) -> _Effect:
+    """Of one category of a Dirichlet, as a Beta that also has the doubt about the population's share p.
+
+    `gap` is log E p − E log p, which is half of p's relative variance.
+    """
     own, ends = prior + counts, (1 + level * np.array([-1, 1])) / 2
-    taken, total, usual = own[:, index, None], own.sum(1, keepdims=True), prior[index] / prior.sum()
-    values = np.hstack([taken / total, stats.beta.ppf(ends, taken, total - taken + TINY)])
+    total, usual = own.sum(1, keepdims=True), prior[index] / prior.sum()
+    mean, doubt = own[:, index, None] / total, min(2 * gap[index] * usual**2, usual * (1 - usual) / 2)
+    variance = mean * (1 - mean) / (total + 1) + (prior.sum() / total) ** 2 * max(doubt, 0)
+    weight = np.maximum(mean * (1 - mean) / (variance + TINY) - 1, TINY)
+    values = np.hstack([mean, stats.beta.ppf(ends, weight * mean + TINY, weight * (1 - mean) + TINY)])
     return _Effect(values, np.sqrt(usual * (1 - usual) / (prior.sum() + 1)))
 
 
@@ -87,14 +96,19 @@ class Baselines(Predictions):
         subjects, means = fit.model.subjects, predictive.mean_potentials(fit.model, fit.posterior)
         assert subjects and means.log_transitions is not None
         counts = decode.subject_counts(fit.data(rows), fit.model, fit.labelling)
-        priors, found = subjects.priors(subjects.population(means.log_transitions, means.coefficients)), {}
+        logs = subjects.population(means.log_transitions, means.coefficients)
+        expected = subjects.population(fit.potentials.log_transitions, fit.potentials.coefficients)
+        priors, gaps, found = subjects.priors(logs), Vectors(*map(np.subtract, logs, expected)), {}
         for origin, target in product(states, states):
             if origin != target and means.log_transitions[origin, target] > NEVER / 2:
-                effect = _share(priors.moves[origin], counts.moves[:, origin], target, level)
+                effect = _share(
+                    priors.moves[origin], gaps.moves[origin], counts.moves[:, origin], target, level
+                )
                 found[f"move[{origin} to {target}]"] = effect
         for (column, place), state in product(np.argwhere(subjects.places >= 0), states):
             name, value = self._columns[subjects.columns[column]], subjects.levels[column, place]
             spelt = self.categories_[name][int(value)] if name in self.categories_ else f"{value:.15g}"
-            effect = _share(priors.shares[state, column], counts.shares[:, state, column], place, level)
+            prior, gap = priors.shares[state, column], gaps.shares[state, column]
+            effect = _share(prior, gap, counts.shares[:, state, column], place, level)
             found[f"share[{name}={spelt} in {state}]"] = effect
         return found

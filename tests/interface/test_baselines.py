@@ -95,6 +95,10 @@ def test_close_levels_under_a_trend_keep_their_count_and_their_places(size, n_ro
     assert model.n_states_ == size and "drift" in model._sizes["terms"][0]
     errors = np.sort(model.means_.ravel()) - 3 * np.arange(size)
     assert (np.abs(errors) < 3.5 / np.sqrt(np.bincount(labels))).all()
+    monitor, first = model.monitor(), (3 * labels + trend + noise)[:40, None]
+    np.testing.assert_allclose(
+        [monitor.update(row)[1] for row in first], model.score_samples(first), atol=1e-8
+    )
     assert model.baseline().mean() == pytest.approx(0, abs=0.02)
     assert np.polyfit(trend, model.baseline().ravel(), 1)[0] == pytest.approx(1, abs=3 / np.sqrt(n_rows))
 
@@ -196,6 +200,15 @@ def test_subjects_with_their_own_moves_have_two_states_and_intervals_that_allow_
     assert covered(own, truth.moves[:, 0, 1]) > 0.7
     usual, spread = model.summary().loc[(low, f"to[{1 - low}]")], np.sqrt(0.1 * 0.9 / 11)
     assert (usual["upper"] - usual["lower"]) / 3.29 == pytest.approx(spread / 20**0.5, rel=0.4)
+
+
+def test_subjects_who_are_alike_have_the_doubt_of_their_population():
+    table = subjects.simulated("categories", 777, 12, 120).table
+    model = vbem.HMM(2, sequence="id", emission={"answer": "categorical"}, random_effects=True).fit(table)
+    own, usual = model.effects().loc[0], model.summary().loc[0]
+    assert model.effects().attrs["spread"]["move[0 to 1]"] < 0.005
+    ends = ["lower", "upper"]
+    assert list(own.loc["move[0 to 1]", ends]) == pytest.approx(list(usual.loc["to[1]", ends]), abs=0.004)
 
 
 def test_a_subjects_own_moves_are_saved_followed_and_forecast(movers, tmp_path):
