@@ -313,10 +313,11 @@ def test_scattered_gaps_give_the_terms_of_their_patterns(monkeypatch):
     np.testing.assert_allclose(terms(0), terms(100), atol=1e-9)
 
 
-def test_the_pure_step_can_be_batched_and_differentiated():
+def test_the_pure_step_can_be_batched_and_differentiated(monkeypatch):
     """The slope of the bound in the statistics vanishes where an iteration stands still."""
     data, fit = fit_case("mixture", "full", iterations=300)
-    shard, both = data.quick_shard, jax.tree.map(lambda each: np.stack([each, 2 * each]), fit.statistics)
+    monkeypatch.setattr(type(data), "loops_on_device", True)
+    shard, both = data.whole_shard, jax.tree.map(lambda each: np.stack([each, 2 * each]), fit.statistics)
     with exact():
         at = jax.vmap(lambda statistics: step(shard, fit.model, statistics).elbo)
         bounds, slopes = map(np.asarray, jax.jit(lambda own: jax.jvp(at, [own], [own]))(both))
