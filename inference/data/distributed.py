@@ -33,7 +33,7 @@ def _on_shard(function: Callable[..., R], args: tuple, options: dict[str, Any], 
 class DistributedData(Data):
     """`Data` whose values are a Dask array, computed by whichever scheduler is current."""
 
-    quick_shard = None
+    loops_on_device = False
 
     @property
     def shard_rows(self) -> int:
