@@ -94,7 +94,7 @@ def covered(seed: int) -> pd.DataFrame:
         rates = truth.moves[:, true, 1 - true]
         subjects = ((own["lower"] < rates) & (rates < own["upper"])).mean()
         population = float(usual["lower"] < MOVES[true, 1 - true] < usual["upper"])
-        rows.append({"intervals": 1, "subjects": subjects, "population": population})
+        rows.append({"subjects": subjects, "population": population})
     return pd.DataFrame(rows)
 
 

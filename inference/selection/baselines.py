@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -96,19 +97,18 @@ def _backgrounds(trials: Trials, trial: Trial) -> Iterator[tuple[Background, flo
         raise ValueError(
             f"A background needs {FEWEST_ROWS} rows or more, and Gaussian or Student-t columns alone."
         )
+    tiles = cache(lambda: not trial.options.order and _tiles(trial))
     if asked == "auto":
         is_cheap = len(rows) <= SAMPLE_ROWS and rows.values.shape[1] <= MOST_COLUMNS
         if not (request.sweep and suits and is_cheap and request.order in (0, "auto")):
             return
-        if not (
-            trial.options.order or _tiles(trial) or _is_correlated(*_standardised(trials, trial), rows.steps)
-        ):
+        if not (trial.options.order or tiles() or _is_correlated(*_standardised(trials, trial), rows.steps)):
             return
     elif not asked:
         return
     parts = (asked,) if asked in PARTS else PARTS
     # Under a trend, a few levels too few can each fit worse than the last.
-    tries_all = not request.sweep or (not trial.options.order and _tiles(trial))
+    tries_all = not request.sweep or tiles()
     found = find_background(rows, parts, trials.size, tries_all, trials.rng)
     # Noise about one level is what lags are, and they may differ among states.
     is_lags = trial.options.order and found.background.parts == ["noise"] and found.background.shares[1] == 0
