@@ -12,7 +12,10 @@ from scipy.linalg import expm
 from scipy.special import expit
 
 import vbem
+from experiments import panels
 from experiments.study import Study
+
+PARTS = ("coverage", "random-effects", "cost", "left-to-right")
 
 
 class Case(NamedTuple):
@@ -77,16 +80,72 @@ def intensities(rng: np.random.Generator) -> Case:
     return Case(model, table[["id", "t", "y"]], "mean[y]", [(name, 0.2), (name, 0.4)])
 
 
-def coverage(make: Callable[[np.random.Generator], Case], seeds: int) -> pd.DataFrame:
-    covers = []
-    for seed in range(seeds):
+def _random(rng: np.random.Generator, family: str, level: str, slope: str, shape: tuple[int, int]) -> Case:
+    """The slope on a dose that is the same in all of a subject's rows. Subjects also differ at random."""
+    columns = {"y": family} | ({"marker": "gaussian"} if family == "categorical" else {})
+    table = panels.study(rng.integers(2**32), columns, shape=shape).table
+    model = vbem.HMM(2, sequence="id", emission=columns, covariates=["dose", "load"], random_effects=True)
+    return Case(model, table, level, [(slope, panels.DOSE * (2.5 if family == "gaussian" else 1))] * 2)
+
+
+def random_levels(rng: np.random.Generator) -> Case:
+    return _random(rng, "gaussian", "intercept[y]", "slope[y, dose]", (60, 16))
+
+
+def random_rates(rng: np.random.Generator) -> Case:
+    return _random(rng, "poisson", "intercept[y]", "slope[y, dose]", (60, 16))
+
+
+def random_categories(rng: np.random.Generator) -> Case:
+    return _random(rng, "categorical", "intercept[marker]", "slope[y=1, dose]", (32, 48))
+
+
+def random_moves(rng: np.random.Generator) -> Case:
+    table = panels.study(rng.integers(2**32), {"y": "gaussian"}, False, "odds", (32, 64)).table
+    model = vbem.HMM(2, sequence="id", transition_covariates=["dose"], random_effects=True)
+    return Case(
+        model,
+        table,
+        "mean[y]",
+        [("transition_coef[to {other}, dose]", each) for each in panels.DOSE_ON_LEAVING],
+    )
+
+
+def deviations(rng: np.random.Generator) -> Case:
+    """Of the rows, where each subject's own level takes up much of its few."""
+    table = panels.study(rng.integers(2**32), {"y": "gaussian"}, False, shape=(250, 8)).table
+    return Case(vbem.HMM(2, sequence="id", random_effects=True), table, "mean[y]", [("sd[y]", 1.0)] * 2)
+
+
+FIXED = (membership, transitions, counts, intensities)
+RANDOM = (random_levels, random_rates, random_moves, random_categories, deviations)
+
+
+def covered(make: Callable[[np.random.Generator], Case], first: int, count: int) -> pd.DataFrame:
+    """`error` is the estimate's, in the deviations that its interval implies."""
+    rows = []
+    for seed in range(first, first + count):
         case = make(np.random.default_rng(seed))
         summary = case.model.fit(case.table).summary(0.9)
         order = summary["estimate"].xs(case.level, level=1).sort_values().index
-        for state, (name, value) in zip(order, case.truth, strict=True):
+        for state, (name, value) in zip(order, case.truth, strict=False):
             if (key := (state, name.format(other=1 - state))) in summary.index:
-                covers.append(summary.loc[key, "lower"] <= value <= summary.loc[key, "upper"])
-    return pd.DataFrame([{"effect": make.__name__, "intervals": len(covers), "coverage": np.mean(covers)}])
+                estimate, lower, upper = summary.loc[key, ["estimate", "lower", "upper"]]
+                error = 3.29 * (estimate - value) / (upper - lower)
+                rows.append({"effect": make.__name__, "is_covered": lower <= value <= upper, "error": error})
+    return pd.DataFrame(rows)
+
+
+def coverage(study: Study, name: str, makers: tuple, seeds: int) -> None:
+    batch = 2 if study.quick else 10
+    runs = pd.concat(
+        study.step(f"{make.__name__}-{first}", partial(covered, make, first, batch))
+        for first in range(0, batch if study.quick else seeds, batch)
+        for make in makers[: 1 if study.quick else None]
+    )
+    figures = {"intervals": ("error", "size"), "coverage": ("is_covered", "mean")}
+    figures |= {"mean_error": ("error", "mean"), "sd_of_errors": ("error", "std")}
+    study.table(name, runs.groupby("effect", sort=False, as_index=False).agg(**figures))
 
 
 def cost(n_subjects: int, n_states: int, has_covariates: bool) -> pd.DataFrame:
@@ -128,7 +187,8 @@ def left_to_right(n_states: int, n_subjects: int, seeds: int) -> pd.DataFrame:
 
 
 def main() -> None:
-    study = Study.from_command_line(__doc__)
+    study = Study.from_command_line(__doc__, PARTS)
+    parts = study.only or PARTS
 
     def run(name: str, function: Callable[..., pd.DataFrame], settings: list[tuple]) -> None:
         chosen = enumerate(settings[:1] if study.quick else settings)
@@ -136,15 +196,16 @@ def main() -> None:
             name, pd.concat(study.step(f"{name}-{i}", partial(function, *each)) for i, each in chosen)
         )
 
-    seeds = 2 if study.quick else 50
-    run("coverage", coverage, [(make, seeds) for make in (membership, transitions, counts, intensities)])
-    sizes = [(70 if study.quick else 7000, 2), (7000, 4), (7000, 8), (70_000, 2)]
-    run("cost", cost, [(*size, has_covariates) for size in sizes for has_covariates in (True, False)])
-    run(
-        "left-to-right",
-        left_to_right,
-        [(size, count, max(seeds // 10, 1)) for size in (3, 6) for count in (1, 20)],
-    )
+    if "coverage" in parts:
+        coverage(study, "coverage", FIXED, 150)
+    if "random-effects" in parts:
+        coverage(study, "random-effects", RANDOM, 60)
+    if "cost" in parts:
+        sizes = [(70 if study.quick else 7000, 2), (7000, 4), (7000, 8), (70_000, 2)]
+        run("cost", cost, [(*size, has_covariates) for size in sizes for has_covariates in (True, False)])
+    if "left-to-right" in parts:
+        seeds = 1 if study.quick else 5
+        run("left-to-right", left_to_right, [(size, count, seeds) for size in (3, 6) for count in (1, 20)])
 
 
 if __name__ == "__main__":

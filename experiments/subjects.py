@@ -11,6 +11,7 @@ from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 import vbem
+from experiments import panels
 from experiments.study import Study
 
 SUBJECTS, ROWS = 30, 200
@@ -117,6 +118,34 @@ def synthetic(study: Study) -> None:
     study.table("synthetic", pd.concat(runs).groupby("kind", as_index=False).mean())
 
 
+WITH_COVARIATES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "levels": ({"columns": {"y": "gaussian"}}, {"covariates": ["dose", "load"]}),
+    "rates": ({"columns": {"y": "poisson"}}, {"covariates": ["dose", "load"], "emission": "poisson"}),
+    "levels and moves": (
+        {"columns": {"y": "gaussian"}, "regressed": False, "moves": "odds"},
+        {"transition_covariates": ["dose"]},
+    ),
+}
+
+
+def regressed(kind: str, seed: int) -> pd.DataFrame:
+    data, options = WITH_COVARIATES[kind]
+    truth = panels.study(seed, **data)
+    model = vbem.HMM(sequence="id", **options).fit(truth.table)
+    ari = adjusted_rand_score(truth.states, model.labels_)
+    return pd.DataFrame([{"kind": kind, "two_states": model.n_states_ == 2, "ari": ari}])
+
+
+def covariates(study: Study) -> None:
+    seeds = range(1 if study.quick else 10)
+    runs = [
+        study.step(f"covariates-{kind}-{i}", partial(regressed, kind, i))
+        for i in seeds
+        for kind in WITH_COVARIATES
+    ]
+    study.table("covariates", pd.concat(runs).groupby("kind", as_index=False).mean())
+
+
 def coverage(study: Study) -> None:
     seeds = range(100, 101 if study.quick else 150)
     runs = pd.concat(study.step(f"coverage-{seed}", partial(covered, seed)) for seed in seeds)
@@ -129,7 +158,7 @@ def real(study: Study) -> None:
         study.table("real", pd.concat(study.step(path.stem, partial(predicted, path)) for path in paths))
 
 
-PARTS = {part.__name__: part for part in (synthetic, coverage, real)}
+PARTS = {part.__name__: part for part in (synthetic, covariates, coverage, real)}
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from .emissions.base import Emission
 from .emissions.terms.rounding import INTERVAL_COST, Rounded
@@ -62,6 +62,11 @@ class Potentials:
     log_transitions: Float[Array, "K K"] | None
     coefficients: Float[Array, "K *F"]
     varying: Varying | None = None
+
+    def usual_moves(self, inputs: Float[Array, "m n"]) -> Float[Array, "*n K K"]:
+        """What a subject's effects on its moves act on."""
+        own = self.varying and self.varying.transitions
+        return own.usual(inputs) if own else self.log_transitions
 
     def dot(self, statistics: Statistics) -> Float[Array, ""]:
         """The expected log likelihood of labelled data with these statistics."""
@@ -193,21 +198,37 @@ class Model:
     def inputs(
         self, rows: Float[Array, "n d"], elapsed: Float[Array, " n"] | None
     ) -> Float[Array, "n m"] | None:
-        """What the weights depend on, or the categories whose shares differ among subjects.
+        """What the weights depend on, and the categories whose shares differ among subjects.
 
         `elapsed` is the time to the next row, by default the usual one.
         """
-        if not self.weights.has_inputs:
-            return self.subjects and self.subjects.cells(rows)
-        xp = rows.__array_namespace__()
-        columns = [
-            each.standardised(rows) for each in (self.weights.membership, self.transition_predictors) if each
-        ]
+        if not (self.weights.has_inputs or self.subjects):
+            return None
+        xp, first, moves = rows.__array_namespace__(), self.weights.membership, self.transition_predictors
+        columns = [first.standardised(rows)] if first else []
+        if self.subjects:
+            columns.append(self.subjects.cells(rows))
+        if moves:
+            columns.append(moves.standardised(rows))
         if isinstance(self.weights, ContinuousTime):
             columns.append(
                 xp.ones((len(rows), 1)) if elapsed is None else elapsed[:, None] / self.weights.step
             )
         return xp.concatenate(columns, axis=1)
+
+    def cells_in(self, inputs: Float[Array, "*n m"]) -> Int[Array, "*n c"]:
+        assert self.subjects
+        start = len(self.weights.membership.columns) if self.weights.membership else 0
+        return inputs[..., start : start + len(self.subjects.columns)].astype(int)
+
+    def category_places(self, width: int) -> Bool[Array, "c w"] | None:
+        """*Host.* Where the design holds each regressed column of which subjects have their own shares."""
+        if not (self.subjects and self.subjects.is_regressed):
+            return None
+        rows = np.ones((1 + len(self.subjects.columns), width))
+        rows[1 + np.arange(len(self.subjects.columns)), self.subjects.columns] = 2
+        design = np.nan_to_num(self.emission.design(rows, np.zeros(len(rows), int)))
+        return design[1:] != design[0]
 
     @property
     def log_exists(self) -> Float[Array, " K"]:

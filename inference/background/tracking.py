@@ -235,7 +235,7 @@ class Background:
     def level_draws(self, means: Float[Array, "K d"], n_draws: int, rng: np.random.Generator) -> Array:
         """Of the errors that states at these means share with the nearest levels, which residuals hide."""
         draws = rng.normal(size=(n_draws, *self.doubt.shape[:2]))
-        return np.einsum("dkl,sdl->skd", self.doubt[:, self._nearest(means)], draws)
+        return np.einsum("dkl,sdl->skd", self.doubt[:, self._nearest(means)], draws)[..., None]
 
 
 class Follower(NamedTuple):

@@ -13,7 +13,6 @@ from jaxtyping import Bool, Float, Int
 
 from ...models.emissions.columns import Sample
 from ...models.layout import Layout
-from ...models.structures.subjects import Cohort
 from ...models.tree import Array, pytree
 
 PROFILE_ROWS = 20_000
@@ -167,7 +166,8 @@ class Shard:
     For blocks, each sequence is padded to a whole number of them. A row of padding has no weight.
     With a `center` and a `unit`, the values are still in the data's units: read them through `scaled`.
     If its sequences are many, `lanes` says where they lie when they advance side by side.
-    `openings` are the first rows of subjects who have probabilities of their own.
+    `openings` are the first rows of subjects who have probabilities of their own, and `category_places` are
+    the model's.
     """
 
     values: Float[Array, "w n"]
@@ -183,11 +183,7 @@ class Shard:
     inputs: Float[Array, "m n"] | None = None
     lanes: Int[Array, "T B"] | None = None
     openings: Int[Array, " S"] | None = None
-
-    @property
-    def cohort(self) -> Cohort:
-        assert self.inputs is not None
-        return Cohort(self.openings, self.inputs.T)
+    category_places: Bool[Array, "c w"] | None = None
 
     def side_by_side(self) -> "Shard":
         """The rows in the order of their `lanes`. Padding then lies at the end of each. Traced."""

@@ -51,7 +51,8 @@ def make_shard(rows: Rows, model: Model, scaling: Scaling, least: int) -> Shard:
     if model.subjects:
         firsts = rows.layout.openings
         spare = bucket(len(firsts), FEWEST_SUBJECTS) - len(firsts)
-        return replace(shard, openings=np.pad(firsts, (0, spare), constant_values=len(shard.weight)))
+        openings = np.pad(firsts, (0, spare), constant_values=len(shard.weight))
+        return replace(shard, openings=openings, category_places=model.category_places(rows.values.shape[1]))
     if model.structure.takes_lanes and not model.weights.has_inputs and len(shard.weight) > SMALL_ROWS:
         return replace(shard, lanes=lanes_of(rows.lengths, len(shard.weight)))
     return shard

@@ -11,7 +11,7 @@ from ...models.tree import Array
 from ..compiled import compiled
 from ..data.rows import Shard
 from ..data.shards import Data
-from ..vbem.estep import scores_of
+from ..vbem.estep import scores_of, subjects_of
 
 Query = Literal["path", "smoothed", "filtered"]
 
@@ -46,11 +46,10 @@ def memberships(
 
 @compiled(on="rows")
 def _subject_counts(shard: Shard, model: Model, potentials: Potentials) -> Vectors:
-    assert model.subjects
-    return model.subjects.counts(model.structure.marginals(scores_of(shard, model, potentials)), shard.cohort)
+    return subjects_of(shard, model, potentials).counts
 
 
 def subject_counts(data: Data, model: Model, potentials: Potentials) -> Vectors:
-    """The expected moves and categories of each subject, in a model in which those have their own."""
+    """What each subject's rows say of its effects on the moves and the categories."""
     (counts,) = data.map(_subject_counts, model, potentials)
     return Vectors(*(each[: data.rows.subjects[-1] + 1] for each in counts))

@@ -14,6 +14,7 @@ from ...models.emissions.columns import Scaling
 from ...models.model import Factors, Model, Potentials, Statistics
 from ...models.tree import Array
 from ..background.effects import Effects
+from ..background.errors import moved
 from ..background.residuals import Residuals
 from ..background.tracking import Background
 from ..data.placement import prepare
@@ -105,13 +106,12 @@ class Fit:
         return prepare(self.residuals(rows, causal), self.model, self.scaling)
 
     def reported(self, sites: Sites, seed: int) -> Sites:
-        """These draws, with the doubt about the levels that a baseline's residuals do not show."""
-        if self.baseline is None or (name := "rates" if "rates" in sites else "means") not in sites:
+        """These draws, with the doubt about the coefficients that a baseline's residuals do not show."""
+        if self.baseline is None:
             return sites
-        errors = self.baseline.level_draws(
-            self.in_data_units.mean, len(sites[name]), np.random.default_rng(seed)
-        )
-        return sites | {name: sites[name] + errors / self.scaling.unit}
+        n_draws, rng = len(sites[self.model.structure.site]), np.random.default_rng(seed)
+        errors = self.baseline.level_draws(self.in_data_units.mean, n_draws, rng)
+        return moved(sites, self.emission, errors / self.scaling.unit[:, None])
 
     def relabelled(self, order: Int[Array, " size"]) -> Self:
         """The same fit, in which state k is the former `order[k]`. Slots that it leaves out go."""

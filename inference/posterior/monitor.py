@@ -12,14 +12,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from ...models.model import Model, Potentials
 from ...models.structures import online, phases
-from ...models.structures.subjects import Urn
+from ...models.structures.subjects import Urn, Vectors
 from ...models.tree import Array
 from ...models.weights.priors import ContinuousTime
 from ...models.weights.varying import Varying
+from ..background.effects import Effects
 from ..compiled import exact
 from .fit import Fit
 from .predictive import mean_potentials
@@ -54,29 +55,50 @@ def _n_inputs(model: Model) -> int:
 
 def _empty_urns(model: Model) -> list[Urn]:
     """The filter's and the predictive's, if subjects have probabilities of their own."""
-    return [model.subjects.empty_urn(model.capacity)] * 2 if model.subjects else []
+    return [model.subjects.empty_urn(model.structure, model.capacity)] * 2 if model.subjects else []
 
 
-def _step(model: Model, labelling: Potentials, means: Potentials, vector: Float[Array, " i"]) -> Array:
+def _step(
+    model: Model,
+    labelling: Potentials,
+    means: Potentials,
+    category_places: Bool[Array, "c w"] | None,
+    vector: Float[Array, " i"],
+) -> Array:
     """From [messages, predictive densities, inputs, design] to [two log scales, probabilities, messages]."""
     size, ages, count = model.capacity, online.n_ages(model.structure), _n_inputs(model)
     flat, unflatten = ravel_pytree(_empty_urns(model))
     begun, beliefs, held, earlier, predicted, inputs, design = jnp.split(
         vector, np.cumsum([1, 2 * ages * size, len(flat), count, size, count])
     )
-    urns = unflatten(held) if model.subjects else []
+    urns, both = unflatten(held) if model.subjects else [], jnp.column_stack([earlier, inputs])
+
+    def of_subject(index: int, potentials: Potentials, start: Array, log_density: Array) -> tuple[Array, ...]:
+        """Its moves into the row and after it, and the row's density."""
+        assert model.subjects
+
+        def with_level(column: Array, level: Array) -> Float[Array, "1 K"]:
+            assert category_places is not None
+            changed = jnp.where(category_places[column], level, design)
+            return _log_density(model, potentials.coefficients, changed)[None]
+
+        moves = jnp.broadcast_to(potentials.usual_moves(both), (2, size, size))
+        shares = model.subjects.population(moves, potentials.coefficients, with_level).shares
+        before, now = (Vectors(each, shares.reshape(shares.shape[-3:])) for each in moves)
+        urns[index], into, log_density = model.subjects.advance(
+            urns[index], before, model.structure, start, log_density, model.cells_in(inputs), begun[0] == 0
+        )
+        return into, model.subjects.next_moves(urns[index], now), log_density
 
     def steps_of(index: int, potentials: Potentials, log_density: Array) -> tuple[phases.Steps, Array, Array]:
-        own, moves = potentials.varying or Varying(), potentials.log_transitions
+        own = potentials.varying or Varying()
         start = own.weights.by_row(inputs[:, None])[0] if own.weights else potentials.log_weights
         if model.subjects:
-            population = model.subjects.population(moves, potentials.coefficients)
-            urns[index], moves, log_density = model.subjects.advance(
-                urns[index], population, start, log_density, inputs, begun[0] == 0
-            )
-        if not own.transitions:
-            return online.steps_of(model.structure, start, moves), start, log_density
-        moves = own.transitions.by_row(jnp.column_stack([earlier, inputs]))
+            *moves, log_density = of_subject(index, potentials, start, log_density)
+        elif own.transitions:
+            moves = own.transitions.by_row(both)
+        else:
+            return online.steps_of(model.structure, start, potentials.log_transitions), start, log_density
         before, now = (online.steps_of(model.structure, start, each) for each in moves)
         return before._replace(entry=now.entry), start, log_density
 
@@ -106,15 +128,15 @@ class Filter:
         model, q = fit.model, fit.posterior
         self._predictive = fit.emission.predictive(fit.point)
         self._steps, self._log_unit = np.arange(model.emission.order + 1), np.log(fit.scaling.unit)
-        # Counts are followed by the logs of the factors on their rates.
-        cells = len(self._log_unit) * (2 if getattr(fit.baseline, "are_counts", False) else 1)
+        cells = fit.baseline.width if isinstance(fit.baseline, Effects) else len(self._log_unit)
         window = np.full((len(self._steps), cells), np.nan)
         beliefs = 2 * online.n_ages(model.structure) * model.capacity
         urns = sum(leaf.size for leaf in jax.tree.leaves(_empty_urns(model)))
         self.start = Memory(np.zeros(1 + beliefs + urns + _n_inputs(model)), window[1:])
         width = model.emission.design(window, self._steps).shape[1]
         inputs = np.zeros(len(self.start.messages) + model.capacity + _n_inputs(model) + width)
-        leaves, tree = jax.tree.flatten((model, fit.labelling, mean_potentials(model, q), inputs))
+        places = model.category_places(cells)
+        leaves, tree = jax.tree.flatten((model, fit.labelling, mean_potentials(model, q), places, inputs))
         with exact():
             *self._parameters, _ = leaves = jax.device_put([np.asarray(leaf) for leaf in leaves])
             self._step = _compile(tree, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves))

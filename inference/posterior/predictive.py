@@ -20,7 +20,7 @@ from ...models.weights.beta import Weights
 from ..compiled import compiled
 from ..data.rows import FEWEST_ROWS, Rows, Shard
 from ..data.shards import Data, make_shard
-from ..vbem.estep import of_subjects, scores_from, scores_of
+from ..vbem.estep import of_subjects, scores_from, scores_of, subjects_of
 from .decode import potentials_of
 
 BATCH_FLOATS = 2**21
@@ -54,7 +54,8 @@ def _shard_log_predictive(shard: Shard, model: Model, posterior: Factors, point:
     ]
     parts.append(np.zeros((len(parts[0]), spare)))
     # Without the emission, one compiled function serves every family.
-    means, labels = mean_potentials(model, posterior), replace(model, emission=None)  # type: ignore[arg-type]
+    means = mean_potentials(model, posterior)
+    labels = model if shard.category_places is not None else replace(model, emission=None)  # type: ignore[arg-type]
     return shard.unpadded(_log_scales(shard, labels, means, np.concatenate(parts, axis=1)))
 
 
@@ -86,7 +87,7 @@ def for_each_draw(function: Callable[[Array, Sites], Any], sites: Sites, seed: i
 
 
 class Conditions(NamedTuple):
-    """What drawn rows are given: scaled rows that hold their covariates, and the inputs of the weights."""
+    """What draws are given: scaled rows that hold their covariates and exposures, and the weights' inputs."""
 
     known: Float[Array, "n d"] | None = None
     inputs: Float[Array, "n m"] | None = None
@@ -94,7 +95,7 @@ class Conditions(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, model: Model, scaling: Scaling) -> Self:
         values = scaling.apply(np.asarray(rows.values))
-        is_conditional = model.emission.split()[1].is_conditional
+        is_conditional = model.emission.split()[1].is_conditional or values.shape[1] > len(scaling.unit)
         return cls(values if is_conditional else None, model.inputs(values, rows.elapsed))
 
 
@@ -127,14 +128,13 @@ def _continue(
     n_steps: int,
 ) -> tuple[Array, Array]:
     """`inputs` are those of the last row of the past, and of the rows to come."""
-    scores = scores_of(shard, model, potentials)
-    belief = model.structure.filter(scores)[2]
-    counts = model.subjects and model.subjects.counts(model.structure.marginals(scores), shard.cohort)
+    own = model.subjects and subjects_of(shard, model, potentials)
+    belief = model.structure.filter(own.scores if own else scores_of(shard, model, potentials))[2]
 
     def draw(key: Array, one: Sites) -> tuple[Array, Array]:
         rows = distribution_given(model, Layout((n_steps,)), one, inputs[1])
-        if isinstance(rows, HiddenPanel):
-            rows.earlier = jax.tree.map(lambda each: each[0], counts)
+        if own and isinstance(rows, HiddenPanel):
+            rows.earlier = jax.tree.map(lambda each: each[0], own.counts)
         before = None if inputs[0] is None else distribution_given(model, Layout((1,)), one, inputs[0])
         return rows.continued(key, belief, n_steps, history, before, known)
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 from numpyro import handlers
-from scipy import special
+from scipy import special, stats
 
 from ...models.distributions.rows import rows_from
 from ...models.emissions.gaussian.base import Gaussian
@@ -22,6 +22,8 @@ from ...models.emissions.glm.base import Generalized
 from ...models.emissions.glm.hurdle import Hurdle
 from ...models.emissions.product import Product
 from ...models.emissions.terms.base import Term
+from ...models.emissions.terms.effects import WithEffects
+from ...models.emissions.terms.exposure import Exposed
 from ...models.emissions.terms.reported import AsGaussian
 from ...models.emissions.zeros import WithZeros
 from ...models.layout import Layout
@@ -133,6 +135,12 @@ def _of_gaussian(family: Gaussian | Student, values: Float[Array, "n d"], steps:
 def _ranges(family: Any, values: Float[Array, "n d"], steps: Int[Array, " n"], point: bool) -> Range:
     if isinstance(family, Gaussian | Student):
         return _of_gaussian(family, values, steps)
+    if isinstance(family, WithEffects):
+        return _ranges(family.core, family.for_core(values, np), steps, point)
+    if isinstance(family, Exposed):
+        x, logs = np.split(values, 2, axis=1)
+        rates = family.mean[..., None, :] * np.exp(logs)
+        return np.stack([stats.poisson.cdf(x - 1, rates), stats.poisson.cdf(x, rates)])
     if isinstance(family, AsGaussian) or (
         isinstance(family, Term) and (family.order or family.is_conditional)
     ):
@@ -149,12 +157,12 @@ def _ranges(family: Any, values: Float[Array, "n d"], steps: Int[Array, " n"], p
 
 def pseudo_residuals(fit: Fit, data: Data, rng: np.random.Generator) -> Float[Array, "n d"]:
     """NaN for a missing cell, a covariate, and a row that lacks its lags."""
-    (mixing, family), found = fit.emission.split(), []
+    (mixing, family), width, found = fit.emission.split(), len(fit.scaling.unit), []
     predicted = data.map(_predicted_unpadded, fit.model, fit.labelling)
     for cut, shares in zip(data.cuts, predicted, strict=True):
         rows = data.rows.between(*cut)
         values = fit.scaling.apply(np.asarray(rows.values, float))
-        ranges = _ranges(family, values, rows.steps, fit.point)
+        ranges, values = _ranges(family, values, rows.steps, fit.point)[..., :width], values[:, :width]
         if mixing:
             ranges = np.einsum("km,ekmnd->eknd", mixing.mean(), ranges)
         low, high = np.einsum("nk,eknd->end", shares, ranges)

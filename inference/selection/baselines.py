@@ -9,9 +9,11 @@ from jaxtyping import Float, Int
 from scipy import stats
 from scipy.signal import lfilter
 
+from ...models.emissions.columns import Options
 from ...models.tree import Array
-from ..background.effects import Effects, find_effects
+from ..background.effects import LINKS, Effects
 from ..background.fitting import find_background
+from ..background.mixed import find_effects
 from ..background.tracking import Background
 from ..data.shards import SAMPLE_ROWS
 from ..posterior.decode import best_path
@@ -39,7 +41,11 @@ def _standardised(trials: Trials, trial: Trial) -> tuple[Float[Array, "n d"], In
     """The rows less their states' means, in the columns' deviations, with zeros for gaps, and the labels."""
     fit = trial.search.best
     labels = best_path(trial.search.data, fit.model, fit.potentials)
-    left = trials.rows.values - fit.in_data_units.mean[labels]
+    values, means = trials.rows.values, fit.in_data_units.mean[labels]
+    if trial.options.covariates:
+        given = fit.scaling.apply(np.where(np.array(trial.options.families) == "covariate", values, np.nan))
+        means = fit.scaling.undo(fit.emission.filled(given, np.eye(fit.model.capacity)[labels]))
+    left = values - means
     return np.nan_to_num(left / (np.sqrt(np.nan_to_num(left**2).mean(0)) + 1e-300)), labels
 
 
@@ -75,22 +81,53 @@ def _subjects_differ(left: Float[Array, "n d"], subject: Array) -> bool:
     return bool(stats.chi2.sf(max(spreads), len(counts) - 1) < LEVEL / left.shape[1])
 
 
-def _effects(trials: Trials, trial: Trial) -> Iterator[tuple[Effects, float]]:
-    request, subject, families = trials.request, trials.rows.subjects, set(trial.options.families)
-    are_counts = families == {"poisson"} or (
-        families == {"negative-binomial"} and "auto" in request.specification.families
+def _plain(trials: Trials, trial: Trial) -> Options:
+    """The leader's options, without what may only have stood in for a baseline."""
+    request = trials.request
+    families = request.specification.families if request.may_change_family else trial.options.families
+    order = 0 if isinstance(request.order, str) else request.order
+    return replace(
+        trial.options, families=tuple(families), order=order, is_remedy=False, intervals=False, outliers=False
     )
-    if subject[-1] < 2 or not (are_counts or families <= {"gaussian", "student"}):
+
+
+def _effects(trials: Trials, trial: Trial) -> Iterator[tuple[Options, Effects, float]]:
+    """Under the plainest families that the request allows, and under any others that have won so far.
+
+    Subjects who differ can make a Gaussian look skewed, and a Poisson overdispersed.
+    """
+    request, subject, won = trials.request, trials.rows.subjects, trial.options.families
+    asked = request.specification.families
+    plain = [
+        "poisson"
+        if (name, given) == ("negative-binomial", "auto")
+        else given
+        if request.may_change_family
+        else name
+        for name, given in zip(won, asked, strict=True)
+    ]
+    has_effect = np.isin(plain, list(LINKS))
+    if subject[-1] < 2 or not has_effect.any() or not request.random_effects:
         return
-    if request.random_effects is True or (
-        request.random_effects == "auto"
-        and request.sweep
-        and (trial.options.order or _subjects_differ(_standardised(trials, trial)[0], subject))
+    if request.random_effects is not True and not (
+        request.sweep
+        and (trial.options.order or _subjects_differ(_standardised(trials, trial)[0][:, has_effect], subject))
     ):
-        yield find_effects(trials.rows, are_counts, trials.size, not request.sweep, trials.rng)
+        return
+    # Heavy tails change no effect, and are tried again on the residuals.
+    others = [old if new == "student" else new for old, new in zip(plain, won, strict=True)]
+    for families in dict.fromkeys([tuple(plain), tuple(others)]):
+        if not set(families) & set(LINKS):
+            continue
+        effects, cost = find_effects(
+            trials.rows, families, trial.options.covariates, trials.size, not request.sweep, trials.rng
+        )
+        is_remedy = request.may_change_family and families != tuple(asked)
+        own = replace(_plain(trials, trial), families=families, is_remedy=is_remedy, dropouts=False)
+        yield replace(own, exposure=bool(effects.are_counts.any())), effects, cost
 
 
-def _backgrounds(trials: Trials, trial: Trial) -> Iterator[tuple[Background, float]]:
+def _backgrounds(trials: Trials, trial: Trial) -> Iterator[tuple[Options, Background, float]]:
     request, rows, asked = trials.request, trials.rows, trials.request.background
     suits = set(trial.options.families) <= {"gaussian", "student"} and len(rows) >= FEWEST_ROWS
     if asked != "auto" and asked and not suits:
@@ -113,31 +150,30 @@ def _backgrounds(trials: Trials, trial: Trial) -> Iterator[tuple[Background, flo
     # Noise about one level is what lags are, and they may differ among states.
     is_lags = trial.options.order and found.background.parts == ["noise"] and found.background.shares[1] == 0
     if found.background.parts and not (is_lags and asked == "auto"):
-        yield found.background, found.cost
+        own, takes_student = _plain(trials, trial), trial.options.covariance_type in ("full", "diag")
+        if (
+            found.background.dof < HEAVY_TAILS
+            and request.may_change_family
+            and request.sweep
+            and takes_student
+        ):
+            own = replace(own, families=("student",) * len(own.families), is_remedy=True)
+        yield own, found.background, found.cost
 
 
 def candidates(trials: Trials, trial: Trial, is_required: bool) -> Iterator[tuple[Trials, Trial]]:
     """The trials of each baseline that is asked for, or that a check of the leader's residuals suggests."""
     request, options = trials.request, trial.options
-    is_plain = options.n_mix == 1 and not options.covariates and isinstance(trials.rows.values, np.ndarray)
-    if not is_plain and request.background not in ("auto", False):
+    is_plain = options.n_mix == 1 and isinstance(trials.rows.values, np.ndarray)
+    if (options.covariates or not is_plain) and request.background not in ("auto", False):
         raise ValueError("A background needs rows in memory, no covariates, and n_mix=1.")
     if not is_plain:
         return
-    may_be_student = (
-        request.may_change_family and request.sweep and options.covariance_type in ("full", "diag")
-    )
-    found: list[tuple[Background | Effects, float]] = [*_effects(trials, trial), *_backgrounds(trials, trial)]
-    for baseline, cost in found:
-        families = request.specification.families if request.may_change_family else options.families
-        order = 0 if isinstance(request.order, str) else request.order
-        own = replace(
-            options, families=tuple(families), order=order, is_remedy=False, intervals=False, outliers=False
-        )
-        if isinstance(baseline, Effects) and baseline.are_counts:
-            own = replace(own, families=("poisson",) * len(families), exposure=True, dropouts=False)
-        elif isinstance(baseline, Background) and baseline.dof < HEAVY_TAILS and may_be_student:
-            own = replace(own, families=("student",) * len(families), is_remedy=True)
+    found: list[tuple[Options, Background | Effects, float]] = [
+        *_effects(trials, trial),
+        *_backgrounds(trials, trial),
+    ]
+    for own, baseline, cost in found:
         rows = baseline.residuals(trials.rows)
         others = replace(trials, rows=rows, baseline=baseline, log_rest=float(np.sum(rows.log_rest)) - cost)
         labels, rival = baseline.labels(trials.rows), None if is_required else trial

@@ -52,11 +52,6 @@ def _only_tiles(fit: Fit, rows: Rows) -> bool:
     return 2 * (group.max() + 1) < len(group)
 
 
-def _has_levels(trials: Trials) -> bool:
-    """Whether each subject has levels of its own."""
-    return isinstance(trials.baseline, Effects)
-
-
 class Choice(NamedTuple):
     """The search that chose the size, its model's options, and what the check of the Gaussians found."""
 
@@ -116,7 +111,8 @@ class Policy(Request):
     def _misfits(self, trials: Trials, trial: Trial) -> list[checks.Misfit]:
         if set(trial.options.families) != {"gaussian"} or not self.tol:
             return []
-        return checks.misfits(trial.search.best, trials.rows, self.is_series)
+        table = replace(trials.rows, values=trials.rows.values[:, : len(self.columns)])
+        return checks.misfits(trial.search.best, table, self.is_series)
 
     def _amended(self, trials: Trials, trial: Trial) -> tuple[Trial, list[checks.Misfit]]:
         """With the terms that describe the recording and, for someone who asks for a count, any that pay."""
@@ -161,15 +157,15 @@ class Policy(Request):
             for number, (others, other) in enumerate(list(baselines.candidates(trials, trial, is_required))):
                 if other.evidence > trial.evidence or (is_required and not number):
                     trials, (trial, misfits) = others, self._amended(others, other)
+        if self.random_effects is True or (self.random_effects == "auto" and self.sweep and self.tol > 0):
+            trial = with_subjects(trials, trial)
         if self.specification.learns_durations:
             learn_durations(trial.search)
-        elif self.random_effects is True or (self.random_effects == "auto" and self.sweep and self.tol > 0):
-            trial = with_subjects(trials, trial, self.random_effects is True and not _has_levels(trials))
         has_own = trial.search.data.model.subjects is not None
-        if self.random_effects is True and not (has_own or _has_levels(trials)):
+        if self.random_effects is True and not (has_own or isinstance(trials.baseline, Effects)):
             raise ValueError(
-                "random_effects need three subjects or more, in memory. Unless the columns are all Gaussian, "
-                "Student-t or Poisson, the chain must also have no durations and no covariates of its own."
+                "random_effects need three subjects or more, in memory. With blocks or factorized=True, "
+                "they also need n_mix=1 and a column of numbers."
             )
         terms = [*trial.options.terms, *(trials.baseline.parts if trials.baseline else ())]
         if terms := terms + (["subjects' probabilities"] if has_own else []):

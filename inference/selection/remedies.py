@@ -12,6 +12,7 @@ from ...models.emissions.terms import piles_of
 from ...models.emissions.terms.piles import with_sparse_piles, without_piles
 from ...models.emissions.terms.rounding import FEWEST_LEVELS
 from ...models.tree import Array
+from ..background.effects import Effects
 from ..posterior import checks
 from ..posterior.decode import best_path
 from ..posterior.fit import Fit
@@ -87,9 +88,10 @@ def place_piles(trials: Trials, trial: Trial) -> None:
     if not piles or not fit.model.is_independent or trial.options.n_mix > 1 or rows.known is not None:
         return
     labels, used = best_path(search.data.sample, fit.model, fit.potentials), fit.statistics.rows >= HOLDS
-    is_piled = (np.isnan(without_piles(rows.values, piles)) & ~np.isnan(rows.values)).any(1)
+    values = rows.values[:, : len(trials.sample.names)]
+    is_piled = (np.isnan(without_piles(values, piles)) & ~np.isnan(values)).any(1)
     _, means, variances = moments_in_use(fit)
-    distances = np.nansum((rows.values[is_piled][:, None] - means) ** 2 / variances + np.log(variances), -1)
+    distances = np.nansum((values[is_piled][:, None] - means) ** 2 / variances + np.log(variances), -1)
     nearest = np.flatnonzero(used)[distances.argmin(1)]
     if (nearest != labels[is_piled]).mean() > 0.5 / len(piles):
         labels[is_piled] = nearest
@@ -108,6 +110,9 @@ def with_families(trials: Trials, trial: Trial, misfits: list[checks.Misfit]) ->
     is_mixture = trials.request.specification.structure.is_local
     for change in kinds.remedies(trials.sample, is_mixture, **symptoms):
         before = trial.options.families
+        if isinstance(trials.baseline, Effects) and set(change.values()) != {"student"}:
+            # The effects were taken out as those of the families that the columns have now.
+            continue
         if set(change.values()) == {"student"}:
             change = {column: name for column, name in change.items() if before[column] == "gaussian"}
         families = tuple(change.get(column, name) for column, name in enumerate(before))

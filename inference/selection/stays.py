@@ -15,6 +15,7 @@ from ...models.tree import Array
 from ..posterior.fit import Fit
 from ..vbem.tuning import tuned
 from .search import Search
+from .subjects import relearnt
 
 LADDER = np.array([1, 2, 3, 5, 8, 13, PHASES])
 
@@ -79,7 +80,9 @@ class _Climb:
                 alone = -alone
             while self.attempt(alone):
                 pass
-        fit, cost = self.search._converge(self.fit), self.cost(self.rungs)
+        # Stays with a typical length tell more of how subjects differ.
+        fit = relearnt(self.search, self.fit) if self.fit.model.subjects else self.fit
+        fit, cost = self.search._converge(fit), self.cost(self.rungs)
         return replace(
             fit, trace=tuple(each - cost for each in fit.trace), kl_divergence=fit.kl_divergence + cost
         )

@@ -12,12 +12,14 @@ from scipy.special import gammaln
 
 from ...models.emissions.base import Emission
 from ...models.emissions.categorical import Categorical
+from ...models.emissions.glm.categorical import CategoricalRegression
 from ...models.emissions.product import Product
 from ...models.emissions.terms.base import Term
 from ...models.structures.chain import Chain
-from ...models.structures.phases import ConstrainedChain
+from ...models.structures.odds import Odds
 from ...models.structures.subjects import Subjects, Vectors
 from ...models.tree import Array
+from ...models.weights.priors import ContinuousTime
 from ..data.limits import check_memory
 from ..data.shards import Data
 from ..posterior.decode import best_path, subject_counts
@@ -26,6 +28,9 @@ from .search import Search
 from .trials import Trial, Trials
 
 CONCENTRATIONS = np.geomspace(0.1, 1e5, 121)
+
+FIRST_PRECISION = 4.0
+"""Of effects on log odds, where their learning starts."""
 
 WORTH_A_TRY = 7.0
 """Nats that the best path gains if subjects differ. Where they do not, one data set in 10,000 gains more."""
@@ -42,34 +47,59 @@ def _categories(family: Emission, columns: Int[Array, " d"], start: int) -> Iter
         for part, own in zip(family.parts, family.columns, strict=True):
             yield from _categories(part, columns[own], start)
             start += part.n_statistics
-    elif isinstance(family, Categorical) and family.levels.shape[1] > 1:
+    elif isinstance(family, Categorical | CategoricalRegression) and family.levels.shape[1] > 1:
         for number, levels in enumerate(family.levels):
             yield columns[number], levels, start + number * len(levels)
 
 
-def _alike(data: Data) -> Subjects:
+def _unlearnt(data: Data, covariates: tuple[int, ...]) -> Subjects:
+    """Of the kind that the model needs, given the emission's covariates."""
     found = list(_categories(data.model.emission, np.arange(data.rows.values.shape[1]), 0))
     most = max((len(levels) for _, levels, _ in found), default=1)
     levels, places = np.zeros((len(found), most)), np.full((len(found), most), -1)
     for number, (_, own, start) in enumerate(found):
         levels[number], places[number, : len(own)] = np.resize(own, most), start + np.arange(len(own))
-    columns = np.array([column for column, _, _ in found], int)
-    return Subjects(np.full(1 + len(found), CONCENTRATIONS[-1]), columns, levels, places)
+    fields = (
+        np.full(1 + len(found), FIRST_PRECISION),
+        np.array([each[0] for each in found], int),
+        levels,
+        places,
+    )
+    is_continuous, is_regressed = isinstance(data.model.weights, ContinuousTime), bool(found and covariates)
+    if is_continuous or is_regressed or data.model.transition_predictors:
+        return Odds(*fields, is_continuous, is_regressed)
+    return Subjects(*fields)
 
 
-def _learnt(subjects: Subjects, fit: Fit, counts: Vectors) -> tuple[Subjects, float]:
-    """With the concentrations that give these counts the most evidence, and the most that one gains."""
+def _apart(tables: Vectors, axis: int = -2) -> list[Array]:
+    """That of the moves, and that of each column."""
+    return [tables.moves, *np.moveaxis(tables.shares, axis, 0)]
 
-    def evidences(logs: Float[Array, "K M"], n: Float[Array, "S K M"]) -> Float[Array, " G"]:
-        c, totals, seen = CONCENTRATIONS[:, None], n.sum(-1), (n > 1e-6) & (logs > -200)
-        prior = c * np.exp(np.broadcast_to(logs, n.shape)[seen])
-        whole = gammaln(c + totals[totals > 1e-6]) - gammaln(c)
-        return (gammaln(prior + n[seen]) - gammaln(prior)).sum(1) - whole.sum(1)
 
-    logs = subjects.population(fit.potentials.log_transitions, fit.potentials.coefficients)
-    shares = zip(np.moveaxis(logs.shares, -2, 0), np.moveaxis(counts.shares, -2, 0), strict=True)
-    table = np.array([evidences(logs.moves, counts.moves), *(evidences(*each) for each in shares)])
-    return replace(subjects, concentration=CONCENTRATIONS[table.argmax(1)]), (table.T - table[:, -1]).max()
+def _dirichlet_evidences(logs: Float[Array, "K M"], n: Float[Array, "S K M"]) -> Float[Array, " G"]:
+    c, totals, seen = CONCENTRATIONS[:, None], n.sum(-1), (n > 1e-6) & (logs > -200)
+    prior = c * np.exp(np.broadcast_to(logs, n.shape)[seen])
+    whole = gammaln(c + totals[totals > 1e-6]) - gammaln(c)
+    return (gammaln(prior + n[seen]) - gammaln(prior)).sum(1) - whole.sum(1)
+
+
+def _normal_evidences(precision: float, counts: Float[Array, "S K M 2"]) -> Float[Array, " G"]:
+    """Of the Gaussian messages that took effects with this prior precision to these counts."""
+    means, added = counts[counts[..., 1] > 1e-6].T
+    c, linear = CONCENTRATIONS[:, None], means * (precision + added)
+    return (linear**2 / (c + added) - np.log1p(added / c)).sum(1) / 2
+
+
+def _learnt(fit: Fit, data: Data) -> Subjects:
+    """With the concentrations that give the subjects' counts the most evidence."""
+    subjects, counts = fit.model.subjects, subject_counts(data, fit.model, fit.potentials)
+    assert subjects
+    if isinstance(subjects, Odds):
+        table = list(map(_normal_evidences, subjects.concentration, _apart(counts, -3)))
+    else:
+        logs = subjects.population(fit.potentials.log_transitions, fit.potentials.coefficients)
+        table = list(map(_dirichlet_evidences, _apart(logs), _apart(counts)))
+    return replace(subjects, concentration=CONCENTRATIONS[np.argmax(table, 1)])
 
 
 def _counts_of_path(subjects: Subjects, fit: Fit, data: Data) -> Vectors:
@@ -83,46 +113,57 @@ def _counts_of_path(subjects: Subjects, fit: Fit, data: Data) -> Vectors:
 
 
 def suits(search: Search) -> bool:
-    model, rows = search.data.model, search.data.rows
-    is_plain = model.structure in (Chain(), ConstrainedChain()) and not model.weights.has_inputs
-    return is_plain and search.data.sample is search.data and rows.subjects[-1] > 1
+    structure, rows = search.data.model.structure, search.data.rows
+    is_exact = isinstance(structure, Chain) and not structure.keeps_labels
+    return is_exact and search.data.sample is search.data and rows.subjects[-1] > 1
 
 
-def _guesses(search: Search) -> Iterator[tuple[int, Subjects, float]]:
-    """From the best size down: what the best path says of the concentrations, and what they gain on it."""
-    alike = _alike(search.data)
+def _guesses(search: Search, subjects: Subjects) -> Iterator[tuple[int, Subjects, float]]:
+    """From the best size down: what the best path says of the concentrations, and what they gain on it.
+
+    It knows nothing of covariates, and so may find a difference that they explain. The bound then decides.
+    """
     for size in sorted((size for size in search.fits if size <= search.best_size), reverse=True):
-        yield size, *_learnt(alike, search.fits[size], _counts_of_path(alike, search.fits[size], search.data))
+        counts = _apart(_counts_of_path(subjects, search.fits[size], search.data))
+        pooled = (np.log(n.sum(0) / n.sum((0, 2))[:, None].clip(1) + 1e-300) for n in counts)
+        table = np.array(list(map(_dirichlet_evidences, pooled, counts)))
+        own = subjects.concentration if isinstance(subjects, Odds) else CONCENTRATIONS[table.argmax(1)]
+        yield size, replace(subjects, concentration=own), (table.T - table[:, -1]).max()
 
 
-def _differ(search: Search) -> bool:
+def _differ(search: Search, subjects: Subjects) -> bool:
     """Two states that emit alike may stand for two kinds of subject, so fits are read until none do."""
-    for size, _, gain in _guesses(search):
+    for size, _, gain in _guesses(search, subjects):
         if gain > WORTH_A_TRY or not search._around(search.fits[size]).has_twins:
             return gain > WORTH_A_TRY
     return False
 
 
-def _fitted(search: Search, fit: Fit, subjects: Subjects) -> Fit:
+def relearnt(search: Search, fit: Fit) -> Fit:
+    """The fit, in turn with the concentrations of its subjects."""
     settings = replace(search.rough, max_iter=min(ROUND_ITERATIONS, search.rough.max_iter), float32=False)
     for _ in range(ROUNDS):
-        fit = search._iterate(replace(fit.model, subjects=subjects), fit.statistics, settings)
-        subjects = _learnt(subjects, fit, subject_counts(search.data, fit.model, fit.potentials))[0]
-    return search._resume(replace(fit, model=replace(fit.model, subjects=subjects), trace=()), search.rough)
+        fit = search._iterate(fit.model, fit.statistics, settings)
+        fit = replace(fit, model=replace(fit.model, subjects=_learnt(fit, search.data)))
+    return search._resume(replace(fit, trace=()), search.rough)
 
 
-def with_subjects(trials: Trials, trial: Trial, is_required: bool) -> Trial:
+def with_subjects(trials: Trials, trial: Trial) -> Trial:
     """Sizes are taken from the best downwards, until the evidence turns."""
     plain, is_asked = trial.search, trials.request.random_effects is True
-    if not suits(plain) or not (is_asked or _differ(plain)):
+    if not suits(plain):
         return trial
-    data = Data(plain.data.rows, replace(plain.data.model, subjects=_alike(plain.data)), plain.data.scaling)
+    unlearnt = _unlearnt(plain.data, trial.options.covariates)
+    if not (is_asked or _differ(plain, unlearnt)):
+        return trial
+    data = Data(plain.data.rows, replace(plain.data.model, subjects=unlearnt), plain.data.scaling)
     check_memory(data)
     search = Search(data, plain.plan, plain.rng, plain.progress)
     search.choices = plain.choices
-    for size, subjects, _ in _guesses(plain):
+    for size, subjects, _ in _guesses(plain, unlearnt):
         search.progress("Learning how subjects differ", 1 - size / (plain.best_size + 1))
-        fit = _fitted(search, plain.fits[size], subjects)
+        fit = plain.fits[size]
+        fit = relearnt(search, replace(fit, model=replace(fit.model, subjects=subjects)))
         in_use = int(search._around(fit).used.sum()) if search.plan.sweep else size
         search.record(fit, in_use)
         if search.best_size > in_use + 1:
@@ -131,4 +172,4 @@ def with_subjects(trials: Trials, trial: Trial, is_required: bool) -> Trial:
     search.fits[size] = search._converge(search.fits[size])
     search.converged = [search.fits[size]]
     found = trial._replace(search=search)
-    return found if is_required or found.evidence > trial.evidence else trial
+    return found if is_asked or found.evidence > trial.evidence else trial

@@ -93,6 +93,8 @@ class Trials:
         )
         if options.is_remedy:
             emission = AsGaussian(emission, request.covariance_type in ("diag", "spherical"))
+        if isinstance(self.baseline, Effects):
+            emission = self.baseline.around(emission, scaling)
         check_memory(data := prepare(self.rows, replace(model, emission=emission), scaling))
         return Search(data, self.plan, self.rng, self.progress)
 

@@ -16,10 +16,11 @@ from jaxtyping import Float, Int
 from ...models.emissions.base import Emission
 from ...models.model import Model, Potentials, Statistics
 from ...models.structures import lanes
-from ...models.structures.base import Scores, Stream
+from ...models.structures.base import Marginals, Scores, Stream
 from ...models.structures.blocks import Blocks
 from ...models.structures.loops import turned
-from ...models.structures.subjects import Subjects
+from ...models.structures.odds import Odds
+from ...models.structures.subjects import Cohort, Inferred
 from ...models.tree import NEVER, Array
 from ...models.weights.coefficients import Message
 from ...models.weights.varying import Varying
@@ -177,37 +178,83 @@ def scores_from(
     return Scores(start, moves, log_density.T, shard.first, shard.real)
 
 
+class _Panel:
+    """A shard whose subjects have probabilities of their own."""
+
+    def __init__(self, shard: Shard, model: Model, potentials: Potentials) -> None:
+        assert model.subjects and shard.inputs is not None
+        self.shard, self.model, self.potentials, self.subjects = shard, model, potentials, model.subjects
+        self.cohort = Cohort(shard.openings, model.cells_in(shard.inputs.T))
+        self.population = self.subjects.population(
+            potentials.usual_moves(shard.inputs),
+            potentials.coefficients,
+            lambda *pair: self._with_level(*pair).scores(model, potentials).log_density,
+        )
+
+    def _with_level(self, column: Int[Array, ""], level: Float[Array, ""]) -> _Chunks:
+        assert self.shard.category_places is not None
+        values = jnp.where(self.shard.category_places[column][:, None], level, self.shard.values)
+        return _Chunks(replace(self.shard, values=values), self.model.emission, self.potentials.coefficients)
+
+    def inferred(self, scores: Scores) -> Inferred:
+        return self.subjects.inferred(scores, self.population, self.cohort, self.model.structure)
+
+    def _with_shares(self, emission: Float[Array, "K *F"], gradient: Float[Array, "*T K c M"]) -> Array:
+        """The rows' statistics, as if each category had been seen so many more times."""
+        if isinstance(self.subjects, Odds) and self.subjects.is_regressed:
+            each = *self.subjects.pairs, gradient.reshape(*gradient.shape[:2], -1).transpose(2, 0, 1)
+            return emission + lax.map(lambda own: self._with_level(*own[:2]).collected(own[2])[1], each).sum(
+                0
+            )
+        if not len(self.subjects.columns):
+            return emission
+        held = emission.at[:, self.subjects.places]
+        return held.set(jnp.maximum(held.get() + gradient, 0), mode="drop", wrap_negative_indices=False)
+
+    def expectation(self, chunks: _Chunks) -> Expectation:
+        shard, scores = self.shard, chunks.scores(self.model, self.potentials)
+        found = self.inferred(scores)
+        marginals, gradient = (
+            found.marginals,
+            self.subjects.gradient(scores, self.population, found, self.cohort),
+        )
+        rows, emission = chunks.collected(marginals.labels)
+        own = self.potentials.varying or Varying()
+        varying = self.potentials.varying and Varying(
+            own.weights and own.weights.statistics(shard.inputs, _opened(shard, marginals)),
+            own.transitions and own.transitions.statistics_of_usual(shard.inputs, gradient.moves),
+        )
+        moves = marginals.transitions.sum(0) if own.transitions else jnp.maximum(gradient.moves, 0)
+        return Expectation(
+            marginals.log_normalizer + self.subjects.gain(self.population, found.own, found.counts),
+            Statistics(marginals.start, moves, rows, self._with_shares(emission, gradient.shares), varying),
+        )
+
+
+def _opened(shard: Shard, marginals: Marginals) -> Float[Array, "n K"]:
+    return marginals.labels * (shard.first & shard.real)[:, None]
+
+
 def of_subjects(shard: Shard, model: Model, potentials: Potentials, scores: Scores, causal: bool) -> Scores:
     """The population's scores under any probabilities of the subjects' own, from all rows or earlier ones."""
     if not model.subjects:
         return scores
-    population = model.subjects.population(potentials.log_transitions, potentials.coefficients)
+    panel = _Panel(shard, model, potentials)
     if causal:
-        return model.subjects.filtered(scores, population, shard.cohort)
-    return model.subjects.smoothed(scores, population, shard.cohort, model.structure)[0]
+        return model.subjects.filtered(scores, panel.population, panel.cohort, model.structure)
+    return panel.inferred(scores).scores
+
+
+def subjects_of(shard: Shard, model: Model, potentials: Potentials) -> Inferred:
+    """Traced."""
+    scores = _Chunks(shard, model.emission, potentials.coefficients).scores(model, potentials)
+    return _Panel(shard, model, potentials).inferred(scores)
 
 
 def scores_of(shard: Shard, model: Model, potentials: Potentials, causal: bool = False) -> Scores:
     """What the structure needs to label the rows. Traced."""
     chunks = _Chunks(shard, model.emission, potentials.coefficients, model.structure.block)
     return of_subjects(shard, model, potentials, chunks.scores(model, potentials), causal)
-
-
-def _expect_subjects(
-    chunks: _Chunks, model: Model, subjects: Subjects, potentials: Potentials
-) -> Expectation:
-    population = subjects.population(potentials.log_transitions, potentials.coefficients)
-    cohort, chain = chunks.shard.cohort, model.structure
-    scores, own = subjects.smoothed(chunks.scores(model, potentials), population, cohort, chain)
-    marginals = chain.marginals(scores)
-    counts, (rows, emission) = subjects.counts(marginals, cohort), chunks.collected(marginals.labels)
-    tables = subjects.tables(population, counts)
-    if len(subjects.columns):
-        emission = emission.at[:, subjects.places].set(
-            tables.shares, mode="drop", wrap_negative_indices=False
-        )
-    log_normalizer = marginals.log_normalizer + subjects.gain(population, own, counts)
-    return Expectation(log_normalizer, Statistics(marginals.start, tables.moves, rows, emission))
 
 
 def _expect_locally(chunks: _Chunks, blocks: Blocks, potentials: Potentials) -> Expectation:
@@ -247,7 +294,7 @@ def expect(
     if isinstance(structure, Blocks):
         return _expect_locally(chunks, structure, potentials)
     if model.subjects:
-        return _expect_subjects(chunks, model, model.subjects, potentials)
+        return _Panel(shard, model, potentials).expectation(chunks)
     if structure.streams and not potentials.varying:
         stream = chunks.stream(model, potentials)
         log_normalizer, start, transitions, sums = (
@@ -262,9 +309,9 @@ def expect(
     marginals = structure.marginals(scores, labels)
     statistics = Statistics(marginals.start, marginals.transitions, *chunks.collected(marginals.labels))
     if own := potentials.varying:
-        opened, moves = marginals.labels * (shard.first & shard.real)[:, None], marginals.transitions
+        moves = marginals.transitions
         varying = Varying(
-            own.weights and own.weights.statistics(shard.inputs, opened),
+            own.weights and own.weights.statistics(shard.inputs, _opened(shard, marginals)),
             own.transitions and own.transitions.statistics(shard.inputs, moves),
         )
         statistics = replace(

@@ -79,14 +79,13 @@ class ChainEstimator(SeriesEstimator):
         elif times is None and needs_times and panel.times is not None:
             times = _following(panel.times, n_steps)
         both = None if times is None or panel.times is None else panel.times[-len(past) :].append(times)
-        # Counts with a baseline are followed by it, and are drawn with none.
-        values = np.vstack([past, np.pad(blank, ((0, 0), (0, past.shape[1] - blank.shape[1])))])
+        values = np.vstack([past, self._laid_out(blank, rows)])
         whole = Rows(values, lengths, subject=np.zeros(len(values), int), time=self._ordered_seconds(both))
         sites = self._parameter_draws(n_draws, seed)
         future, states = predictive.forecast(
             whole, n_steps, fit.model, fit.labelling, fit.scaling, sites, seed + 1
         )
-        return self._recorded(future, rows), states, times
+        return self._recorded(future, rows, seed + 2), states, times
 
     def forecast(
         self, X: Any, n_steps: int, n_draws: int = 200, random_state: Any = None, covariates: Any = None

@@ -150,10 +150,7 @@ class Predictions(TransformerMixin, DensityMixin, Fitted):
         shares = decode.memberships(fit.data(left), fit.model, fit.labelling)
         values = fit.scaling.apply(np.asarray(left.values[:, :width], float))
         guesses = fit.scaling.undo(fit.emission.filled(values, shares))
-        if not isinstance(left, Residuals) or left.baseline is None:
-            return guesses
-        are_counts = left.values.shape[1] > width
-        return guesses * np.exp(left.baseline) if are_counts else guesses + left.baseline
+        return left.expected(guesses) if isinstance(left, Residuals) else guesses
 
     def impute(self, X: Any, lengths: ArrayLike | None = None) -> Any:
         """A copy of the table X whose missing cells hold their predictive mean, or likeliest category.

@@ -7,6 +7,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 from sklearn.utils.validation import check_is_fitted
 
+from ...inference.background.effects import Effects
 from ...inference.data.limits import check_draws
 from ...inference.data.rows import Rows
 from ...inference.posterior import predictive
@@ -41,10 +42,17 @@ class Simulation(WithCovariates):
             (np.repeat(values, n_rows, axis=0), None) if n_rows and len(table) < n_rows else (values, times)
         )
 
-    def _recorded(self, drawn: Float[Array, "S n w"], past: Rows | None) -> Float[Array, "S n d"]:
+    def _laid_out(self, blank: Float[Array, "n d"], past: Rows | None) -> Float[Array, "n w"]:
+        """Rows to draw, as the fit reads them."""
+        baseline = self._fitted.baseline
+        return baseline.to_draw(past, blank) if isinstance(baseline, Effects) else blank
+
+    def _recorded(self, drawn: Float[Array, "S n w"], past: Rows | None, seed: int) -> Float[Array, "S n d"]:
         """Scaled draws in the data's units, on any baseline, which goes on from the `past`."""
         fit = self._fitted
         rows = fit.scaling.undo(drawn)
+        if isinstance(fit.baseline, Effects):
+            return fit.baseline.continued(past, rows, seed)
         return rows if fit.baseline is None else fit.baseline.continued(past, rows)
 
     def _ordered_seconds(self, times: pd.Index | None) -> Float[Array, " n"] | None:
@@ -71,7 +79,7 @@ class Simulation(WithCovariates):
             raise ValueError("n_samples must be at least 1.")
         check_draws(fit.model, len(self._columns), n_samples or 1, 1, "n_samples")
         values, times = self._to_draw(covariates, n_samples)
-        blank = Rows(values, np.array([len(values)]), time=self._ordered_seconds(times))
+        blank = Rows(self._laid_out(values, None), np.array([len(values)]), time=self._ordered_seconds(times))
         given, sites = predictive.Conditions.of(blank, fit.model, fit.scaling), self._parameter_draws(1, seed)
         rows, labels = predictive.draw_rows(fit.model, sites, seed + 1, given, layout=Layout((len(values),)))
-        return self._recorded(rows, None)[0], labels[0]
+        return self._recorded(rows, None, seed + 2)[0], labels[0]

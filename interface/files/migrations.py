@@ -72,4 +72,24 @@ def _from_3(arrays: Arrays) -> Arrays:
     return arrays | {"fit/baseline/slope": np.zeros_like(origin)}
 
 
-STEPS = [_from_1, _from_2, _from_3]
+def _from_4(arrays: Arrays) -> Arrays:
+    """Effects of version 4 had no covariates, and were those of counts in all the columns or in none."""
+    if (are_counts := arrays.get("fit/baseline/are_counts")) is None:
+        return arrays
+    levels, variances, spread, means = (
+        arrays[f"fit/baseline/{name}"] for name in ("levels", "variances", "spread", "means")
+    )
+    new = {
+        "links": np.full(len(spread), 3 if are_counts else 1),
+        "covariates": np.zeros(0, int),
+        "given/kind": "covariates",
+        **dict.fromkeys(["given/center", "given/unit", "given/count"], np.zeros(0)),
+        "coefs": (np.log(levels) if are_counts else levels)[..., None],
+        "variances": 0 * variances if are_counts else variances,
+        "errors": np.tile(spread / np.sqrt(len(means)), (1, 1, len(levels), 1)).T,
+        "has_doubt": False,
+    }
+    return arrays | {f"fit/baseline/{key}": np.asarray(value) for key, value in new.items()}
+
+
+STEPS = [_from_1, _from_2, _from_3, _from_4]

@@ -45,8 +45,9 @@ scaling
     `center`, `unit`
 model
     the priors *emission* and *weights*; *structure*, `size`, `position`, [*subjects*]
-subjects
-    the `concentration` of their own probabilities, and the categorical `columns`, `levels` and `places`
+subjects, subjects' odds
+    the `concentration` of their own probabilities, and the categorical `columns`, `levels` and `places`; the
+    last also says whether it `is_continuous` and `is_regressed`
 blocks, chain, factorized chain
     `duration`
 dirichlet weights, stick weights, driven weights
@@ -73,7 +74,7 @@ gaussian; diagonal, tied or spherical gaussian; diagonal gaussian, shown in full
 regression
     `regression` on [1, lags, covariates], `regression_precision`, *precision*, `noise`, `held`, [*given*],
     [`lag_moments`], [`is_tied`]
-piles, dropouts, rounding, outliers, exposure, reported as gaussian
+piles, dropouts, rounding, outliers, exposure, with effects, reported as gaussian
     a *core* family, and the term's own *shares*, `values`, `steps` or *wide* component, at its `places`
 background, effects
     the `levels` and the filter of a baseline, or the subjects' effects, in the data's units

@@ -10,6 +10,8 @@ import xarray as xr
 from jaxtyping import Float
 from scipy.special import logsumexp
 
+from ...inference.background.effects import Effects
+from ...inference.background.residuals import Residuals
 from ...inference.compiled import compiled
 from ...inference.data.rows import Rows
 from ...inference.generic import nuts, observed
@@ -146,16 +148,20 @@ def export(
         prior = predictive.draw_sites(_priors(model), seed + 1, n_draws=n_draws)
         groups["prior"] = dataset(_parameters(fit, prior, 1, state), labels)
 
+    rows = getattr(rows, "raw", None) or rows
     rows = replace(rows, values=np.asarray(rows.values, float), weight=None, known=None)
     cells = ("row", "feature")
-    if fit.baseline is None or not fit.emission.split()[1].is_conditional:
-        given = predictive.Conditions.of(rows, model, fit.scaling)
-        simulated = fit.scaling.undo(
-            predictive.draw_rows(model, sites, seed + 2, given, layout=rows.layout)[0]
-        )
-        groups["posterior_predictive"] = dataset({"x": (DRAW + cells, _by_chain(simulated, chains))}, labels)
+    left = fit.residuals(rows)
+    given = predictive.Conditions.of(left, model, fit.scaling)
+    simulated = fit.scaling.undo(predictive.draw_rows(model, sites, seed + 2, given, layout=rows.layout)[0])
+    if isinstance(left, Residuals):
+        is_effects = isinstance(fit.baseline, Effects)
+        simulated = (
+            fit.baseline.restored(simulated, left.baseline) if is_effects else left.expected(simulated)
+        )  # type: ignore[union-attr]
+    groups["posterior_predictive"] = dataset({"x": (DRAW + cells, _by_chain(simulated, chains))}, labels)
     groups["observed_data"] = dataset({"x": (cells, rows.values)}, labels)
-    terms = _by_chain(observed.log_likelihoods(fit.data(rows), model, sites, pointwise=True), chains)
+    terms = _by_chain(observed.log_likelihoods(fit.data(left), model, sites, pointwise=True), chains)
     unit = "row" if model.structure.block == 1 else "block"
     note = None if model.is_independent else DEPENDENT_ROWS
     groups["log_likelihood"] = dataset({"x": ((*DRAW, unit), terms)}, labels, note)

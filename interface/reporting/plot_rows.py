@@ -64,9 +64,7 @@ class Labelled:
         found = cls(np.asarray(rows.values[:, : len(names)]), labels, memberships, rows.bounds[:-1], names)
         if not isinstance(rows, Residuals) or rows.raw is None or rows.baseline is None:
             return found
-        means = result.fit.in_data_units.mean[labels]
-        is_factor = rows.values.shape[1] > len(names)
-        expected = means * np.exp(rows.baseline) if is_factor else means + rows.baseline
+        expected = rows.expected(result.fit.in_data_units.mean[labels])
         return replace(found, raw=np.asarray(rows.raw.values), expected=expected)
 
     @cached_property

@@ -1,7 +1,6 @@
 """The rows of a chain whose subjects have probabilities of their own, which are summed out too."""
 
 import copy
-from functools import cached_property
 
 import jax
 import jax.numpy as jnp
@@ -15,47 +14,69 @@ from .missing import log_prob_of_seen
 
 
 class HiddenPanel(HiddenChain):
-    """A `chain` is the population's. Subjects that are drawn have had any `earlier` counts."""
+    """A `chain` is the population's, and the subjects' effects act on its `usual` moves.
+
+    Subjects that are drawn have had any `earlier` counts.
+    """
 
     earlier: Vectors | None = None
+    population: Vectors
 
-    def __init__(self, chain: HiddenChain, subjects: Subjects, cells: Int[Array, "T c"]) -> None:
+    def __init__(
+        self, chain: HiddenChain, subjects: Subjects, cells: Int[Array, "T c"], usual: Float[Array, "*T K K"]
+    ) -> None:
         self.__dict__.update(vars(chain))
-        self.subjects, self.cohort = subjects, Cohort(self.layout.openings, cells)
+        self.subjects, self.cohort, self.usual = subjects, Cohort(self.layout.openings, cells), usual
 
-    @cached_property
-    def population(self) -> Vectors:
-        """A category's share is what it adds to the density of an empty row."""
-        own, (c, most), width = self.subjects, self.subjects.levels.shape, self.event_shape[1]
+    def _population(self, rows: Float[Array, "T d"]) -> Vectors:
+        """A share that is the same in all rows is what its category adds to the density of an empty one."""
+        own, (c, most), size = self.subjects, self.subjects.levels.shape, self.usual.shape[-1]
+        if own.is_regressed:
+
+            def with_level(column: Array, level: Array) -> Float[Array, "T K"]:
+                changed = jnp.asarray(rows).at[:, jnp.asarray(own.columns)[column]].set(level)
+                return HiddenChain.log_density(self, changed)
+
+            return own.population(self.usual, None, with_level)
         if not c:
-            return Vectors(self.log_transitions, jnp.zeros((len(self.log_transitions), c, most)))
-        rows = jnp.where(own.columns[:, None, None] == np.arange(width), own.levels[..., None], np.nan)
-        rows = jnp.vstack([rows.reshape(-1, width), jnp.full(width, np.nan)])
-        logs = log_prob_of_seen(self.components, rows[:, None], True)
+            return Vectors(self.usual, jnp.zeros((size, c, most)))
+        empty = jnp.full(getattr(self.components, "n_columns", rows.shape[1]), np.nan)
+        ones = jnp.where(own.columns[:, None, None] == np.arange(len(empty)), own.levels[..., None], empty)
+        logs = log_prob_of_seen(self.components, jnp.vstack([*ones, empty])[:, None], True)
         shares = (logs[:-1] - logs[-1]).T.reshape(-1, c, most)
-        return Vectors(self.log_transitions, jnp.where(own.places >= 0, shares, NEVER))
+        return Vectors(self.usual, jnp.where(own.places >= 0, shares, NEVER))
+
+    def log_density(self, rows: Float[Array, "T d"]) -> Float[Array, "T K"]:
+        """It also keeps the population's shares at these rows, for the totals."""
+        self.population = self._population(rows)
+        return super().log_density(rows)
 
     def log_terms(self, log_density: Float[Array, "T K"]) -> Float[Array, " T"]:
-        scores = jax.tree.map(jnp.asarray, self.scores(log_density))
-        return self.structure.filter(self.subjects.filtered(scores, self.population, self.cohort))[1]
+        scores, chain = jax.tree.map(jnp.asarray, self.scores(log_density)), self.structure
+        return chain.filter(self.subjects.filtered(scores, self.population, self.cohort, chain))[1]
 
     def log_total(self, log_density: Float[Array, "T K"]) -> Float[Array, ""]:
         """A bound, which is tight where the labels are certain or the subjects' rows are many."""
-        subjects, chain = self.subjects, self.structure
-        scores, own = subjects.smoothed(self.scores(log_density), self.population, self.cohort, chain)
-        counts = subjects.counts(chain.marginals(jax.lax.stop_gradient(scores)), self.cohort)
-        return log_normalizer(chain, *vars(scores).values()) + subjects.gain(self.population, own, counts)
+        subjects, chain, scores = self.subjects, self.structure, self.scores(log_density)
+        found = subjects.inferred(scores, self.population, self.cohort, chain)
+        own = subjects.given(scores, self.population, found.own, self.cohort)
+        return log_normalizer(chain, *vars(own).values()) + subjects.gain(
+            self.population, found.own, found.counts
+        )
 
-    def _drawn(self, key: Array, part: str) -> Array:
-        """Each subject's log probabilities of that kind."""
-        prior = getattr(self.subjects.priors(self.population), part)
-        weights = prior + (getattr(self.earlier, part) if self.earlier else 0.0)
-        logs = jax.random.loggamma(key, weights, (len(self.cohort.openings), *prior.shape))
-        return jax.nn.log_softmax(jnp.maximum(logs, NEVER))
+    def _drawn(self, key: Array, shares: Array | None = None) -> Vectors:
+        """Each subject's effects. Those on the moves do not depend on the population's `shares`."""
+        size = self.usual.shape[-1]
+        counts = self.earlier or self.subjects.no_counts(size)
+        counts = jax.tree.map(
+            lambda each: jnp.broadcast_to(each, (len(self.cohort.openings), *each.shape)), counts
+        )
+        shares = jnp.zeros((size, *self.subjects.levels.shape)) if shares is None else shares
+        return self.subjects.drawn(key, Vectors(self.usual, shares), counts)
 
     def draw_labels(self, key: Array) -> Int[Array, " T"]:
         own, key = jax.random.split(key)
-        moves = self._drawn(own, "moves")[self.cohort.subject]
+        moves = self.subjects.log_moves(self.usual, self._drawn(own).moves[self.cohort.subject])
         return self.structure.simulate(key, self.log_weights, moves, self.layout.steps == 0)
 
     def draw_rows(
@@ -63,7 +84,10 @@ class HiddenPanel(HiddenChain):
     ) -> Float[Array, "T d"]:
         own, choice, key = jax.random.split(key, 3)
         rows, subjects = super().draw_rows(key, labels, history, known).astype(float), self.subjects
-        cells = jax.random.categorical(choice, self._drawn(own, "shares")[self.cohort.subject, labels])
+        usual = self._population(rows).shares
+        effects = self._drawn(own, usual).shares[self.cohort.subject, labels]
+        usual = usual[np.arange(len(labels)), labels] if subjects.is_regressed else usual[labels]
+        cells = jax.random.categorical(choice, subjects.log_shares(usual, effects))
         return rows.at[:, subjects.columns].set(jnp.take_along_axis(subjects.levels.T, cells, 0))
 
     def continued(
@@ -75,6 +99,9 @@ class HiddenPanel(HiddenChain):
         before: Hidden | None = None,
         known: Array | None = None,
     ) -> tuple[Float[Array, "n_steps d"], Int[Array, " n_steps"]]:
-        (own, key), subject = jax.random.split(key), copy.copy(self)
-        subject.log_transitions = subject._drawn(own, "moves")[0]
-        return Hidden.continued(subject, key, belief, n_steps, history, None, known)
+        assert isinstance(before, HiddenPanel)
+        own, key = jax.random.split(key)
+        effects, later, earlier = self._drawn(own).moves[0], copy.copy(self), copy.copy(before)
+        for each in (later, earlier):
+            each.log_transitions = self.subjects.log_moves(each.usual, effects)
+        return Hidden.continued(later, key, belief, n_steps, history, earlier, known)

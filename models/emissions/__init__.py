@@ -61,8 +61,9 @@ def default_family(
     groups = []
     for name in (name for name in names if name != "covariate"):
         own, default = np.flatnonzero(np.array(options.families) == name), FAMILIES[name]
-        if name in REGRESSIONS and options.covariates:
-            own, default = np.append(own, options.covariates), REGRESSIONS[name]
+        # Only as a regression does a negative binomial take an exposure.
+        if (name in REGRESSIONS and options.covariates) or (name == "negative-binomial" and options.exposure):
+            own, default = np.array([*own, *options.covariates]), REGRESSIONS[name]
         groups.append((own, default(sample.of_columns(own), options)))
     if inputs:
         own = np.unique(inputs)

@@ -176,6 +176,8 @@ class RowEmission(Emission):
     mean: Float[Array, "*batch d"]
     n_hyperparameters: ClassVar[int]
     """How many factors `strengthened` takes."""
+    reads_exposure: ClassVar[bool] = False
+    """Whether its columns may be followed by as many logs of factors on their rates."""
 
     @classmethod
     def read(cls, components: dist.Distribution, spread: Spread, find: Find) -> Reading | None:

@@ -115,12 +115,18 @@ class Product(RowEmission):
         return any(part.is_conditional for part in self.parts)
 
     def views(self, rows: Float[Array, "... d"]) -> list[Array]:
-        """What each part sees of the rows."""
-        return [rows[..., columns] for columns in self.columns]
+        """What each part sees of the rows, and of any exposures that follow them."""
+        has_exposures = rows.shape[-1] == 2 * self.width
+        return [
+            rows[..., np.append(own, self.width + own) if has_exposures and part.reads_exposure else own]
+            for part, own in zip(self.parts, self.columns, strict=True)
+        ]
 
     def joined(self, views: list[Array]) -> Float[Array, "... d"]:
         xp, batch = modules(views[0])[0], np.broadcast_shapes(*(view.shape[:-1] for view in views))
-        views = [xp.broadcast_to(view, (*batch, view.shape[-1])) for view in views]
+        views = [
+            xp.broadcast_to(view[..., :n], (*batch, n)) for view, n in zip(views, self.sizes, strict=True)
+        ]
         return xp.concatenate(views, axis=-1)[..., np.unique(self.places, return_index=True)[1]]
 
     def _each(self, function: Callable[..., Any], *others: Any) -> list[Any]:

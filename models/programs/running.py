@@ -20,6 +20,7 @@ from ..structures.chain import Chain
 from ..structures.phases import PhasedChain
 from ..tree import Array
 from ..weights.beta import Weights
+from ..weights.intensities import generator_of
 from ..weights.priors import ContinuousTime, Dirichlet, Sticks
 from ..weights.shared import SharedSticks
 from . import block_hmm, gmm, hmm, igmm, ihmm
@@ -101,11 +102,18 @@ def _observation(model: Model, layout: Layout, inputs: Float[Array, "n m"] | Non
         # The shares of the categories are read from rows that hold nothing else.
         layout = replace(layout, gaps=True)
     if isinstance(model.weights, ContinuousTime):
-        program = partial(program, transitions=model.weights.transitions(model.position, model.size).possible)
+        jumps = model.weights.transitions(model.position, model.size).possible
+        program = partial(program, transitions=jumps)
     with handlers.block(hide=["x"]), handlers.trace() as sites:
         program(jnp.zeros((layout.n_rows, 1)), lengths=layout)
     rows: Any = _without_padding(model, sites["x"]["fn"])
-    return HiddenPanel(rows, model.subjects, inputs) if model.subjects else rows
+    if not model.subjects:
+        return rows
+    assert inputs is not None
+    usual = rows.log_transitions
+    if isinstance(model.weights, ContinuousTime):
+        usual = generator_of(jumps * sites["intensities"]["value"]) * inputs[:, -1, None, None]
+    return HiddenPanel(rows, model.subjects, model.cells_in(inputs), usual)
 
 
 def distribution_of_rows(model: Model, layout: Layout, inputs: Float[Array, "n m"] | None = None) -> Hidden:

@@ -66,10 +66,13 @@ def exponentials(generator: Float[Array, "K K"], elapsed: Float[Array, " n"]) ->
     return jax.lax.scan(step, (series(jnp.full(1, SPAN))[0], series(rest)), left)[0][1]
 
 
-def log_exponentials(generator: Float[Array, "K K"], elapsed: Float[Array, " n"]) -> Float[Array, "n K K"]:
-    matrices = exponentials(generator, elapsed)
+def floored_log(matrices: Float[Array, "... K K"]) -> Float[Array, "... K K"]:
     is_possible = matrices > jnp.sqrt(jnp.finfo(matrices.dtype).tiny)
     return jnp.where(is_possible, jnp.log(jnp.where(is_possible, matrices, 1.0)), NEVER)
+
+
+def log_exponentials(generator: Float[Array, "K K"], elapsed: Float[Array, " n"]) -> Float[Array, "n K K"]:
+    return floored_log(exponentials(generator, elapsed))
 
 
 def generator_of(rates: Float[Array, "... K K"]) -> Float[Array, "... K K"]:
@@ -103,6 +106,13 @@ class _Generator(RowPotential):
     def statistics(self, inputs: Float[Array, "m n"], marginals: Float[Array, "n K K"]) -> Jumps:
         gradient = jax.grad(lambda own: (marginals * own.by_row(inputs)).sum())(self)
         return Jumps(self.rates * gradient.rates, -gradient.exits)
+
+    def usual(self, inputs: Float[Array, "m n"]) -> Float[Array, "n K K"]:
+        return (self.rates - jnp.diag(self.exits)) * inputs[-1][:, None, None]
+
+    def statistics_of_usual(self, inputs: Float[Array, "m n"], gradient: Float[Array, "n K K"]) -> Jumps:
+        total = jnp.tensordot(inputs[-1], gradient, 1)
+        return Jumps(jnp.maximum(self.rates * total, 0), jnp.diagonal(total))
 
 
 @stored("intensities")

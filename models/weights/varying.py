@@ -1,6 +1,7 @@
 """Weights that vary from row to row, with the rows' inputs: covariates, and the time until the next row.
 
 The inputs are one table. It holds the covariates of membership first, and what governs the transitions last.
+Any categories whose shares differ among subjects lie between them.
 """
 
 from abc import ABC, abstractmethod
@@ -30,6 +31,14 @@ class RowPotential(ABC):
     @abstractmethod
     def statistics(self, inputs: Float[Array, "m n"], marginals: Float[Array, "n *K K"]) -> Any:
         """What the M-step needs beyond the counts: the gradient of Σ marginals · `by_row` in the moments."""
+
+    def usual(self, inputs: Float[Array, "m n"]) -> Float[Array, "n K K"]:
+        """What a subject's effects on its moves act on."""
+        return self.by_row(inputs)
+
+    def statistics_of_usual(self, inputs: Float[Array, "m n"], gradient: Float[Array, "n K K"]) -> Any:
+        """`statistics`, given the gradient of the bound in `usual`."""
+        return self.statistics(inputs, gradient)
 
 
 class VaryingWeights(ABC):

@@ -1,6 +1,6 @@
 """Where a column of real numbers lies, how widely, and how its values are tied."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -82,7 +82,7 @@ class Spreads(NamedTuple):
 
 def measure(sample: Sample, one_unit: bool = False) -> Spreads:
     columns = [Column.of(column, sample.weight) for column in sample.values.T]
-    center, deviation, local, step, blur = np.array([list(vars(column).values()) for column in columns]).T
+    center, deviation, local, step, blur = np.reshape([astuple(column) for column in columns], (-1, 5)).T
     unit = np.where(deviation > 0, deviation, np.where(center == 0, 1.0, np.abs(center)))
     unit = np.full(len(unit), deviation.max() or 1.0) if one_unit else unit
     return Spreads(

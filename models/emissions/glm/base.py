@@ -72,7 +72,8 @@ class _Conditional(dist.Distribution):
     def log_prob(self, value: Float[Array, "... d+c"], intermediates: object = None) -> Float[Array, "..."]:
         y, z = self.family.responses_and_regressors(jnp.asarray(value))
         coefs, *rest = self.parameters
-        terms = self.family.log_prob(jnp.nan_to_num(y, nan=1.0), jnp.matvec(coefs, z[..., None, :]), *rest)
+        predictors = jnp.matvec(coefs, z[..., None, :]) + self.family.exposures(value)[..., None]
+        terms = self.family.log_prob(jnp.nan_to_num(y, nan=1.0), predictors, *rest)
         return jnp.where(jnp.isnan(y), 0.0, terms).sum(-1)
 
     def simulate(
@@ -82,7 +83,8 @@ class _Conditional(dist.Distribution):
         coefs, *rest = (
             each.reshape(-1, *each.shape[len(self.batch_shape) :])[component] for each in self.parameters
         )
-        drawn = self.family.draw(key, jnp.matvec(coefs, z[:, None]), *rest)
+        predictors = jnp.matvec(coefs, z[:, None]) + self.family.exposures(known)[..., None]
+        drawn = self.family.draw(key, predictors, *rest)
         return jnp.asarray(known).at[:, : y.shape[1]].set(drawn.astype(float))
 
 
@@ -128,8 +130,13 @@ class Generalized(RowEmission):
 
     def responses_and_regressors(self, rows: Float[Array, "... d+c"]) -> tuple[Array, Float[Array, "... q"]]:
         xp, d = rows.__array_namespace__(), self.n_responses
-        z = xp.concatenate([xp.ones_like(rows[..., :1]), self.given.design(rows[..., d:], None)], axis=-1)
-        return rows[..., :d], z
+        given = self.given.design(rows[..., d : d + len(self.given.center)], None)
+        return rows[..., :d], xp.concatenate([xp.ones_like(rows[..., :1]), given], axis=-1)
+
+    def exposures(self, rows: Float[Array, "... m"]) -> Float[Array, "... d"]:
+        """Their logs, which are zero unless the rows hold any."""
+        own = rows[..., self.n_responses + len(self.given.center) :][..., : self.n_responses]
+        return own if own.shape[-1] else np.zeros((*rows.shape[:-1], self.n_responses))
 
     def check(self, values: Float[Array, "n d+c"], columns: Sequence[str]) -> None:
         d = self.n_responses
@@ -137,14 +144,22 @@ class Generalized(RowEmission):
         self.given.check(values[:, d:], columns[d:])
 
     def design(self, rows: Float[Array, "n d+c"], steps: Int[Array, " n"]) -> Float[Array, "n w"]:
-        """[is present, y, z]."""
+        """[is present, y, z], and for counts the logs of their exposures."""
         y, z = self.responses_and_regressors(rows)
-        return np.column_stack([~np.isnan(y), np.nan_to_num(y), z])
+        exposures = [self.exposures(rows)] if self.reads_exposure else []
+        return np.column_stack([~np.isnan(y), np.nan_to_num(y), z, *exposures])
 
     def _parts(self, rows: Float[Array, "w n"]) -> tuple[Bool[Array, "d n"], Array, Float[Array, "q n"]]:
         """Of a design, with a harmless value in each cell that is missing."""
         xp, d = rows.__array_namespace__(), self.n_responses
-        return rows[:d] > 0, xp.where(rows[:d] > 0, rows[d : 2 * d], 1.0), rows[2 * d :]
+        return (
+            rows[:d] > 0,
+            xp.where(rows[:d] > 0, rows[d : 2 * d], 1.0),
+            rows[2 * d :][: self.coefs.means.shape[-1]],
+        )
+
+    def _offsets(self, rows: Float[Array, "w n"]) -> Float[Array, "d n"] | float:
+        return rows[-self.n_responses :] if self.reads_exposure else 0.0
 
     def floats_per_row(self, n_components: int, gaps: bool) -> int:
         return 4 * n_components * int(np.prod(self.coefs.means.shape[-3:]))

@@ -107,7 +107,8 @@ class LogLinear(Generalized):
 
     def locate(self, design: Float[Array, "n w"]) -> Float[Array, "n d"]:
         seen, y, _ = self._parts(design.T)
-        return seen.T * (np.log(y.T + self.offset) - self.coefs.means[..., 0, 0].reshape(-1, len(y)).mean(0))
+        logs = np.log(y + self.offset) - self._offsets(design.T)
+        return seen.T * (logs.T - self.coefs.means[..., 0, 0].reshape(-1, len(y)).mean(0))
 
     def update(self, statistics: Float[Array, "*batch F"]) -> Self:
         """Newton's step in u can be far too long, so a long one is cut to about its logarithm."""
@@ -154,12 +155,19 @@ class LogLinear(Generalized):
             seen, y, z = self._parts(rows.astype(float))
             squares = (z[:, None] * z).reshape(len(z) ** 2, -1)
             mean, variance = means[:, :, 0] @ z, _at_rest(flat(covariance) @ squares)
+            offsets = self._offsets(rows.astype(float))
 
             def collect(shares: Float[Array, "C n"]) -> Float[Array, "C F"]:
                 """A component with no rows expands about each row's own value, as IRLS begins."""
-                at = jnp.where(has_rows, mean, jnp.log(y + self.offset)), _at_rest(has_rows * variance)
+                at = (
+                    jnp.where(has_rows, mean, jnp.log(y + self.offset) - offsets),
+                    _at_rest(has_rows * variance),
+                )
                 values, pullback = jax.vjp(
-                    lambda *moments: self._cells(y, *moments), *at, u, _at_rest(has_rows * u_variance)
+                    lambda own, *rest: self._cells(y, own + offsets, *rest),
+                    *at,
+                    u,
+                    _at_rest(has_rows * u_variance),
                 )
                 weights = shares[:, None].astype(float) * seen
                 slope, bend, u_slope, u_bend = pullback(weights)
@@ -178,7 +186,7 @@ class LogLinear(Generalized):
                     [shares.sum(1), constant, message, to_u, senders, senders * u[..., 0]]
                 )
 
-            log_density = (seen * self._cells(y, mean, variance, u, u_variance)).sum(1)
+            log_density = (seen * self._cells(y, mean + offsets, variance, u, u_variance)).sum(1)
             return jnp.maximum(log_density, NEVER / 1e6).astype(rows.dtype), collect
 
         return kernel
@@ -212,7 +220,8 @@ class LogLinear(Generalized):
 
         def density(design: Float[Array, "n w"]) -> Float[Array, "*batch n"]:
             seen, y, z = self._parts(design.T)
-            predictors = _at_nodes(self.coefs.means[..., 0, :] @ z, (covariance @ z * z).sum(-2))
+            means = self.coefs.means[..., 0, :] @ z + self._offsets(design.T)
+            predictors = _at_nodes(means, (covariance @ z * z).sum(-2))
             logs = self._log_prob(y, predictors, self._log_dispersion(None)[..., None])
             return (seen * special.logsumexp(logs, 0, WEIGHTS.reshape(-1, *[1] * (logs.ndim - 1)))).sum(-2)
 
@@ -260,6 +269,7 @@ class PoissonRegression(LogLinear):
     """y ~ Poisson(exp η)."""
 
     offset = 0.5
+    reads_exposure = True
 
     def _check(self, y: Float[Array, "n d"], columns: Sequence[str]) -> None:
         check_counts(y, columns)

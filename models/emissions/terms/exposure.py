@@ -46,6 +46,7 @@ class Exposed(Term):
     """A row holds its d counts, and may hold the logs of their factors after them."""
 
     core: Poisson
+    reads_exposure = True
 
     def check(self, values: Float[Array, "n w"], columns: Sequence[str]) -> None:
         self.core.check(values[:, : len(columns)], columns)
