@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.special import gammaln
+from scipy.special import gammaln, softmax
 
 from ...models.emissions.base import Emission
 from ...models.emissions.categorical import Categorical
@@ -83,22 +83,32 @@ def _dirichlet_evidences(logs: Float[Array, "K M"], n: Float[Array, "S K M"]) ->
     return (gammaln(prior + n[seen]) - gammaln(prior)).sum(1) - whole.sum(1)
 
 
-def _normal_evidences(precision: float, counts: Float[Array, "S K M 2"]) -> Float[Array, " G"]:
-    """Of the Gaussian messages that took effects with this prior precision to these counts."""
-    means, added = counts[counts[..., 1] > 1e-6].T
-    c, linear = CONCENTRATIONS[:, None], means * (precision + added)
-    return (linear**2 / (c + added) - np.log1p(added / c)).sum(1) / 2
+def _normal_precision(precision: float, counts: Float[Array, "S K M 2"], n_terms: int) -> float:
+    """1 / E τ² under a flat prior on the effects' deviation τ, whose mode is too low in a small study.
+
+    The counts are those under this `precision`. As in REML, the population's coefficients are integrated out.
+    """
+    means, added = np.moveaxis(
+        counts.reshape(len(counts), -1, 2)[:, (counts[..., 1].sum(0) > 1).ravel()], -1, 0
+    )
+    linear, logs = means * (precision + added), []
+    for c in CONCENTRATIONS:
+        population = np.log((c * added / (c + added)).sum(0)).sum()
+        logs.append((linear**2 / (c + added) - np.log1p(added / c)).sum() - n_terms * population - np.log(c))
+    return 1 / (softmax(np.array(logs) / 2) @ (1 / CONCENTRATIONS))
 
 
 def _learnt(fit: Fit, data: Data) -> Subjects:
-    """With the concentrations that give the subjects' counts the most evidence."""
-    subjects, counts = fit.model.subjects, subject_counts(data, fit.model, fit.potentials)
+    """With the concentrations that the subjects' counts support."""
+    model, subjects, counts = fit.model, fit.model.subjects, subject_counts(data, fit.model, fit.potentials)
     assert subjects
     if isinstance(subjects, Odds):
-        table = list(map(_normal_evidences, subjects.concentration, _apart(counts, -3)))
-    else:
-        logs = subjects.population(fit.potentials.log_transitions, fit.potentials.coefficients)
-        table = list(map(_dirichlet_evidences, _apart(logs), _apart(counts)))
+        terms = np.ones(len(subjects.concentration), int)
+        terms[0] = model.transition_predictors.n_terms if model.transition_predictors else 1
+        found = map(_normal_precision, subjects.concentration, _apart(counts, -3), terms)
+        return replace(subjects, concentration=np.array(list(found)))
+    logs = subjects.population(fit.potentials.log_transitions, fit.potentials.coefficients)
+    table = list(map(_dirichlet_evidences, _apart(logs), _apart(counts)))
     return replace(subjects, concentration=CONCENTRATIONS[np.argmax(table, 1)])
 
 

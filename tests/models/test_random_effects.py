@@ -6,8 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.optimize import minimize
 from scipy.special import gammaln, logsumexp
 
+from vbem.inference.background.mixed import find_effects
+from vbem.inference.compiled import compiled
 from vbem.inference.data.rows import Rows
 from vbem.inference.data.shards import Data
 from vbem.inference.generic import observed
@@ -15,8 +18,11 @@ from vbem.inference.posterior import decode
 from vbem.inference.vbem.estep import expect
 from vbem.models.emissions.categorical import Categorical
 from vbem.models.model import Model, Potentials
+from vbem.models.structures.base import Scores
 from vbem.models.structures.chain import Chain
-from vbem.models.structures.subjects import Subjects
+from vbem.models.structures.odds import Odds
+from vbem.models.structures.subjects import Cohort, Subjects, Vectors
+from vbem.models.tree import NEVER
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -95,3 +101,91 @@ def test_the_filter_follows_the_polya_urn():
     odds = moves * [stats.dirichlet.mean(CONCENTRATION[1] * SHARES[0] + [2, 3, 0])[1], SHARES[1, 1]]
     found = decode.memberships(Data(rows, MODEL), MODEL, POTENTIALS, causal=True)
     np.testing.assert_allclose(found[-1], odds / odds.sum(), 1e-9)
+
+
+PRECISION, N_ROWS = 3.0, 60
+RNG = np.random.default_rng(1)
+PATH, DOSE, WAITS = (
+    np.cumsum(RNG.random(N_ROWS) < 0.3) % 2,
+    RNG.normal(size=N_ROWS),
+    RNG.uniform(0.2, 3, N_ROWS),
+)
+
+
+def odds_of_moves(is_continuous):
+    """The bound, its gradient and the effects of one subject with a known path, at the usual moves."""
+    subjects = Odds(
+        np.array([PRECISION]), np.zeros(0, int), np.zeros((0, 1)), np.zeros((0, 1), int), is_continuous
+    )
+    known, first = np.where(np.eye(2)[PATH], 0.0, NEVER), np.arange(N_ROWS) == 0
+    cohort = Cohort(np.zeros(1, int), np.zeros((N_ROWS, 0), int))
+
+    @compiled()
+    def at(table):
+        scores, population = (
+            Scores(np.zeros(2), table, known, first, first | True),
+            Vectors(table, np.zeros((2, 0, 1))),
+        )
+        found = subjects.inferred(scores, population, cohort, Chain())
+        bound = found.marginals.log_normalizer + subjects.gain(population, found.own, found.counts)
+        return bound, subjects.gradient(scores, population, found, cohort).moves, found.own.moves[0]
+
+    return at
+
+
+@pytest.mark.parametrize("is_continuous", [False, True], ids=["log odds", "intensities"])
+def test_effects_on_moves_that_vary_by_row_agree_with_quadrature(is_continuous):
+    rates = np.exp(np.outer(DOSE, [0.5, -0.3]) - [1.8, 1.2])
+    move = rates[:, :, None] * (1 - np.eye(2))
+    if is_continuous:
+        table = (move - np.eye(2) * rates[:, :, None]) * WAITS[:, None, None]
+    else:
+        table = np.log((move + np.eye(2)) / (1 + rates[:, :, None]))
+    nodes = np.linspace(-3, 3, 61)
+    effects = np.stack(np.meshgrid(nodes, nodes, indexing="ij"), -1).reshape(-1, 2)
+    own = rates[:-1] * np.exp(effects[:, None])
+    total = own.sum(-1, keepdims=True)
+    leaving = own / total * -np.expm1(-total * WAITS[:-1, None]) if is_continuous else own / (1 + own)
+    leaving = leaving[:, np.arange(N_ROWS - 1), PATH[:-1]]
+    logs = np.log(np.where(np.diff(PATH) != 0, leaving, 1 - leaving)).sum(1)
+    logs += stats.norm.logpdf(effects, 0, PRECISION**-0.5).sum(1) + 2 * np.log(0.1)
+    weights, at = np.exp(logs - logsumexp(logs)), odds_of_moves(is_continuous)
+    bound, gradient, found = at(table)
+    # The jumps between two rows are unseen, and their doubt is left out.
+    assert 0 < logsumexp(logs) - bound < (0.4 if is_continuous else 0.02)
+    np.testing.assert_allclose(
+        found[[0, 1], [1, 0], 0], weights @ effects, atol=0.06 if is_continuous else 0.01
+    )
+    change = 1e-5 * table * np.random.default_rng(0).uniform(0.5, 1, table.shape)
+    assert at(table + change)[0] - bound == pytest.approx((gradient * change).sum(), rel=0.02)
+
+
+def test_one_level_is_the_linear_mixed_model():
+    rng, who = np.random.default_rng(2), np.repeat(np.arange(40), 6)
+    design = np.column_stack([np.ones(240), rng.normal(size=40)[who], rng.normal(size=240)])
+    y = design @ [1, 0.5, -1] + 2 * rng.normal(size=40)[who] + rng.normal(size=240)
+    rows = Rows(np.column_stack([y, design[:, 1:]]), np.full(40, 6))
+    effects = find_effects(rows, ["gaussian", "covariate", "covariate"], (1, 2), 1, True, rng)[0]
+    design[:, 1:] = effects.given.design(design[:, 1:], None)
+
+    def restricted(logs):
+        """The negative REML criterion, the estimates and their covariance."""
+        covariance = np.exp(logs[0]) * np.eye(240) + np.exp(logs[1]) * (who[:, None] == who)
+        information = design.T @ np.linalg.solve(covariance, design)
+        coefs = np.linalg.solve(information, design.T @ np.linalg.solve(covariance, y))
+        value = np.linalg.slogdet(information)[1] / 2 - stats.multivariate_normal.logpdf(
+            y, design @ coefs, covariance
+        )
+        return value, coefs, np.linalg.inv(information)
+
+    logs = minimize(lambda logs: restricted(logs)[0], [0, 1]).x
+    _, coefs, covariance = restricted(logs)
+    np.testing.assert_allclose(
+        [effects.variances.item(), effects.spread.item() ** 2], np.exp(logs), rtol=0.02
+    )
+    np.testing.assert_allclose(effects.coefs.ravel(), coefs, atol=1e-3)
+    shown = np.linalg.inv(design.T @ design) * effects.variances.item()
+    np.testing.assert_allclose(
+        (effects.errors[0, 0] ** 2).sum(1) + shown.diagonal(), covariance.diagonal(), 0.02
+    )
+    assert effects.has_doubt

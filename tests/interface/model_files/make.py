@@ -20,10 +20,21 @@ LABELS, (A, B), TIME = np.tile(np.repeat([0, 1], 15), 6), RNG.normal(size=(2, N)
 PLAIN = pd.DataFrame({"a": A + 6 * LABELS, "b": B})
 
 MODELS = {
-    "trend": (vbem.HMM(2, background="drift"), PLAIN.assign(a=A + 6 * LABELS + TIME / 20)),
-    "subjects": (
-        vbem.HMM(2, emission={"c": "categorical"}, sequence="b", random_effects=True),
-        PLAIN.assign(b=TIME // 30, c=1 * (np.sin(TIME // 30) < B)),
+    "study": (
+        vbem.HMM(
+            2,
+            emission={"c": "categorical", "n": "poisson"},
+            sequence="who",
+            covariates=["b"],
+            transition_covariates=["b"],
+            random_effects=True,
+        ),
+        PLAIN.assign(
+            who=TIME // 10,
+            a=A + 6 * LABELS + 2 * np.sin(TIME // 10),
+            c=1 * (np.cos(TIME // 10) < RNG.normal(size=N)),
+            n=RNG.poisson((3 + 9 * LABELS) * np.exp(np.cos(TIME // 10) / 2)),
+        ),
     ),
 }
 
