@@ -24,12 +24,6 @@ TAPS = 16
 LEVELS = 8
 """The patterns of a codebook that sees a level, a size or a coupling, which vary in few dimensions."""
 
-ROWS_PER_LEVEL = 128
-"""A short series has fewer of them, since its rows could not fill more."""
-
-ROWS_PER_PATTERN = 48
-FEWEST_PATTERNS, MOST_PATTERNS = 32, 128
-
 SEEN = 2048
 """The windows from which the centres are placed. They only have to divide the windows about evenly."""
 
@@ -142,8 +136,10 @@ class Codebooks:
     @classmethod
     def learn(cls, rows: Rows, block: float, pairs: list[tuple[int, int]], rng: np.random.Generator) -> Self:
         """For each column that has a value and each of the pairs, at each width that fits in a block."""
-        size = int(np.clip(2 ** round(np.log2(len(rows) / ROWS_PER_PATTERN)), FEWEST_PATTERNS, MOST_PATTERNS))
-        levels = int(np.clip(len(rows) // ROWS_PER_LEVEL, 2, LEVELS))
+        # The square-root rule for a histogram's bins, as a power of two that a byte can hold.
+        size = int(np.clip(2 ** np.ceil(np.log2(len(rows)) / 2), LEVELS, (MISSING + 1) // 2))
+        # A block could not fill more levels than it has rows.
+        levels = int(np.clip(block, 2, LEVELS))
         d, found, books = rows.values.shape[1], [], []
         center, unit = np.zeros(d), np.ones(d)
         present = [j for j in range(d) if not np.isnan(rows.values[:, j]).all()]

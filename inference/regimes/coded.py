@@ -44,10 +44,13 @@ class Coded:
     def table(self) -> Float[Array, "B V M"]:
         return self.blocks.values.reshape(len(self.blocks), len(self.codes), -1)
 
-    @property
-    def most_stays(self) -> float:
-        """Stays that hardly outlast the widest patterns are the phases of a cycle."""
-        return self.lengths.sum() / (2 * self.books.widths.max())
+    def are_phases(self, opens: Int[Array, " stays"]) -> bool:
+        """Stays that open at these rows, and hardly outlast the widest patterns, are the phases of a cycle.
+
+        One long stay would hide that from their mean. The median of geometric stays is ln 2 times the mean.
+        """
+        lengths = np.diff(opens, append=self.lengths.sum())
+        return bool(min(lengths.mean(), np.median(lengths) / np.log(2)) < 2 * self.books.widths.max())
 
     def count(self, edges: Int[Array, " B+1"]) -> Float[Array, "B F"]:
         """The patterns between one edge and the next."""

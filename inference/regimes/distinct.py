@@ -10,9 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ...models.tree import TINY, Array
-
-STRETCH = 5
-"""Blocks, over which the counts are taken to have forgotten those before."""
+from .scales import REACH
 
 DISTINCT = 3.0
 """Standard errors. The changes were placed where the regimes differ most, which alone gives about two."""
@@ -20,7 +18,7 @@ DISTINCT = 3.0
 
 def _least_distinct(points: Float[Array, "B F"], labels: Int[Array, " B"]) -> tuple[float, int, int]:
     stays = np.split(np.arange(len(labels)), np.flatnonzero(np.diff(labels)) + 1)
-    stretches = [part for stay in stays for part in np.array_split(stay, max(len(stay) // STRETCH, 1))]
+    stretches = [part for stay in stays for part in np.array_split(stay, max(len(stay) // REACH, 1))]
     sizes = np.bincount(labels)
     means = (labels == np.arange(len(sizes))[:, None]) @ points / sizes[:, None]
     if (dof := len(stretches) - len(sizes)) < 2:

@@ -23,7 +23,7 @@ LONGEST = 2 * SHORTEST
 MOST_EPISODES = 8
 """Of one length. More than these are part of their regime."""
 
-STANDS_OUT = 3.0
+STANDS_OUT = 5.0
 """An episode scores this many times as much as the best of the ordinary stretches."""
 
 

@@ -25,21 +25,12 @@ from .distinct import distinct_labels
 from .episodes import Episode, episodes_of, without_short_stays
 from .linear import is_one_linear_process
 from .partition import Partitions, pooled
-from .scales import BLOCKS, MOST_BLOCKS, REACH, dispersion_of, finer_block, ratio
+from .scales import BLOCKS, MARKED, MOST_BLOCKS, REACH, dispersion_of, finer_block, ratio
 
 MOST_REGIMES = 20
 
 RECURRENCE = 4
 """Stays to a regime that shorter blocks must find. A drift, cut finely, never comes back."""
-
-FINE_CONCENTRATION = 0.5
-"""The share of the concentration that holds for those regimes."""
-
-UNEXPLAINED = 1.5
-"""About those regimes, long stretches may vary this many times as much as short ones."""
-
-EXPLAINED = 1.4
-"""How many times less the counts must vary about the regimes of shorter blocks."""
 
 
 def _starts(partitions: Partitions, cost: float, size: int | None) -> list[Int[Array, " B"]]:
@@ -241,10 +232,7 @@ class Finder:
         if muted.all() or (shorter := finer_block(coded.books, coded.codes, coded.lengths, block)) is None:
             return coarse
         cut = coded.in_blocks_of(shorter)
-        # These regimes must also recur and be steady, so a weaker prior is enough to restrain them.
-        partitions = replace(self, concentration=FINE_CONCENTRATION * self.concentration)._partitions(
-            cut, cut.blocks.values
-        )
+        partitions = self._partitions(cut, cut.blocks.values)
         # In so few rows, the size of the steps tells the phases of a cycle apart.
         sources = cut.books.sources & (cut.books.views != SIZE)
         sources = sources[sources.any(1) & ~(sources & muted[coded.books.fit_in(shorter)]).any(1)]
@@ -252,7 +240,7 @@ class Finder:
             return coarse
         partitions = partitions.sharing(_shares(sources))
         stays = len(opens := partitions.best(self.cost))
-        if not RECURRENCE * (self.size or 2) <= stays <= coded.most_stays:
+        if stays < RECURRENCE * (self.size or 2) or coded.are_phases(cut.edges[opens]):
             return coarse
         # One regime more than could recur is enough to show that they do not.
         labels = partitions.pooled(opens, self.size or min(stays // RECURRENCE + 1, MOST_REGIMES))
@@ -291,6 +279,9 @@ class Finder:
         more = replace(self, size=int(size))._search(cut, cut.blocks.values, prior, [start])
         if more.search.data.rows.known is not None or len(np.unique(more.labels)) < size:
             return found
+        # In such short blocks, the long regimes may fall apart into the phases of their cycles.
+        if more.n_stays > RECURRENCE * (1 + np.count_nonzero(np.diff(start))):
+            return found
         added = int(size) - found.search.best_size
         table = [row | {key: row[key] + added for key in ("size", "in_use")} for row in found.table]
         return more._replace(table=[row for row in table if row["in_use"] > size - long])
@@ -314,12 +305,13 @@ def _distinct_without(found: Found, labels: Int[Array, " n"], episodes: list[Epi
 
 def _is_steady(table: Float[Array, "B V M"], labels: Int[Array, " B"], reach: int) -> bool:
     """Whether, about these regimes, stretches of so many blocks vary little more than short ones."""
-    return ratio(dispersion_of(table, reach, labels), dispersion_of(table)) < UNEXPLAINED
+    return ratio(dispersion_of(table, reach, labels), dispersion_of(table)) < MARKED
 
 
 def _is_better(fine: Found, coarse: Found) -> bool:
     """Whether the regimes of short blocks recur, and account for how the counts of long ones vary."""
-    if not fine.recurs or fine.n_stays > coarse.coded.most_stays:
+    opens = np.flatnonzero(np.diff(fine.labels, prepend=-1))
+    if not fine.recurs or coarse.coded.are_phases(fine.coded.edges[opens]):
         return False
     table = fine.coded.table[:, fine.prior.share > 0]
     reach = round(REACH * coarse.coded.block / fine.coded.block)
@@ -328,6 +320,6 @@ def _is_better(fine: Found, coarse: Found) -> bool:
     rival = np.minimum(dispersion_of(table, reach, stretched), dispersion_of(table, reach))
     # Long blocks have no claim to be preferred if they are at their limit, or need as many regimes.
     is_ahead = (
-        coarse.recurs or fine.search.best_size <= coarse.search.best_size or ratio(rival, left) >= EXPLAINED
+        coarse.recurs or fine.search.best_size <= coarse.search.best_size or ratio(rival, left) >= MARKED
     )
     return is_ahead and _is_steady(table, fine.labels, reach)

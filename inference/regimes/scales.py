@@ -5,7 +5,7 @@ from jaxtyping import Float, Int, UInt8
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ...models.tree import TINY, Array
-from .codebooks import Codebooks
+from .codebooks import WIDTHS, Codebooks
 
 BLOCKS = 96
 """A series is cut into this many, unless its regimes turn out to be too short for that."""
@@ -15,17 +15,11 @@ MOST_BLOCKS = 3072
 REACH = 4
 """Dispersion is measured between neighbouring stretches of this many blocks."""
 
-LOCAL = 0.25
-"""How far a pattern's variance follows its frequency nearby, and not that in the whole series."""
-
 LEAST_DISPERSION = 0.25
 """Whole cycles hold the same counts every time, but a block cuts its cycles anywhere."""
 
-FINEST = 4
-"""Rows in a block, below which the blocks of a long series are not halved further."""
-
-SWAMPED = 1.3
-"""Counts that vary this much less once the blocks are halved had changes of regime within their reach."""
+MARKED = 1.4
+"""The least ratio of two dispersions that counts as a difference."""
 
 
 def edges_of(lengths: Int[Array, " S"], block: float) -> tuple[Int[Array, " B+1"], Int[Array, " S"]]:
@@ -81,7 +75,7 @@ def dispersion_of(
         if members is not None:
             explained = totals * (members @ (members.T @ own / np.maximum(members.T @ totals, 1)))
             left = shares - _tapered(explained, taper) / sizes
-        expected = LOCAL * (shares[early] + shares[late]) / 2 + (1 - LOCAL) * own.sum(0) / own.sum()
+        expected = own.sum(0) / own.sum()
         variance = expected * (1 / sizes[early] + 1 / sizes[late]) * (taper @ taper) / taper.sum()
         found[v] = np.median(((left[early] - left[late]) ** 2 / variance).sum(1)) / (own.shape[1] - 1)
     return np.maximum(found, LEAST_DISPERSION)
@@ -97,18 +91,18 @@ def finer_block(
 ) -> float | None:
     """The shorter block at which the dispersion, having begun to fall, levels off. None if it never falls.
 
-    It need fall in only one column.
+    It falls where changes of regime were within its reach, and need do so in only one column.
     """
 
     def dispersion(block: float) -> Float[Array, " V"]:
         return dispersion_of(block_counts(books, codes, lengths, block))
 
-    least = max(min(FINEST, block / 2), books.widths.max() / 8, lengths.sum() / MOST_BLOCKS, 1)
+    least = max(min(WIDTHS[0], block / 2), books.widths.max() / 8, lengths.sum() / MOST_BLOCKS, 1)
     above, found = dispersion(block), None
     while (block := block / 2) >= least:
         below, fits = dispersion(block), books.fit_in(block)
         sources = [each for each in books.sources & fits if each.any()]
-        if max(ratio(above[each], below[each]) for each in sources) >= SWAMPED:
+        if max(ratio(above[each], below[each]) for each in sources) >= MARKED:
             found = block
         elif found:
             break

@@ -265,3 +265,12 @@ def test_a_quiet_spell_does_not_part_the_rows_before_it_from_those_after():
     values, truth = untidy(108)["quiet spell"]
     labels = vbem.Regimes().fit_predict(values)
     assert labels.max() == 1 and hamming(truth, labels) < 0.01
+
+
+def test_a_fault_does_not_turn_two_cycles_into_their_phases():
+    row = np.arange(8000)
+    truth, sine = (row >= 3000) & (row < 5000), np.sin(2 * np.pi * row / 125)
+    values = np.where(truth, np.abs(sine), sine) + 0.02 * np.random.default_rng(0).normal(size=8000)
+    values[6500:6530] += np.random.default_rng(1).normal(size=30)
+    model = vbem.Regimes().fit(values)
+    assert len(model.segments()) <= 5 and hamming(truth.astype(int), model.labels_) < 0.02
