@@ -24,17 +24,17 @@ from experiments.study import Study
 
 CONSTANTS = {
     "Clusters": {
-        "posterior.dips": "NEIGHBOURS DOUBT THIN DEEP APART",
+        "posterior.dips": "NEIGHBOURS DOUBT DEEP",
         "posterior.repeats": "FEWEST FAR",
     },
     "Regimes": {
-        "regimes.fitting": "RECURRENCE FINE_CONCENTRATION UNEXPLAINED EXPLAINED",
-        "regimes.codebooks": "TAPS LEVELS ROWS_PER_LEVEL ROWS_PER_PATTERN FEWEST_PATTERNS",
+        "regimes.fitting": "RECURRENCE",
+        "regimes.codebooks": "TAPS LEVELS",
         "regimes.coded": "SHORTEST",
-        "regimes.distinct": "STRETCH DISTINCT",
+        "regimes.distinct": "DISTINCT",
         "regimes.episodes": "LONGEST MOST_EPISODES STANDS_OUT",
         "regimes.linear": "LAGS",
-        "regimes.scales": "BLOCKS REACH LOCAL LEAST_DISPERSION FINEST SWAMPED",
+        "regimes.scales": "BLOCKS REACH LEAST_DISPERSION MARKED",
     },
 }
 

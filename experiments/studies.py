@@ -197,7 +197,7 @@ def main() -> None:
         )
 
     if "coverage" in parts:
-        coverage(study, "coverage", FIXED, 150)
+        coverage(study, "coverage", FIXED, 100)
     if "random-effects" in parts:
         coverage(study, "random-effects", RANDOM, 60)
     if "cost" in parts:

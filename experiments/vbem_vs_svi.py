@@ -185,7 +185,7 @@ def gap_figure(gaps: pd.DataFrame) -> Figure:
 
 
 def main() -> None:
-    study = Study.from_command_line(__doc__)
+    study = Study.from_command_line(__doc__, ["comparison"])
 
     def over_cases(name: str, work: Any) -> pd.DataFrame:
         parts = {case.name: study.step(f"{name} {case.name}", partial(work, case)) for case in cases(study)}
@@ -194,6 +194,8 @@ def main() -> None:
         return table
 
     over_cases("comparison", partial(compared, study))
+    if study.only:
+        return
     times, sizes = over_cases("time", against_time), over_cases("size", against_size)
     for clock, label in (("wall", "wall seconds"), ("cpu", "CPU seconds")):
         figure = panels(

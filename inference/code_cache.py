@@ -93,10 +93,14 @@ def keep(name: str, code: Compiled, note: bytes) -> None:
             _trim(folder)
 
 
+def _most_bytes() -> int:
+    given = jax.config.values["jax_compilation_cache_max_size"]
+    return given if given >= 0 else MOST_BYTES
+
+
 def _trim(folder: Path) -> None:
     """Remove the entries that were used longest ago, down to the limit."""
-    given = jax.config.values["jax_compilation_cache_max_size"]
-    room = given if given >= 0 else MOST_BYTES
+    room = _most_bytes()
     entries = [entry for entry in os.scandir(folder) if entry.name.endswith(SUFFIX)]
     for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime_ns):
         room -= entry.stat().st_size

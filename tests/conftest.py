@@ -9,6 +9,8 @@ ROOT = Path(__file__).parents[1]
 
 # Workers and the commands that tests start share what any of them has compiled.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / "build" / "jax-cache"))
+# The suite compiles several times what the cache holds by default, and would compile much of it again.
+os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**32))
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 # Tracing makes objects by the million, and few are garbage.

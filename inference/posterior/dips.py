@@ -20,11 +20,8 @@ ROWS = 20_000
 NEIGHBOURS = 16
 """Components touch if rows of one are among this many nearest to a row of the other."""
 
-DOUBT = 0.02
+DOUBT = 0.015
 """A dip is sure if its doubt is below this, shared out among all the borders."""
-
-THIN = 1.5
-"""A border is a gap if the log of its neighbours falls this far short of those across a line of rows."""
 
 DEEP = 1.0
 """Groups that meet only where the log density is this far below both their peaks stay apart."""
@@ -32,8 +29,8 @@ DEEP = 1.0
 SLOPE = 12.0
 """The log odds of a gap for each unit of sureness above 1, as the merges in labelled tables show them."""
 
-APART = 10.0
-"""The least sureness between components that do not touch."""
+LEAST_DOUBT = 1e-100
+"""It keeps the sureness of an empty slab finite."""
 
 
 def _dip(cloud: Cloud, values: Float[Array, "n d"], i: int, j: int) -> float:
@@ -67,14 +64,14 @@ def _dip(cloud: Cloud, values: Float[Array, "n d"], i: int, j: int) -> float:
     places = border + np.maximum(unit, reach) * np.linspace(-0.75, 0.75, 13)
     slabs, is_between = count(places, reach), (places > reach) & (places + reach < centers[1])
     doubt = betainc(peaks[lower] + 0.5, slabs + 0.5, deviations[lower] / (deviations[lower] + reach))
-    return float(-ndtri(max(doubt.min(initial=0.5, where=is_between), 1e-100)))
+    return float(-ndtri(max(doubt.min(initial=0.5, where=is_between), LEAST_DOUBT)))
 
 
 def _sureness(cloud: Cloud) -> Float[Array, "C C"]:
     """Of a dip between each two components, on a scale where 1 is sure enough."""
     labels, size = cloud.labels, len(cloud.means)
     values = np.where(np.isnan(cloud.values), cloud.means[labels], cloud.values)
-    sureness, k = APART + squareform(pdist(cloud.means)), min(NEIGHBOURS, len(values) - 1)
+    k = min(NEIGHBOURS, len(values) - 1)
     distances, neighbours = NearestNeighbors(n_neighbors=k).fit(values).kneighbors()
     distances = np.maximum(distances, 1e-3 * distances[:, -1].mean() + 1e-300)
     # Levina and Bickel's estimate of the dimension in which the rows lie.
@@ -86,10 +83,12 @@ def _sureness(cloud: Cloud) -> Float[Array, "C C"]:
     ends = ends[labels[ends[:, 0]] != labels[ends[:, 1]]]
     pairs, which = np.unique(np.sort(labels[ends], axis=1), axis=0, return_inverse=True)
     borders, sure = [], -ndtri(DOUBT / max(len(pairs), 1))
+    # Components that do not touch are as surely apart as any, and the farther the more so.
+    sureness = squareform(pdist(cloud.means)) - ndtri(LEAST_DOUBT) / sure
     for number, (i, j) in enumerate(pairs):
         across = ends[which == number]
         thinness = max(np.log(k * k / 2 / len(across)), 0)
-        local = max(_dip(cloud, values, i, j) / sure, thinness / THIN * (min(rows[i], rows[j]) >= k), 0)
+        local = max(_dip(cloud, values, i, j) / sure, 0)
         sureness[i, j] = sureness[j, i] = local if local > 1 else sureness[i, j]
         if local <= 1:
             saddle = np.median(height[across].min(1)) - thinness / 2

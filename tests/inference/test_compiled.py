@@ -79,7 +79,7 @@ def test_memory_and_disk_keep_only_what_was_used_last(code_folder, monkeypatch):
     scaled(np.ones(1), factor=1)
     size = next(code_folder.iterdir()).stat().st_size
     (code_folder / "notes.txt").write_text("not ours")
-    monkeypatch.setattr(code_cache, "MOST_BYTES", 3.9 * size)
+    monkeypatch.setattr(code_cache, "_most_bytes", lambda: 3.9 * size)
     monkeypatch.setattr(compiled, "MOST_HELD", 2)
     for factor in range(2, 8):
         scaled(np.ones(1), factor=factor)
