@@ -25,10 +25,10 @@ from experiments.study import Study
 CONSTANTS = {
     "Clusters": {
         "posterior.dips": "NEIGHBOURS DOUBT DEEP",
-        "posterior.repeats": "FEWEST FAR",
+        "posterior.repeats": "FAR",
     },
     "Regimes": {
-        "regimes.fitting": "RECURRENCE",
+        "regimes.fitting": "RECURRENCE FINE_CONCENTRATION",
         "regimes.codebooks": "TAPS LEVELS",
         "regimes.coded": "SHORTEST",
         "regimes.distinct": "DISTINCT",

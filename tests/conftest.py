@@ -11,6 +11,8 @@ ROOT = Path(__file__).parents[1]
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / "build" / "jax-cache"))
 # The suite compiles several times what the cache holds by default, and would compile much of it again.
 os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**32))
+# JAX would store a second copy, which vbem never reads.
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "3600")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 # Tracing makes objects by the million, and few are garbage.

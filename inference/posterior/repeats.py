@@ -14,9 +14,6 @@ from ...models.tree import Array
 from ..data.rows import Rows
 from .dips import NEIGHBOURS, ROWS
 
-FEWEST = 5
-"""Distinct rows that make a cluster, however far from the others they lie."""
-
 FAR = 5.0
 """A stray's neighbours lie this many times as far from it as theirs from them."""
 
@@ -56,12 +53,15 @@ def _some(points: Float[Array, "n d"]) -> Int[Array, " m"]:
 
 
 def _are_strays(points: Float[Array, "n d"], weight: Float[Array, " n"]) -> Bool[Array, " n"]:
-    """By a local outlier factor. A place that holds many rows is no stray, though they be repeats."""
+    """By a local outlier factor: under a quarter of a stray's neighbours are within reach.
+
+    A place that holds many rows is no stray, though they be repeats.
+    """
     strays, some = np.zeros(len(points), bool), _some(points)
     distances, neighbours = NearestNeighbors(n_neighbors=NEIGHBOURS).fit(points[some]).kneighbors()
     reach = FAR * np.median(distances[neighbours, -1], axis=1)
     held = weight[some] + (weight[some][neighbours] * (distances <= reach[:, None])).sum(1)
-    strays[some] = (distances[:, FEWEST - 2] > reach) & (held < NEIGHBOURS)
+    strays[some] = (distances[:, NEIGHBOURS // 4 - 1] > reach) & (held < NEIGHBOURS)
     return strays
 
 

@@ -138,8 +138,8 @@ class Codebooks:
         """For each column that has a value and each of the pairs, at each width that fits in a block."""
         # The square-root rule for a histogram's bins, as a power of two that a byte can hold.
         size = int(np.clip(2 ** np.ceil(np.log2(len(rows)) / 2), LEVELS, (MISSING + 1) // 2))
-        # A block could not fill more levels than it has rows.
-        levels = int(np.clip(block, 2, LEVELS))
+        # Levels are a power of two too, and no more than the rows of a block could fill.
+        levels = int(np.clip(2 ** np.floor(np.log2(block)), 2, LEVELS))
         d, found, books = rows.values.shape[1], [], []
         center, unit = np.zeros(d), np.ones(d)
         present = [j for j in range(d) if not np.isnan(rows.values[:, j]).all()]

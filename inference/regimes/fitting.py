@@ -32,6 +32,9 @@ MOST_REGIMES = 20
 RECURRENCE = 4
 """Stays to a regime that shorter blocks must find. A drift, cut finely, never comes back."""
 
+FINE_CONCENTRATION = 0.5
+"""The share of the concentration that holds for those regimes."""
+
 
 def _starts(partitions: Partitions, cost: float, size: int | None) -> list[Int[Array, " B"]]:
     """The best partition, and one with more stays, so that larger sizes get their turn."""
@@ -232,7 +235,9 @@ class Finder:
         if muted.all() or (shorter := finer_block(coded.books, coded.codes, coded.lengths, block)) is None:
             return coarse
         cut = coded.in_blocks_of(shorter)
-        partitions = self._partitions(cut, cut.blocks.values)
+        # These regimes must also recur and be steady, so a weaker prior is enough to restrain them.
+        weaker = replace(self, concentration=FINE_CONCENTRATION * self.concentration)
+        partitions = weaker._partitions(cut, cut.blocks.values)
         # In so few rows, the size of the steps tells the phases of a cycle apart.
         sources = cut.books.sources & (cut.books.views != SIZE)
         sources = sources[sources.any(1) & ~(sources & muted[coded.books.fit_in(shorter)]).any(1)]
