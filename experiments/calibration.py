@@ -14,14 +14,20 @@ coverage
     apart, since their parameters have no true values.
 count
     The size is drawn from one to four, the parameters from the prior, and 100 rows of one column from them.
+cost
+    Full Gaussians whose nearest means are three deviations apart, on 10,000 rows. Each case runs twice in a
+    process of its own, and the second run is timed. NUTS has its default settings.
 """
 
 import argparse
 import itertools
+import multiprocessing
 import re
+import resource
 import sys
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -30,6 +36,7 @@ from matplotlib.figure import Figure
 
 import vbem
 from experiments.study import Study
+from experiments.timings import timed
 
 SHARES = np.array([0.35, 0.65])
 MOVES = np.eye(2) + np.array([[-0.65, 0.65], [0.35, -0.35]]) * 0.13
@@ -51,6 +58,9 @@ BATCH = 5
 
 PRIOR = {"mean": 0.0, "mean_precision": 0.1, "dof": 4.0, "scale": 4.0}
 MOST_COMPONENTS, COUNT_ROWS = 4, 100
+
+COSTS = [("GMM", 4, 8, True), ("HMM", 4, 8, False), ("GMM", 10, 30, False), ("HMM", 10, 30, False)]
+"""The model, its size, the columns, and whether NUTS runs too."""
 
 
 def labelled(model: str, n: int, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -206,17 +216,42 @@ def count(study: Study, n_sets: int) -> None:
     study.figure("count", count_figure(sets))
 
 
+def _timed(model: str, size: int, columns: int, with_nuts: bool) -> dict[str, object]:
+    rng = np.random.default_rng(0)
+    labels = np.cumsum(
+        (rng.random(10_000) < (1 if model == "GMM" else 0.1)) * rng.integers(size, size=10_000)
+    )
+    x = rng.normal(size=(10_000, columns)) + 3 / np.sqrt(2) * np.eye(size, columns)[labels % size]
+    estimator, row = partial(getattr(vbem, model), size, covariance_type="full"), {}
+    for _ in range(2):
+        row["fit_seconds"], fitted = timed(partial(estimator().fit, x))
+        row["interval_seconds"], summary = timed(fitted.summary)
+    row |= {"peak_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}
+    if with_nuts:
+        row["nuts_seconds"] = timed(partial(estimator(method="nuts").fit, x))[0]
+    own = {"parameters": fitted.selection_["n_parameters"].item(), "method": summary.attrs["intervals"]}
+    return {"model": model} | own | row
+
+
+def cost(*case: object) -> pd.DataFrame:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pd.DataFrame([pool.submit(_timed, *case).result()])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--data-sets", type=int, default=200)
     parser.add_argument("--cells", default="")
     own, sys.argv[1:] = parser.parse_known_args()
-    study = Study.from_command_line(__doc__, ("coverage", "count"))
+    study = Study.from_command_line(__doc__, ("coverage", "count", "cost"))
     n_sets, pattern = (BATCH, "^[GH]MM gaussian .* 300$") if study.quick else (own.data_sets, own.cells)
-    if study.only != ["count"]:
+    parts = study.only or ["coverage", "count", *([] if study.quick else ["cost"])]
+    if "coverage" in parts:
         coverage(study, n_sets, pattern)
-    if study.only != ["coverage"]:
+    if "count" in parts:
         count(study, n_sets)
+    if "cost" in parts:
+        study.table("cost", pd.concat(study.step(f"cost {case}", partial(cost, *case)) for case in COSTS))
 
 
 if __name__ == "__main__":

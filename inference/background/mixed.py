@@ -177,7 +177,17 @@ def _first(rows: Rows, families: Sequence[str], covariates: Int[Array, " c"]) ->
     """One level, at the columns' means."""
     links, sample = np.array([LINKS.get(name, 0) for name in families]), rows.profile()
     names, counts, nothing = np.array(families)[links > 0], links[links > 0] == RATE, np.zeros(0)
-    effects = Effects(links, covariates, Covariates.of(sample.of_columns(covariates)), *[nothing] * 6)
+    effects = Effects(
+        links,
+        covariates,
+        Covariates.of(sample.of_columns(covariates)),
+        nothing,
+        nothing,
+        nothing,
+        nothing,
+        nothing,
+        nothing,
+    )
     cells = effects.cells(sample.values)
     scaling, _, step, _ = measure(replace(sample, values=np.where(cells.seen, cells.x, np.nan)))
     coefs = np.zeros((1, len(names), 1 + len(covariates)))
@@ -215,9 +225,9 @@ def _completed(effects: Effects, panel: Panel, columns: _Columns) -> tuple[Effec
     taken, n = (1 - found.variances / effects.spread**2).sum(0), panel.cells.seen.sum(0)
     has_doubt = bool((taken > np.sqrt(2 * n) / 2).any())
     cost = effects.cost(found.means, found.variances).sum() + d / 2 * np.log(2 * len(found.means))
-    own = {"means": found.means, "deviations": np.sqrt(found.variances), "errors": errors}
+    effects = replace(effects, means=found.means, deviations=np.sqrt(found.variances), errors=errors)
     # A bound that averages over the effects has paid for those degrees of freedom already.
-    return replace(effects, **own, has_doubt=has_doubt), float(cost - has_doubt * taken.sum() / 2)
+    return replace(effects, has_doubt=has_doubt), float(cost - has_doubt * taken.sum() / 2)
 
 
 def find_effects(

@@ -154,11 +154,10 @@ def export(
     left = fit.residuals(rows)
     given = predictive.Conditions.of(left, model, fit.scaling)
     simulated = fit.scaling.undo(predictive.draw_rows(model, sites, seed + 2, given, layout=rows.layout)[0])
-    if isinstance(left, Residuals):
-        is_effects = isinstance(fit.baseline, Effects)
-        simulated = (
-            fit.baseline.restored(simulated, left.baseline) if is_effects else left.expected(simulated)
-        )  # type: ignore[union-attr]
+    if isinstance(left, Residuals) and isinstance(fit.baseline, Effects):
+        simulated = fit.baseline.restored(simulated, left.baseline)
+    elif isinstance(left, Residuals):
+        simulated = left.expected(simulated)
     groups["posterior_predictive"] = dataset({"x": (DRAW + cells, _by_chain(simulated, chains))}, labels)
     groups["observed_data"] = dataset({"x": (cells, rows.values)}, labels)
     terms = _by_chain(observed.log_likelihoods(fit.data(left), model, sites, pointwise=True), chains)
