@@ -42,7 +42,11 @@ class HiddenPanel(HiddenChain):
             return Vectors(self.usual, jnp.zeros((size, c, most)))
         empty = jnp.full(getattr(self.components, "n_columns", rows.shape[1]), np.nan)
         ones = jnp.where(own.columns[:, None, None] == np.arange(len(empty)), own.levels[..., None], empty)
-        logs = log_prob_of_seen(self.components, jnp.vstack([*ones, empty])[:, None], True)
+        # Components with lags take as many rows at once as the layout has.
+        probes, n = jnp.vstack([*ones, empty]), self.layout.n_rows
+        batches = jnp.resize(probes, (-(-len(probes) // n), n, 1, len(empty)))
+        logs = jax.vmap(lambda batch: log_prob_of_seen(self.components, batch, True))(batches)
+        logs = logs.reshape(-1, size)[: len(probes)]
         shares = (logs[:-1] - logs[-1]).T.reshape(-1, c, most)
         return Vectors(self.usual, jnp.where(own.places >= 0, shares, NEVER))
 

@@ -78,3 +78,9 @@ def test_a_subjects_rates_and_sizes_carry_into_its_forecast(unoptimised):
     # The few stays of a single row break the minimum duration, and would sway a deviation.
     np.testing.assert_allclose(model.residuals().abs().median(), 0.674, atol=0.08)
     follows(model, rows)
+
+
+def test_the_program_has_the_bound_of_lags_beside_subjects_shares(unoptimised):
+    table = panels.study(0, {"y": "gaussian", "c": "categorical"}, False, "plain", (8, 16)).table
+    model = vbem.HMM(2, sequence="id", emission={"c": "categorical"}, ar_order=1, random_effects=True)
+    assert model.fit(table).elbo(table, n_draws=20).value == pytest.approx(model.elbo_, abs=4)
