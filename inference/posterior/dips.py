@@ -20,7 +20,7 @@ ROWS = 20_000
 NEIGHBOURS = 16
 """Components touch if rows of one are among this many nearest to a row of the other."""
 
-DOUBT = 0.015
+DOUBT = 0.02
 """A dip is sure if its doubt is below this, shared out among all the borders."""
 
 DEEP = 1.0
@@ -59,8 +59,9 @@ def _dip(cloud: Cloud, values: Float[Array, "n d"], i: int, j: int) -> float:
     )
     border, peaks = grid[np.abs(logs[:, 0] - logs[:, 1]).argmin()], count(centers, deviations)
     lower, unit = (peaks / deviations).argmin(), deviations.min()
-    # A wide empty slab is sure even beside a handful of rows.
-    reach = unit * 2 ** np.arange(-3, np.log2(max(centers[1] / unit, 2)))[:, None]
+    # A wide empty slab is sure even beside a handful of rows. None is narrower than a deviation, since the
+    # mixture puts its borders into whatever narrow gaps chance has left.
+    reach = unit * 2 ** np.arange(-1, np.log2(max(centers[1] / unit, 2)))[:, None]
     places = border + np.maximum(unit, reach) * np.linspace(-0.75, 0.75, 13)
     slabs, is_between = count(places, reach), (places > reach) & (places + reach < centers[1])
     doubt = betainc(peaks[lower] + 0.5, slabs + 0.5, deviations[lower] / (deviations[lower] + reach))

@@ -113,13 +113,13 @@ class Clusters(ClusterMixin, BaseEstimator):
     -----
     A repeated row counts once, unless the rows lie on a lattice. Up to four rows that lie far from all
     others take no part in the fit. A row is noise if it is likelier under a uniform background, which has the
-    extent of the rows and the weight of 0.015 of one.
+    extent of the rows and the weight of a fiftieth of one.
 
     Density is judged from at most 20,000 rows. Two components touch if they share any of their rows' 16
     nearest neighbours. Those that touch are joined, unless one of these holds:
 
     - Counted along the line that best separates them, the rows dip between the two centres. The probability
-      of no dip must be below 0.015, divided by the number of borders.
+      of no dip must be below 0.02, divided by the number of borders.
     - They meet only where the density is e times below both their peaks.
     """
 
