@@ -103,6 +103,8 @@ def covered(model: str, family: str, overlap: str, rows: int, seed: int) -> dict
     if len(wide) != 2 or getattr(estimator, "ar_order_", 0):
         return found | {"coverage": np.nan}
     wide, true = wide.sort_values(("estimate", next(iter(truth)))), pd.DataFrame(truth | governing)
+    # A few rows may lack a level altogether.
+    true = true[true.columns.intersection(wide["lower"].columns)]
     lower, upper = (wide[end][true.columns].to_numpy() for end in ("lower", "upper"))
     return found | {"coverage": ((lower < true) & (true < upper)).mean(axis=None)}
 
