@@ -59,7 +59,7 @@ BATCH = 5
 PRIOR = {"mean": 0.0, "mean_precision": 0.1, "dof": 4.0, "scale": 4.0}
 MOST_COMPONENTS, COUNT_ROWS = 4, 100
 
-COSTS = [("GMM", 4, 8, True), ("HMM", 4, 8, False), ("GMM", 10, 30, False), ("HMM", 10, 30, False)]
+COSTS = [("GMM", 4, 8, True), ("HMM", 4, 8, False), ("HMM", 10, 30, False)]
 """The model, its size, the columns, and whether NUTS runs too."""
 
 

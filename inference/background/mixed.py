@@ -249,7 +249,8 @@ def find_effects(
         tried = [
             _fitted(some, one, kmeans(each, weights, count, rng), columns) for each in _points(some, one)
         ]
-        found = max(tried, key=lambda each: each[0])
+        # Between two groups of subjects, any pairing of the levels fits alike, and parallel ones come first.
+        found = tried[-1] if tried[-1][0] > tried[0][0] + np.log(len(weights)) else tried[0]
         if count > len(best[1].coefs) + 1 and found[0] <= best[0] and not tries_all:
             break
         best = max(best, found, key=lambda each: each[0])

@@ -1,11 +1,13 @@
 """Subjects who differ at random, together with covariates, durations and uneven time. All synthetic."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import vbem
 from experiments import panels
+from helpers import markov_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -84,3 +86,16 @@ def test_the_program_has_the_bound_of_lags_beside_subjects_shares(unoptimised):
     table = panels.study(0, {"y": "gaussian", "c": "categorical"}, False, "plain", (8, 16)).table
     model = vbem.HMM(2, sequence="id", emission={"c": "categorical"}, ar_order=1, random_effects=True)
     assert model.fit(table).elbo(table, n_draws=20).value == pytest.approx(model.elbo_, abs=4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_states_of_two_arms_are_paired_in_their_order(seed):
+    rng, who = np.random.default_rng(seed), np.repeat(np.arange(36), 40)
+    states = np.concatenate([markov_labels(rng, 3, 40, 0.88) for _ in range(36)])
+    table = pd.DataFrame({"id": who, "arm": who % 2, "load": rng.normal(size=len(who))})
+    table["y"] = rng.normal(
+        5.5 * states + 1.5 * table["arm"] + 0.8 * table["load"] + 2 * rng.normal(size=36)[who]
+    )
+    model = vbem.HMM(sequence="id", covariates=["arm", "load"]).fit(table)
+    slopes = model.summary().xs("slope[y, arm]", level=1)["estimate"]
+    assert len(slopes) == 3 and np.ptp(slopes) < 0.6
