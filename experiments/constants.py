@@ -34,7 +34,7 @@ CONSTANTS = {
         "regimes.distinct": "DISTINCT",
         "regimes.episodes": "LONGEST MOST_EPISODES STANDS_OUT",
         "regimes.linear": "LAGS",
-        "regimes.scales": "BLOCKS REACH LEAST_DISPERSION MARKED",
+        "regimes.scales": "BLOCKS REACH LOCAL LEAST_DISPERSION MARKED",
     },
 }
 

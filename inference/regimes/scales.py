@@ -15,6 +15,9 @@ MOST_BLOCKS = 3072
 REACH = 4
 """Dispersion is measured between neighbouring stretches of this many blocks."""
 
+LOCAL = 0.25
+"""How far a pattern's variance follows its frequency nearby. With none, a drift looks like regimes."""
+
 LEAST_DISPERSION = 0.25
 """Whole cycles hold the same counts every time, but a block cuts its cycles anywhere."""
 
@@ -75,7 +78,7 @@ def dispersion_of(
         if members is not None:
             explained = totals * (members @ (members.T @ own / np.maximum(members.T @ totals, 1)))
             left = shares - _tapered(explained, taper) / sizes
-        expected = own.sum(0) / own.sum()
+        expected = LOCAL * (shares[early] + shares[late]) / 2 + (1 - LOCAL) * own.sum(0) / own.sum()
         variance = expected * (1 / sizes[early] + 1 / sizes[late]) * (taper @ taper) / taper.sum()
         found[v] = np.median(((left[early] - left[late]) ** 2 / variance).sum(1)) / (own.shape[1] - 1)
     return np.maximum(found, LEAST_DISPERSION)

@@ -78,7 +78,9 @@ def test_a_subjects_rates_and_sizes_carry_into_its_forecast(unoptimised):
     expected = np.exp(1.4 + truth.levels[who] + [0, 0.35**2 / 2])
     np.testing.assert_allclose(drawn[states == low].mean(0), expected, rtol=0.2)
     # The few stays of a single row break the minimum duration, and would sway a deviation.
-    np.testing.assert_allclose(model.residuals().abs().median(), 0.674, atol=0.08)
+    # A subject's first rows are predicted before its level is known.
+    later = model.residuals()[truth.table.groupby("id").cumcount() >= 20]
+    np.testing.assert_allclose(later.abs().median(), 0.674, atol=0.08)
     follows(model, rows)
 
 
