@@ -13,10 +13,11 @@ from scipy.special import gammaln, logsumexp
 from sklearn.utils.estimator_checks import check_estimator
 
 import vbem
-from experiments.regimes import untidy
+from experiments.regimes import read, untidy
 from helpers import hamming
 from vbem.inference.data.rows import Rows
 from vbem.inference.data.shards import Data
+from vbem.inference.regimes import episodes
 from vbem.inference.regimes.courses import course_of
 from vbem.inference.regimes.partition import Partitions
 from vbem.inference.regimes.scales import dispersion_of
@@ -267,10 +268,8 @@ def test_a_quiet_spell_does_not_part_the_rows_before_it_from_those_after():
     assert labels.max() == 1 and hamming(truth, labels) < 0.01
 
 
-def test_a_fault_does_not_turn_two_cycles_into_their_phases():
-    row = np.arange(8000)
-    truth, sine = (row >= 3000) & (row < 5000), np.sin(2 * np.pi * row / 125)
-    values = np.where(truth, np.abs(sine), sine) + 0.02 * np.random.default_rng(0).normal(size=8000)
-    values[6500:6530] += np.random.default_rng(1).normal(size=30)
-    model = vbem.Regimes().fit(values)
-    assert len(model.segments()) <= 5 and hamming(truth.astype(int), model.labels_) < 0.02
+def test_a_short_stay_does_not_turn_two_cycles_into_their_phases(shared, monkeypatch):
+    """With a lower bar, the seam between this series' regimes passes for a short stay."""
+    monkeypatch.setattr(episodes, "STANDS_OUT", 2.0)
+    values, truth = read(next((shared / "regimes" / "utsa").glob("SimpleSynthetic.*")))
+    assert hamming(truth, vbem.Regimes().fit_predict(values)) < 0.03
