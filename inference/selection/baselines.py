@@ -99,12 +99,8 @@ def _effects(trials: Trials, trial: Trial) -> Iterator[tuple[Options, Effects, f
     request, subject, won = trials.request, trials.rows.subjects, trial.options.families
     asked = request.specification.families
     plain = [
-        "poisson"
-        if (name, given) == ("negative-binomial", "auto")
-        else given
-        if request.may_change_family
-        else name
-        for name, given in zip(won, asked, strict=True)
+        "poisson" if (name, given) == ("negative-binomial", "auto") else name
+        for name, given in zip(_plain(trials, trial).families, asked, strict=True)
     ]
     has_effect = np.isin(plain, list(LINKS))
     if subject[-1] < 2 or not has_effect.any() or not request.random_effects:

@@ -154,14 +154,12 @@ class Uncertainty(Sized):
 
         if n_draws < 1:
             raise ValueError("n_draws must be at least 1.")
-        rows, seed = self._given_or_training(X, lengths), self._seed(None)
+        rows, seed = _as_given(self._given_or_training(X, lengths)), self._seed(None)
         method = Method.OWN if self._fitted.point else Method(str(self._corrected().method))
         if method is Method.UNTRUSTED:
             warnings.warn(UNTRUSTED.format("the draws may be far too narrow"), UserWarning, 2)
         ahead = (
-            None
-            if n_future is None
-            else future.leave_future_out(self._fitted, _as_given(rows), n_future, n_draws, seed)
+            None if n_future is None else future.leave_future_out(self._fitted, rows, n_future, n_draws, seed)
         )
         sites = self._widened(self._parameter_draws(n_draws, seed), seed)
         return arviz.export(self._result, rows, sites, method, seed, self.method != "ml", ahead)

@@ -148,7 +148,6 @@ def export(
         prior = predictive.draw_sites(_priors(model), seed + 1, n_draws=n_draws)
         groups["prior"] = dataset(_parameters(fit, prior, 1, state), labels)
 
-    rows = getattr(rows, "raw", None) or rows
     rows = replace(rows, values=np.asarray(rows.values, float), weight=None, known=None)
     cells = ("row", "feature")
     left = fit.residuals(rows)
