@@ -111,7 +111,7 @@ def _draw(model: Model, vectors: Float[Array, "S F"], seeds: Int[Array, " S"]) -
     return jax.vmap(draw)(vectors, seeds)
 
 
-@compiled(on="parameters")
+@compiled(on="sites")
 def _evidence(model: Model, vectors: Float[Array, "S F"]) -> Float[Array, " S"]:
     def evidence(own: Float[Array, " F"]) -> Float[Array, ""]:
         statistics = statistics_from(model, own)

@@ -16,6 +16,7 @@ from ...models.emissions.gridded import Quadrature
 from ...models.model import Model
 from ...models.tree import Array, stored
 from ..generic import unconstrained
+from ..vbem.step import maximize
 from . import stay_shapes, truncation
 from .chains import Chains, Points, bridged
 from .conditionals import BATCH, Conditionals, Region, draw, draw_near, seeds_from
@@ -98,8 +99,9 @@ class Correction:
     def draws(self, fit: Fit, n_draws: int, seed: int) -> Sites:
         """Of the sites. For a point estimate, their spread is its standard error."""
         rng = np.random.default_rng(seed)
-        if self.kept is not None and (self.proposals is not None or self.directions is not None):
+        if self.kept is not None:
             short = truncation.resized(fit, np.isin(np.arange(fit.model.capacity), self.kept), len(self.kept))
+            short = replace(short, posterior=maximize(short.model, short.statistics, point=False).posterior)
             return truncation.completed(
                 replace(self, kept=None).draws(short, n_draws, seed), fit, self.kept, seed
             )

@@ -127,15 +127,13 @@ def _of_sites(fit: Fit, data: Data, share: float, padded: Fit | None) -> Correct
     n_spare = (exists & ~holds).sum()
     if n_spare == 1 and not fit.point and (wider := explored(fit, data, exists)).method is Method.CHAINS:
         return wider.record(of)
+    keep = truncation.first_sticks(fit, holds)
+    kept = np.flatnonzero(keep) if fit.model.weights.is_process and not (fit.point or keep.all()) else None
     if evidence := certain_evidence(padded or fit, data):
-        record = Correction(str(Method.CLOSED_FORM), of, np.array(evidence))
-    elif (
-        fit.model.weights.is_process
-        and not fit.point
-        and not (keep := truncation.first_sticks(fit, holds)).all()
-    ):
-        short = truncation.resized(fit, keep, int(keep.sum()))
-        record = replace(explored(short, data, states_with_rows(short)).record(of), kept=np.flatnonzero(keep))
+        record = Correction(str(Method.CLOSED_FORM), of, np.array(evidence), kept=kept)
+    elif kept is not None:
+        short = truncation.resized(fit, keep, len(kept))
+        record = replace(explored(short, data, states_with_rows(short)).record(of), kept=kept)
     else:
         record = _by_curvature(fit, data, share) if fit.point else explored(fit, data, holds).record(of)
     return replace(record, evidence=None) if n_spare or fit.model.structure.n_parameters else record

@@ -12,20 +12,18 @@ from .alignment import log_weights
 from .fit import Fit
 from .predictive import draw_sites
 
-CAPACITY = 8
-"""Sizes up to this one share their compiled code."""
-
 SPARE_DRAWS = 64
 """Of the states that were cut, which are at their prior."""
 
 
-def capacity_for(size: int) -> int:
-    return max(slots.capacity_for(size), CAPACITY)
+def resized(fit: Fit, keep: Bool[Array, " K"], size: int, room: int = 1) -> Fit:
+    """The model and the statistics of these states, followed by empty ones. The fit's posterior is void.
 
-
-def resized(fit: Fit, keep: Bool[Array, " K"], size: int) -> Fit:
-    """The model and the statistics of these states, followed by empty ones. The fit's posterior is void."""
-    model, statistics = slots.resized(fit.model, fit.statistics, keep, size, capacity_for(size))
+    Sizes up to `room` share their compiled code.
+    """
+    model, statistics = slots.resized(
+        fit.model, fit.statistics, keep, size, slots.capacity_for(max(size, room))
+    )
     structure = model.structure.reordered(np.resize(np.flatnonzero(keep), model.capacity))
     return replace(fit, model=replace(model, structure=structure), statistics=statistics)
 
@@ -33,7 +31,7 @@ def resized(fit: Fit, keep: Bool[Array, " K"], size: int) -> Fit:
 def first_sticks(fit: Fit, holds: Bool[Array, " K"], least: int = 1) -> Bool[Array, " K"]:
     """The states in use, or at least so many, then one that is not, and as many more as cost nothing."""
     needed = max(least, fit.model.position[holds].max() + 1) + 1
-    return fit.model.position < min(capacity_for(needed), fit.model.size)
+    return fit.model.position < min(slots.capacity_for(needed), fit.model.size)
 
 
 def completed(short: Sites, fit: Fit, kept: Int[Array, " k"], seed: int) -> Sites:

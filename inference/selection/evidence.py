@@ -52,6 +52,9 @@ STEPS, FEWEST_STEPS = 96, 12
 ROUGH_STEPS, ROUGH_ERROR = 24, 1.0
 """So few steps settle the winner, unless an error of so many nats would change it."""
 
+ROOM = 8
+"""Sizes up to this one share their compiled code."""
+
 SURELY_ENTERED = 10.0
 """A state that is expected to be entered more often is never empty."""
 
@@ -59,9 +62,9 @@ SURELY_ENTERED = 10.0
 def _padded(fit: Fit, size: int) -> Fit:
     """The fit's model and statistics with room for `size` states, in as few shapes as can be."""
     if not fit.model.weights.is_process:
-        return truncation.resized(fit, fit.model.position < fit.model.size, size)
-    keep = truncation.first_sticks(fit, intervals.states_with_rows(fit), size)
-    return truncation.resized(fit, keep, max(int(keep.sum()), size))
+        return truncation.resized(fit, fit.model.position < fit.model.size, size, ROOM)
+    keep = truncation.first_sticks(fit, intervals.states_with_rows(fit), max(size, ROOM - 1))
+    return truncation.resized(fit, keep, max(int(keep.sum()), size), ROOM)
 
 
 @compiled(on="parameters")

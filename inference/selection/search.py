@@ -5,9 +5,11 @@ from dataclasses import replace
 from itertools import chain, islice
 from weakref import WeakSet
 
+import jax
 import numpy as np
 from jaxtyping import Int
 
+from ...models.emissions.gaussian.student import Student
 from ...models.model import Model, Statistics
 from ...models.tree import Array
 from ..data.shards import Data
@@ -39,6 +41,11 @@ HEAVIER = 5e7
 
 Progress = Callable[[str, float], None]
 """Told what is being done, and the share of it that is complete."""
+
+
+def _after(earlier: tuple[float, ...], fit: Fit) -> Fit:
+    """With the bounds that led up to it, but for any that an earlier prior had put above its own."""
+    return replace(fit, trace=tuple(bound for bound in earlier if bound <= fit.trace[0]) + fit.trace)
 
 
 class Search(Rule):
@@ -92,6 +99,20 @@ class Search(Rule):
         if fit.bound > best.bound - TIE and self._around(fit).used.sum() == self._around(best).used.sum():
             self.fits[size] = fit
             self.converged.append(fit)
+
+    def lengthen(self, limit: int) -> None:
+        """Carry the fits of a process over to a later truncation. Their new sticks stay at the prior."""
+        self.limit, self.data.model = limit, replace(self.data.model, size=limit, position=np.arange(limit))
+        longer = {}
+        for fit in {*self.fits.values(), *(fit for _, fit in self.vetoed.values())}:
+            everything = np.ones(fit.model.capacity, bool)
+            start = slots.resized(fit.model, fit.statistics, everything, limit, slots.capacity_for(limit))
+            step = self._iterate(*start, replace(self.rough, max_iter=1, float32=False))
+            # The last stick no longer takes all that is left, which may cost the bound a trifle.
+            longer[fit] = replace(_after(fit.trace[:-1], step), outcome=fit.outcome)
+        self.fits = {size: longer[fit] for size, fit in self.fits.items()}
+        self.vetoed = {size: (why, longer[fit]) for size, (why, fit) in self.vetoed.items()}
+        self.converged = [longer[fit] for fit in self.converged if fit in longer]
 
     def rehearse(self) -> None:
         """Compile what a run will need, by a step of a spare search. This one is left as it is."""
@@ -148,7 +169,9 @@ class Search(Rule):
         more = self._iterate(
             model, fit.statistics, replace(settings, max_iter=left), labels=fit.labels, **options
         )
-        return replace(more, trace=fit.trace + more.trace)
+        parts = jax.tree.leaves(model.emission, lambda part: isinstance(part, Student))
+        is_ascent = not any(isinstance(part, Student) for part in parts)
+        return replace(more, trace=fit.trace + more.trace) if is_ascent else _after(fit.trace, more)
 
     def _around(self, fit: Fit) -> Neighbourhood:
         return Neighbourhood(self.data, fit, self.pinned, self.fewest_rows, self.rng, self.plan.level_unit)
@@ -269,7 +292,9 @@ class Search(Rule):
                 # A trace never falls, but BIC may accept a smaller model at a lower likelihood.
                 earlier = here.fit.trace if trial.bound > here.fit.bound else ()
                 there = self._keep(self._resume(replace(trial, trace=(*earlier, trial.bound)), self.rough))
-                if not self._has_twins(there):
+                # A state that was dropped may have filled again, and is then charged for again.
+                is_better = there.fit.bound > level + self.charge(int(there.used.sum()))
+                if is_better and not self._has_twins(there):
                     return there
         return None
 
@@ -307,14 +332,15 @@ class Search(Rule):
 
     def _converge(self, fit: Fit) -> Fit:
         """Iterate to the full tolerance, in turn with the hyperparameters until they too stand still."""
-        while True:
-            before, fit = fit, self._resume(fit, replace(self.plan.settings, to_optimum=True))
-            if (
-                fit is before
-                or not self.plan.tune
-                or fit.bound - before.bound < self.rough.tol * min(self.data.n_rows, PRECISE_ROWS)
-            ):
-                return replace(fit, outcome=Outcome.OUT_OF_ITERATIONS) if fit is before else fit
+        settings = replace(self.plan.settings, to_optimum=True)
+        least = self.rough.tol * min(self.data.n_rows, PRECISE_ROWS)
+        for _ in range(settings.max_iter):
+            before, fit = fit, self._resume(fit, settings)
+            if fit is before:
+                break
+            if not self.plan.tune or abs(fit.bound - before.bound) < least:
+                return fit
+        return replace(fit, outcome=Outcome.OUT_OF_ITERATIONS)
 
     def _finish(self) -> None:
         """Converge the best fit, and any that is near enough to overtake it."""

@@ -1,8 +1,8 @@
 """Gamma draws without a loop, and NumPyro's distributions drawing from them.
 
 JAX's own sampler nests three loops and differentiates through a fourth, which takes seconds to compile
-at each site and most of the time of a step of SVI. The draws here are exact. Their gradient in the
-shape is slightly biased, which can only move where SVI stops: its bound is always scored on exact draws.
+at each site and most of the time of a step of SVI. The draws here are all but exact. Their gradient in the
+shape is slightly biased, which can only move where SVI stops: its bound is always scored on such draws.
 """
 
 import math
@@ -18,8 +18,11 @@ from ..tree import Array
 BOOST = 3
 """Draws are made at a shape this much larger, where under 1% of proposals are rejected."""
 
-PROPOSALS = 6
-"""All of them fail once in 10¹² draws."""
+PROPOSALS = 3
+"""All of them fail once in a million draws, and the first then stands."""
+
+STRIDE = 6
+"""Of the random numbers. Model files hold draws as their seeds, so it is part of the format."""
 
 
 def log_gamma(key: Array, shape: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -30,9 +33,10 @@ def log_gamma(key: Array, shape: Float[Array, "..."]) -> Float[Array, "..."]:
     """
     shape = jnp.asarray(shape, float)[..., None]
     # Random numbers in one axis compile eight times as fast as in four.
-    uniform = jax.random.uniform(key, (shape.size * (2 * PROPOSALS + BOOST),), minval=1e-37)
-    uniform = uniform.reshape(*shape.shape[:-1], 2 * PROPOSALS + BOOST)
-    proposals, tests, boosts = jnp.split(uniform, [PROPOSALS, 2 * PROPOSALS], axis=-1)
+    uniform = jax.random.uniform(key, (shape.size * (2 * STRIDE + BOOST),), minval=1e-37)
+    uniform = uniform.reshape(*shape.shape[:-1], 2 * STRIDE + BOOST)
+    proposals, tests = uniform[..., :PROPOSALS], uniform[..., STRIDE : STRIDE + PROPOSALS]
+    boosts = uniform[..., 2 * STRIDE :]
     normal, center = np.sqrt(2) * jax.lax.erf_inv(2 * proposals - 1), shape + BOOST - 1 / 3
     log_cube = 3 * jnp.log1p(normal / jnp.sqrt(9 * center))
     accepted = jnp.log(tests) < normal**2 / 2 + center * (log_cube - jnp.expm1(log_cube))

@@ -25,7 +25,7 @@ def positive_log(x: Float[Array, "..."]) -> Float[Array, "..."]:
     exponent = (bits - np.float64(0.5**0.5).view(np.int64)) >> 52
     mantissa = (bits - (exponent << 52)).view(jnp.float64)
     ratio = (mantissa - 1) / (mantissa + 1)
-    return exponent * np.log(2) + ratio * _series(ratio**2, [2 / n for n in range(1, 22, 2)])
+    return exponent * np.log(2) + ratio * series(ratio**2, [2 / n for n in range(1, 22, 2)])
 
 
 def _shifted(x: Float[Array, "..."]) -> tuple[Array, Array, list[Array]]:
@@ -35,7 +35,7 @@ def _shifted(x: Float[Array, "..."]) -> tuple[Array, Array, list[Array]]:
     return is_small, jnp.where(is_small, x + SHIFT, x), [small * (small + 7) + i * (7 - i) for i in range(4)]
 
 
-def _series(x: Float[Array, "..."], coefficients: list[float]) -> Float[Array, "..."]:
+def series(x: Float[Array, "..."], coefficients: list[float]) -> Float[Array, "..."]:
     """Σ coefficients[n] xⁿ."""
     total: Array = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
@@ -46,7 +46,7 @@ def _series(x: Float[Array, "..."], coefficients: list[float]) -> Float[Array, "
 @jax.jit
 def digamma(x: Float[Array, "..."]) -> Float[Array, "..."]:
     is_small, z, (a, b, c, d) = _shifted(x)
-    tail = _series(1 / (z * z), [0.0, *(each / (2 * n) for n, each in enumerate(_BERNOULLI, 1))])
+    tail = series(1 / (z * z), [0.0, *(each / (2 * n) for n, each in enumerate(_BERNOULLI, 1))])
     return jnp.log(z) - 0.5 / z - tail - jnp.where(is_small, (2 * x + 7) * (1 / a + 1 / b + 1 / c + 1 / d), 0)
 
 
@@ -54,7 +54,7 @@ def digamma(x: Float[Array, "..."]) -> Float[Array, "..."]:
 @jax.jit
 def gammaln(x: Float[Array, "..."]) -> Float[Array, "..."]:
     is_small, z, (a, b, c, d) = _shifted(x)
-    tail = _series(1 / (z * z), [each / (2 * n * (2 * n - 1)) for n, each in enumerate(_BERNOULLI, 1)]) / z
+    tail = series(1 / (z * z), [each / (2 * n * (2 * n - 1)) for n, each in enumerate(_BERNOULLI, 1)]) / z
     between = jnp.where(is_small, jnp.log(a * b * c * d), 0)
     return (z - 0.5) * jnp.log(z) - z + float(np.log(2 * np.pi) / 2) + tail - between
 

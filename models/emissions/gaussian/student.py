@@ -10,13 +10,13 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.scipy.special import digamma, gammaln
 from jaxtyping import Bool, Float, Int
 from scipy import special
 
 from ... import free
 from ...distributions.normal import LOG_2PI
 from ...distributions.quadrature import modules
+from ...distributions.special import digamma, gammaln, series
 from ...layout import Layout
 from ...tree import TINY, Array, pytree, stored
 from ..base import Collect, Density, Kernel, RowEmission, Sites
@@ -27,6 +27,17 @@ from .defaults import default_gaussian
 from .gaps import Gaps
 from .precision import Wishart, log_student_t
 
+LIMITS = (0.0, np.log(100))
+
+_REST = np.polynomial.Chebyshev.interpolate(
+    lambda u: np.exp(u) / 2 * (u - np.log(2) - 1) - special.gammaln(np.exp(u) / 2), 23, LIMITS
+).convert(kind=np.polynomial.Polynomial, domain=LIMITS)
+
+
+def _rest(u: Float[Array, "..."]) -> Float[Array, "..."]:
+    """h log h − log Γ(h) − h at h = ν / 2, to twelve digits. Logarithms would be most of a draw's time."""
+    return series(2 * u / LIMITS[1] - 1, _REST.coef.tolist())
+
 
 @stored("tails")
 @pytree
@@ -34,16 +45,20 @@ class Tails(Quadrature):
     """The degrees of freedom, flat in log ν beforehand. The statistics are [rows, Σ E (log u − u)]."""
 
     natural: Float[Array, "*batch 1 2"]
-    limits = (0.0, np.log(100))
+    limits = LIMITS
     nonconjugate = "dof"
 
     def _terms(self, u: Float[Array, "... 1 G"], point: bool) -> Float[Array, "... 1 G 2"]:
-        xp, functions = modules(self.natural)
-        half = xp.exp(u) / 2 + 0 * self._each[0]
-        return xp.stack([half * xp.log(half) - functions.gammaln(half), half], axis=-1)
+        xp, u = modules(self.natural)[0], u + 0 * self._each[0]
+        return xp.stack([_rest(u) + xp.exp(u) / 2, xp.exp(u) / 2], axis=-1)
 
     def _log_marginal(self, u: Float[Array, "... 1 G"]) -> Float[Array, "... 1 G"]:
-        return (self._terms(u, False) * self.natural[..., None, :]).sum(-1)
+        rows, spread = self._each
+        return rows * _rest(u) + (rows + spread) * modules(self.natural)[0].exp(u) / 2
+
+
+def _with_more_dof(core: Any, more: float) -> Any:
+    return replace(core, precision=replace(core.precision, dof=np.asarray(core.precision.dof + more)))
 
 
 @stored("student")
@@ -211,7 +226,18 @@ class Student(RowEmission):
         return self.core.n_learnt
 
     def learnt(self, posterior: Self) -> Self:
-        return replace(self, core=self.core.learnt(posterior.core))
+        """As in restricted maximum likelihood, a mean uses up a degree of freedom. This is no ascent.
+
+        The prior of a mean narrows with its component, which pulls the scale down wherever means lie closer
+        than it expects. All columns pull together, and only the prior of the rows' u resists them.
+        """
+        core, found = self.core, posterior.core
+        holds = found.mean_precision - core.mean_precision > 1e-6
+        if not holds.any():
+            return self
+        distances = (found.mean - core.mean) ** 2 / found.precision.diagonal(found.covariance())
+        pull = max(1 - core.mean_precision.mean() * distances[holds].mean(), 0.0)
+        return replace(self, core=_with_more_dof(_with_more_dof(core, pull).learnt(found), -pull))
 
     def without_noise(self) -> Self:
         return replace(self, core=self.core.without_noise())
