@@ -69,7 +69,9 @@ class _Chunks:
         self.coefficients = coefficients.astype(dtype)
         self.kernel = emission.kernel(self.coefficients, shard.patterns)
         self.is_one_block = block >= LONG_BLOCK and emission.n_components > 1
-        floats = emission.floats_per_row(len(coefficients), shard.patterns is not None)
+        floats = emission.floats_per_row(
+            len(coefficients), 0 if shard.patterns is None else len(shard.patterns)
+        )
         most = CHUNK_ROWS if len(shard.weight) > SMALL_ROWS or block > 1 else FEWEST_ROWS
         rows = min(CHUNK_BYTES // (floats * jnp.dtype(dtype).itemsize), most)
         is_gpu = jax.default_backend() != "cpu"

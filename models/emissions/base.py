@@ -145,7 +145,7 @@ class Emission(ABC):
         """*Host.* Coordinates in which k-means gives a sensible start."""
         return np.nan_to_num(design)
 
-    def floats_per_row(self, n_components: int, gaps: bool) -> int:
+    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
         """The kernel's working memory, which sets the size of a chunk."""
         return self.n_statistics + n_components
 

@@ -118,7 +118,7 @@ class Categorical(RowEmission):
             total += own[column]
         return total
 
-    def floats_per_row(self, n_components: int, gaps: bool) -> int:
+    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
         width, size = self.levels.shape
         return n_components + width * (size if size <= FEW_LEVELS else n_components)
 

@@ -156,8 +156,8 @@ class JointLogNormal(LogNormal):
     def _logs_in(self, design: Float[Array, "n d+1"]) -> Float[Array, "n d"]:
         return design[:, :-1]
 
-    def floats_per_row(self, n_components: int, gaps: bool) -> int:
-        return self.logs.floats_per_row(n_components, gaps)
+    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
+        return self.logs.floats_per_row(n_components, n_patterns)
 
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d+1"] | None) -> Kernel:
         inner = self.logs.kernel(coefficients[:, :-1], None if patterns is None else patterns[:, :-1])

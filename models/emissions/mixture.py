@@ -91,8 +91,8 @@ class Mixture(RowEmission):
 
         return kernel
 
-    def floats_per_row(self, n_components: int, gaps: bool) -> int:
-        return self.components.floats_per_row(n_components * self.n_components, gaps)
+    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
+        return self.components.floats_per_row(n_components * self.n_components, n_patterns)
 
     def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         return self.mixing.kl_divergence(prior.mixing, point) + self.components.kl_divergence(

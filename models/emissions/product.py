@@ -181,8 +181,8 @@ class Product(RowEmission):
             [each / (sd if sd > TINY else 1.0) for each, sd in zip(points, spreads, strict=True)]
         )
 
-    def floats_per_row(self, n_components: int, gaps: bool) -> int:
-        return sum(part.floats_per_row(n_components, gaps) for part in self.parts)
+    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
+        return sum(part.floats_per_row(n_components, n_patterns) for part in self.parts)
 
     def update(self, statistics: Float[Array, "*batch F"]) -> Self:
         return self._mapped(lambda part, own: part.update(own), self._cut(statistics))

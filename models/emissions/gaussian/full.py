@@ -108,8 +108,8 @@ class FullGaussian(Gaussian):
             inner = gap_kernel(coefficients, patterns)
         return lambda rows, pattern: inner(quadratic.with_ones(rows), pattern)
 
-    def floats_per_row(self, n_components: int, gaps: bool) -> int:
-        return quadratic.floats_per_row(len(self.noise) + 1, n_components, gaps)
+    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
+        return quadratic.floats_per_row(len(self.noise) + 1, n_components, n_patterns)
 
     def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         distance = (_outer(self.mean - prior.mean) * self.precision.expected_matrix()).sum((-2, -1))

@@ -5,8 +5,10 @@ bound, entropy included, and its moments fill the statistics. An empty row adds 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Bool, Float, Int
@@ -15,10 +17,7 @@ from ...distributions.normal import LOG_2PI
 from ...tree import Array
 from ..base import Collect, Kernel
 from .precision import inverse_factor
-from .quadratic import pack, unpack_form
-
-MOST_PATTERNS = 64
-"""Each pattern costs a component a factorisation. With more, gaps are scattered, and a row has few."""
+from .quadratic import MANY_TERMS, MOST_PATTERNS, pack, unpack_form
 
 
 class _Missing(NamedTuple):
@@ -32,19 +31,46 @@ class _Missing(NamedTuple):
 Conditional = Callable[[Float[Array, "m n"], Int[Array, " n"] | None], _Missing]
 
 
+def _given_the_rest(form: Float[Array, "C m m"], missing: Bool[Array, " m"]) -> tuple[Array, Array]:
+    """The covariance of these cells, and the log of the volume that it spans."""
+    both = missing[:, None] & missing
+    root = inverse_factor(jnp.where(both, -2 * form, jnp.eye(len(missing), dtype=form.dtype)))
+    volume = jnp.log(jnp.diagonal(root, 0, -2, -1)).sum(-1) + missing.sum() * LOG_2PI / 2
+    return jnp.where(both, root.mT @ root, 0).astype(form.dtype), volume.astype(form.dtype)
+
+
+def _pattern_by_pattern(
+    covariance: Float[Array, "P C m m"], pull: Float[Array, "C m n"], pattern: Int[Array, " n"]
+) -> Float[Array, "C m n"]:
+    """Each row's covariance times its pull, in one product for each pattern of gaps that these rows have."""
+
+    def take_last(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        left, means = carry
+        has_it = left == left.max()
+        return left * ~has_it, jnp.where(has_it, covariance[left.max()] @ pull, means)
+
+    return lax.while_loop(lambda carry: carry[0].max() > 0, take_last, (pattern, jnp.zeros_like(pull)))[1]
+
+
 def _by_pattern(form: Float[Array, "C m m"], patterns: Bool[Array, "P d"]) -> Conditional:
-    missing = jnp.pad(patterns, ((0, 0), (1, 0)))
-    both = (missing[:, :, None] & missing[:, None, :])[:, None]
-    root = inverse_factor(jnp.where(both, -2 * form, jnp.eye(form.shape[-1], dtype=form.dtype)))
-    covariance = jnp.where(both, root.mT @ root, 0).astype(form.dtype)
-    volume = jnp.log(jnp.diagonal(root, 0, -2, -1)).sum(-1) + missing.sum(-1, keepdims=True) * LOG_2PI / 2
+    """The first pattern is that of a complete row, and so is the padding."""
+    missing, given = jnp.pad(patterns, ((0, 0), (1, 0))), partial(_given_the_rest, form)
+    if is_wide := form.shape[-1] >= MANY_TERMS:
+        nothing = jnp.zeros_like(form), jnp.zeros_like(form[:, 0, 0])
+        covariance, volume = lax.map(lambda own: lax.cond(own.any(), given, lambda _: nothing, own), missing)
+    else:
+        covariance, volume = jax.vmap(given)(missing)
 
     def conditional(z: Float[Array, "m n"], pattern: Int[Array, " n"] | None) -> _Missing:
         def spread(responsibility: Float[Array, "C n"]) -> Float[Array, "C m m"]:
             totals = jnp.zeros(volume.shape, z.dtype).at[pattern].add(responsibility.T)
             return jnp.einsum("pc,pcij->cij", totals, covariance)
 
-        means = 2 * jnp.einsum("ncij,cjn->cin", covariance[pattern], form @ jnp.nan_to_num(z))
+        pull = 2 * form @ jnp.nan_to_num(z)
+        if is_wide:
+            means = _pattern_by_pattern(covariance, pull, pattern)
+        else:
+            means = jnp.einsum("ncij,cjn->cin", covariance[pattern], pull)
         return _Missing(means, volume[pattern].T.astype(z.dtype), spread)
 
     return conditional

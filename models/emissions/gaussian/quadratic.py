@@ -15,6 +15,12 @@ from ..base import Collect, Kernel, linear_kernel
 WIDE = 64
 """From this many terms on, a row's products outgrow the cache and one product per component is faster."""
 
+MOST_PATTERNS = 64
+"""Each pattern of gaps costs a component a factorisation. With more, a row has few gaps of its own."""
+
+MANY_TERMS = 12
+"""From this many on, it pays to pass over the patterns that a chunk does not have."""
+
 
 def triangle(m: int) -> int:
     return m * (m + 1) // 2
@@ -46,9 +52,9 @@ def with_ones(rows: Float[Array, "d n"]) -> Float[Array, "d+1 n"]:
     return jnp.concatenate([jnp.ones_like(rows[:1]), rows])
 
 
-def floats_per_row(m: int, n_components: int, gaps: bool) -> int:
-    if gaps:
-        return n_components * m * m
+def floats_per_row(m: int, n_components: int, n_patterns: int) -> int:
+    if n_patterns:
+        return n_components * m * (4 if m >= MANY_TERMS and n_patterns <= MOST_PATTERNS else m)
     return n_components * m if m >= WIDE else triangle(m) + n_components
 
 

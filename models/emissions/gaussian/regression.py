@@ -157,8 +157,8 @@ class Regression(Gaussian):
 
         return kernel
 
-    def floats_per_row(self, n_components: int, gaps: bool) -> int:
-        return quadratic.floats_per_row(sum(self.regression.shape[-2:]), n_components, gaps)
+    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
+        return quadratic.floats_per_row(sum(self.regression.shape[-2:]), n_components, n_patterns)
 
     def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         d, q = self.regression.shape[-2:]

@@ -115,8 +115,8 @@ class Student(RowEmission):
         form = self.core.coefficients(point).at[..., : self._n_counts].add(-logs / 2)
         return jnp.concatenate([form, logs / 2, self.tails._expected(point)[0][..., 0, :]], axis=-1)
 
-    def floats_per_row(self, n_components: int, gaps: bool) -> int:
-        return self.core.floats_per_row(n_components, gaps) + 3 * n_components
+    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
+        return self.core.floats_per_row(n_components, n_patterns) + 3 * n_components
 
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"] | None) -> Kernel:
         form, by_count, tails = self._cut(coefficients)

@@ -161,7 +161,7 @@ class Generalized(RowEmission):
     def _offsets(self, rows: Float[Array, "w n"]) -> Float[Array, "d n"] | float:
         return rows[-self.n_responses :] if self.reads_exposure else 0.0
 
-    def floats_per_row(self, n_components: int, gaps: bool) -> int:
+    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
         return 4 * n_components * int(np.prod(self.coefs.means.shape[-3:]))
 
     @property

@@ -102,7 +102,7 @@ class LogLinear(Generalized):
         """A dispersion adds its message, and the rows that sent it with the sum of the u that they saw."""
         return (2 + packed_size(self.coefs) + (3 * self.n_responses + 1 if self.dispersion else 0),)
 
-    def floats_per_row(self, n_components: int, gaps: bool) -> int:
+    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
         return 4 * n_components * self.n_responses * (len(NODES) if self.dispersion else 1)
 
     def locate(self, design: Float[Array, "n w"]) -> Float[Array, "n d"]:

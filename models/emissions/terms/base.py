@@ -115,8 +115,8 @@ class Term(RowEmission):
     def locate(self, design: Float[Array, "n w"]) -> Float[Array, "n m"]:
         return self.core.locate(design)
 
-    def floats_per_row(self, n_components: int, gaps: bool) -> int:
-        return self.core.floats_per_row(n_components, gaps) + n_components
+    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
+        return self.core.floats_per_row(n_components, n_patterns) + n_components
 
     def update(self, statistics: Float[Array, "*batch F"]) -> Self:
         return self._with(self.core.update(statistics))

@@ -82,8 +82,8 @@ class WithEffects(Term):
     def locate(self, design: Float[Array, "n w"]) -> Float[Array, "n m"]:
         return np.mean([self.core.locate(each) for each in np.split(design, 1 + self.has_doubt, 1)], axis=0)
 
-    def floats_per_row(self, n_components: int, gaps: bool) -> int:
-        return (1 + self.has_doubt) * self.core.floats_per_row(n_components, gaps)
+    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
+        return (1 + self.has_doubt) * self.core.floats_per_row(n_components, n_patterns)
 
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
         inner = self.core.kernel(coefficients, None if patterns is None else self._first(patterns))

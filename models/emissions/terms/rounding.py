@@ -140,8 +140,8 @@ class Rounded(Term):
     def is_conjugate(self) -> bool:
         return not self._is_full or len(self.core.noise) == 1
 
-    def floats_per_row(self, n_components: int, gaps: bool) -> int:
-        return self.core.floats_per_row(n_components, gaps) + 4 * n_components * len(self.core.noise)
+    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
+        return self.core.floats_per_row(n_components, n_patterns) + 4 * n_components * len(self.core.noise)
 
     def _diagonal_kernel(self, coefficients: Float[Array, "C F"], inner: Kernel) -> Kernel:
         d, own = len(self.core.noise), np.array(self.places)
