@@ -12,11 +12,11 @@ from vbem.inference.vbem.loop import Settings, iterate
 from vbem.inference.vbem.starts import statistics_of
 from vbem.models.emissions.gaussian.diagonal import DiagonalGaussian
 from vbem.models.emissions.gaussian.full import FullGaussian
-from vbem.models.emissions.gaussian.precision import Wishart
 from vbem.models.emissions.gaussian.regression import Regression
 from vbem.models.emissions.gaussian.restricted import SphericalGaussian, TiedGaussian
 from vbem.models.emissions.mixture import Mixture
 from vbem.models.emissions.poisson import Poisson
+from vbem.models.factors.precision import Wishart
 from vbem.models.model import Model
 from vbem.models.structures.blocks import Blocks
 from vbem.models.structures.chain import Chain, FactorizedChain

@@ -79,8 +79,9 @@ def _generate(app: Sphinx, config: Any) -> None:
     _reference("returned", RETURNED)
     _write("commands.txt", "\n".join(_commands()))
     rows = np.random.default_rng(0).normal(size=(20, 2))
+    simulated = {"prior": vbem.programs.default_prior(rows), "lengths": [len(rows)]}
     for name in ("gmm", "hmm", "ihmm"):
-        graph = numpyro.render_model(getattr(vbem.programs, name), (3, rows))
+        graph = numpyro.render_model(getattr(vbem.programs, name), (3,), simulated)
         _write(f"{name}.svg", graph.pipe("svg", encoding="utf-8"))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from ...models.emissions.base import Emission, Sites
+from ...models.emissions.base import Emission
 from ...models.emissions.gamma import Gamma
 from ...models.emissions.gaussian.base import Gaussian
 from ...models.emissions.gaussian.regression import Regression
@@ -13,6 +13,7 @@ from ...models.emissions.lognormal import LogNormal
 from ...models.emissions.poisson import Poisson
 from ...models.emissions.product import Product
 from ...models.emissions.terms.base import Term
+from ...models.factors.base import Sites
 from ...models.tree import Array
 
 

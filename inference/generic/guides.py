@@ -9,7 +9,7 @@ from typing import Any
 from numpyro import handlers
 from numpyro.infer import autoguide, init_to_value
 
-from ...models.emissions.base import Sites
+from ...models.factors.base import Sites
 from ...models.model import Factors
 from ..compiled import compiled
 

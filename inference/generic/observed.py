@@ -11,8 +11,8 @@ from jaxtyping import Float, Int
 from numpyro.infer.util import compute_log_probs
 
 from ...models.distributions.hidden import Hidden, HiddenBlocks
-from ...models.emissions.base import Sites
 from ...models.emissions.columns import Scaling
+from ...models.factors.base import Sites
 from ...models.layout import Layout
 from ...models.model import Factors, Model
 from ...models.programs.running import distribution_given, distribution_of_rows

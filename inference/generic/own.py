@@ -37,7 +37,7 @@ def _by_kernels(
     """The fit of the estimators' own search, and its posterior in the data's units."""
     rows, prior = Rows(match.x, np.array(match.lengths)), match.model.emission
     scaling = prior.split()[1].scaling(rows.profile())
-    scaled = prior.rescaled(-scaling.center / scaling.unit, 1 / scaling.unit)  # type: ignore[attr-defined]
+    scaled = prior.rescaled(-scaling.center / scaling.unit, 1 / scaling.unit)
     data = Data(rows, replace(match.model, emission=scaled), scaling)
     check_memory(data)
     search = Search(data, Plan(Settings(max_iter), sweep=False, resize=False, n_init=n_init), rng).run()

@@ -10,7 +10,7 @@ from functools import cached_property
 import jax
 import numpy as np
 
-from ...models.emissions.base import Sites
+from ...models.factors.base import Sites
 from ...models.model import Factors, Model, Statistics
 from ..compiled import exact
 from ..data.shards import Data

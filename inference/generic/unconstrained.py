@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float
 from numpyro import handlers
 from numpyro.distributions import biject_to
 
-from ...models.emissions.base import Sites
+from ...models.factors.base import Sites
 from ...models.model import Factors, Model
 from ...models.tree import Array
 from ..compiled import compiled

@@ -5,7 +5,8 @@ from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
 from scipy.special import log_expit
 
-from ...models.emissions.base import SHARED, RowEmission, Sites
+from ...models.emissions.base import RowEmission
+from ...models.factors.base import SHARED, Sites
 from ...models.model import Model
 from ...models.tree import Array
 

@@ -19,7 +19,7 @@ from numpyro.infer.util import compute_log_probs
 from scipy.optimize import linear_sum_assignment
 
 from ...models.distributions.missing import unwrapped
-from ...models.emissions.base import Sites
+from ...models.factors.base import Sites
 from ...models.layout import Layout
 from ...models.model import Model, Potentials, Statistics
 from ...models.structures.chain import Chain

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ...models.emissions.base import Sites
-from ...models.emissions.gridded import Quadrature
+from ...models.factors.base import Sites
+from ...models.factors.grid import Quadrature
 from ...models.model import Model
 from ...models.tree import Array, stored
 from ..generic import unconstrained

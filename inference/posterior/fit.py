@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from ...models.emissions.base import RowEmission, Sites
+from ...models.emissions.base import RowEmission
 from ...models.emissions.columns import Scaling
+from ...models.factors.base import Sites
 from ...models.model import Factors, Model, Potentials, Statistics
 from ...models.tree import Array
 from ..background.effects import Effects

@@ -12,10 +12,11 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from ...models.emissions.base import SHARED, Emission, Sites
+from ...models.emissions.base import Emission
 from ...models.emissions.gaussian.base import Gaussian
-from ...models.emissions.gaussian.precision import Gammas, Wishart
 from ...models.emissions.product import Product
+from ...models.factors.base import SHARED, Sites
+from ...models.factors.precision import Gammas, Wishart
 from ...models.tree import Array
 
 HYPERPRIOR_VARIANCE = 25.0

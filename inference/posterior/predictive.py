@@ -10,8 +10,9 @@ from jaxtyping import Float, Int
 from numpyro import handlers
 
 from ...models.distributions.panel import HiddenPanel
-from ...models.emissions.base import RowEmission, Sites
+from ...models.emissions.base import RowEmission
 from ...models.emissions.columns import Scaling
+from ...models.factors.base import Sites
 from ...models.layout import Layout
 from ...models.model import Factors, Model, Potentials
 from ...models.programs.running import distribution_given

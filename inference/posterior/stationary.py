@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
-from ...models.emissions.base import Sites
+from ...models.factors.base import Sites
 from ...models.model import Model
 from ...models.tree import Array
 from ...models.weights.logit import Predictors

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ...models.emissions.base import Sites
+from ...models.factors.base import Sites
 from ...models.tree import Array
 from ..vbem import slots
 from .alignment import log_weights

@@ -186,7 +186,7 @@ class Search(Rule):
         So would a probability of zero under maximum likelihood, which a step under the full prior lifts.
         """
         if self.plan.prior_share < 1 and self.plan.moves and self.plan.settings.tol > 0:
-            usual = replace(model, emission=model.emission.scaled(1 / self.plan.prior_share))  # type: ignore[attr-defined]
+            usual = replace(model, emission=model.emission.scaled(1 / self.plan.prior_share))
             statistics = iterate(self.data, usual, statistics, replace(self.rough, max_iter=1)).statistics
         return tuned(model, statistics, ("spread",) if "spread" in self.plan.tune else ()), statistics
 

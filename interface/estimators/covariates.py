@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from ...inference.data.rows import Rows
 from ...inference.posterior.correction import Correction, Method
 from ...inference.posterior.stationary import long_run_shares
-from ...models.emissions.base import Sites
+from ...models.factors.base import Sites
 from ...models.tree import Array
 from ..reporting.predictors import class_coefs
 from . import coding

@@ -17,7 +17,7 @@ from ...inference.posterior import intervals, learnt_prior, residuals
 from ...inference.posterior.correction import Correction, Method
 from ...inference.posterior.weighting import Estimate
 from ...inference.selection.policy import Policy
-from ...models.emissions.base import Sites
+from ...models.factors.base import Sites
 from ..files import model_file
 from ..reporting import clock, summaries
 from .panel import panel_of

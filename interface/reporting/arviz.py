@@ -20,7 +20,7 @@ from ...inference.machine import memory
 from ...inference.posterior import alignment, predictive
 from ...inference.posterior.correction import Method
 from ...inference.posterior.fit import Fit
-from ...models.emissions.base import Sites
+from ...models.factors.base import Sites
 from ...models.model import Model
 from ...models.tree import Array
 from . import predictors

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from ...models.emissions.base import Sites
+from ...models.factors.base import Sites
 from ...models.model import Model
 from ...models.tree import Array
 from ...models.weights.intensities import generator_of

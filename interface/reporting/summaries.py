@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from ...inference.posterior.fit import Fit
-from ...models.emissions.base import SHARED, Sites
+from ...models.factors.base import SHARED, Sites
 from ...models.tree import Array
 from . import predictors
 from .result import Result

@@ -1,26 +1,19 @@
 """What an emission family provides. docs/architecture.md says how to add one."""
 
-import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 from numpyro import handlers
 
-from ..distributions.placed import Find, Reading, Spread
+from ..factors.base import Factor, Sites
 from ..layout import Layout
 from ..tree import Array
 from ..weights.beta import Weights
 from .columns import Sample, Scaling
-
-Sites: TypeAlias = dict[str, Array]
-"""Draws of NumPyro sites, by name."""
-
-SHARED = "shared"
-"""The scope of the sites that belong to no one component."""
 
 Collect: TypeAlias = Callable[[Float[Array, "C n"]], Float[Array, "C *F"]]
 """From each component's responsibility for the rows of a chunk to its statistics."""
@@ -37,12 +30,10 @@ Density: TypeAlias = Callable[[Float[Array, "n w"]], Float[Array, "*batch n"]]
 """From rows, as `design` gives them, to the log density of each under each state. On the host."""
 
 
-class Emission(ABC):
-    """A conjugate distribution over the parameters of components whose log density is linear in features.
+class Emission(Factor):
+    """A likelihood that is linear in features of a row, on the `Factor` that it inherits its fields from.
 
-    One class is both prior and posterior; a posterior has leading axes over the components. `point`
-    asks for the same quantity at the mode, which turns VBEM into MAP. Methods marked *host* take and
-    return NumPy arrays; the others are traced.
+    The factor has the update, the KL divergence, the guide and the stored form.
     """
 
     statistics_correspond: ClassVar[bool] = True
@@ -54,44 +45,16 @@ class Emission(ABC):
         return True
 
     @property
-    @abstractmethod
-    def statistics_shape(self) -> tuple[int, ...]:
-        """F, the shape of one state's features."""
-
-    @property
-    def n_statistics(self) -> int:
-        return math.prod(self.statistics_shape)
-
-    @property
-    @abstractmethod
-    def n_parameters(self) -> int:
-        """Free parameters of one state, for BIC."""
-
-    @property
-    def n_shared(self) -> int:
-        """Free parameters that all states share."""
-        return 0
-
-    @property
     def order(self) -> int:
         """How many earlier rows a row depends on."""
         return 0
 
-    @abstractmethod
-    def update(self, statistics: Float[Array, "..."]) -> Self:
-        """The posterior, given features summed over rows."""
-
-    @abstractmethod
-    def coefficients(self, point: bool) -> Float[Array, "..."]:
-        """W, such that E log p(row | component) = W · features(row)."""
-
-    @abstractmethod
     def kernel(self, coefficients: Float[Array, "C *F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
-        """The E-step for a chunk. `patterns` lists which cells may be missing together, if any are."""
+        """The E-step for a chunk. `patterns` lists which cells may be missing together, if any are.
 
-    @abstractmethod
-    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        """KL(self ‖ prior); with `point`, how far the log prior at the mode lies below its peak."""
+        By default, the `design` holds the features themselves.
+        """
+        return linear_kernel(coefficients, lambda features: features)
 
     @abstractmethod
     def sites(self, layout: Layout) -> dist.Distribution:
@@ -105,37 +68,10 @@ class Emission(ABC):
         with self._marking():
             return self.sites(layout)
 
-    def given_shared(self) -> Any:
-        """Draw what all components share, and return what has their own `sites`."""
-        return self
-
     def shared(self) -> Any:
         """`given_shared`, which a program calls outside its plates, and then `sample` inside them."""
         with self._marking():
             return self.given_shared()
-
-    def apart(self, posterior: Self) -> "Emission":
-        """*Host.* A prior under which states are independent, for ranking merges and splits."""
-        return self
-
-    @property
-    def n_learnt(self) -> int:
-        """The hyperparameters that `learnt` moves."""
-        return 0
-
-    def learnt(self, posterior: Self) -> Self:
-        """*Host.* A step towards the prior under which this posterior's rows have the most evidence."""
-        return self
-
-    def guide(self, name: str) -> Self:
-        """A member of this family whose distance from this one lies in NumPyro parameters: the guide."""
-        raise ValueError(
-            f'{type(self).__name__} has no conjugate guide. Use guide="mean-field" or "full-rank".'
-        )
-
-    def moment_matched(self, sites: Sites) -> Self:
-        """*Host.* The member of this family that has the moments of these draws."""
-        raise NotImplementedError
 
     def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n w"]:
         """*Host.* The rows as the kernel reads them, given each one's index within its sequence."""
@@ -162,10 +98,6 @@ class Emission(ABC):
         """M, the components of one state."""
         return 1
 
-    def without_noise(self) -> Self:
-        """*Host.* This prior as its sites state it, without anything that only the kernel knows of."""
-        return self
-
 
 class RowEmission(Emission):
     """A family for the columns of a table, which the estimators can score and report in the data's units.
@@ -174,15 +106,8 @@ class RowEmission(Emission):
     """
 
     mean: Float[Array, "*batch d"]
-    n_hyperparameters: ClassVar[int]
-    """How many factors `strengthened` takes."""
     reads_exposure: ClassVar[bool] = False
     """Whether its columns may be followed by as many logs of factors on their rates."""
-
-    @classmethod
-    def read(cls, components: dist.Distribution, spread: Spread, find: Find) -> Reading | None:
-        """*Host.* The prior, if a program wrote these components of this family in NumPyro's own terms."""
-        return None
 
     def scaling(self, sample: Sample) -> Scaling:
         """*Host.* The units in which this family's kernel is accurate for such rows."""
@@ -208,11 +133,6 @@ class RowEmission(Emission):
         """*Host.* The form in which `posterior_` and `covariances_` give it."""
         return self
 
-    @property
-    def is_tame(self) -> bool:
-        """*Host.* Whether draws from this prior stay finite."""
-        return True
-
     @abstractmethod
     def predictive(self, point: bool) -> Density:
         """*Host.* The posterior predictive. Work that needs no rows is done here, once for all its calls."""
@@ -224,10 +144,6 @@ class RowEmission(Emission):
     @abstractmethod
     def covariance(self) -> Float[Array, "..."]:
         """*Host.* A row's spread about `mean`: matrices, or their diagonals."""
-
-    def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
-        """*Host.* The same distribution, for the rows center + unit · x."""
-        return self
 
     @abstractmethod
     def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
@@ -243,18 +159,6 @@ class RowEmission(Emission):
         """*Host.* The rows of a state's summary."""
         means, variances = self.moments(sites, scaling)
         return by_column("mean", means, columns) | by_column("sd", np.sqrt(variances), columns)
-
-    @abstractmethod
-    def traits(self, sites: Sites) -> Float[Array, "... F"]:
-        """*Host.* Unbounded numbers that tell one component from another, by which draws are relabelled."""
-
-    @abstractmethod
-    def strengthened(self, *factors: float) -> Self:
-        """*Host.* This prior with its hyperparameters multiplied by these factors."""
-
-    @abstractmethod
-    def scaled(self, share: float) -> Self:
-        """*Host.* The same mode with this share of the weight. Under a tiny share, MAP is ML."""
 
 
 def by_column(name: str, values: Float[Array, "... d"], columns: Sequence[str]) -> dict[str, Array]:

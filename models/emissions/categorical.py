@@ -11,10 +11,12 @@ import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
+from ..factors.base import Sites
+from ..factors.composite import Composite
 from ..layout import Layout
 from ..tree import TINY, Array, pytree, stored
 from ..weights.beta import Weights
-from .base import Collect, Density, Kernel, RowEmission, Sites, linear_kernel, refuse
+from .base import Collect, Density, Kernel, RowEmission, linear_kernel, refuse
 from .columns import Options, Sample, Scaling
 from .product import Product
 
@@ -48,7 +50,7 @@ class _Levels(dist.Distribution):
 
 @stored("categorical")
 @pytree
-class Categorical(RowEmission):
+class Categorical(Composite, RowEmission):
     """Columns with as many `levels` each. The design holds each cell's level from 0, or L if it has none.
 
     The features are the indicators of the levels, which exist for at most a chunk of rows at a time.
@@ -56,7 +58,6 @@ class Categorical(RowEmission):
 
     shares: Weights
     levels: Float[Array, "d L"]
-    n_hyperparameters = 1
 
     @classmethod
     def of(cls, levels: Float[Array, "d L"]) -> Self:
@@ -88,6 +89,10 @@ class Categorical(RowEmission):
             columns,
             "a category that the model has not seen. Mark it as missing, or fit again.",
         )
+
+    @property
+    def at_sites(self) -> dict[str, str]:
+        return {"shares": "shares"}
 
     @property
     def statistics_shape(self) -> tuple[int, ...]:
@@ -156,19 +161,10 @@ class Categorical(RowEmission):
 
         return kernel
 
-    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        return self.shares.kl_divergence(prior.shares, point).sum(-1)
-
     def sites(self, layout: Layout) -> dist.Distribution:
         return _Levels(
             numpyro.deterministic("shares", self.shares.sample("shares", event_dim=2)), self.levels
         )
-
-    def guide(self, name: str) -> Self:
-        return replace(self, shares=self.shares.guide(name))
-
-    def moment_matched(self, sites: Sites) -> Self:
-        return replace(self, shares=self.shares.moment_matched(sites["shares_sticks"]))
 
     def predictive(self, point: bool) -> Density:
         logs = np.log(self.shares.mean())
@@ -210,9 +206,3 @@ class Categorical(RowEmission):
 
     def traits(self, sites: Sites) -> Float[Array, "... F"]:
         return sites["shares"].reshape(*sites["shares"].shape[:-2], -1)
-
-    def strengthened(self, *factors: float) -> Self:
-        return self.scaled(factors[0])
-
-    def scaled(self, share: float) -> Self:
-        return replace(self, shares=self.shares.scaled(share))

@@ -8,9 +8,11 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
+from ..factors.base import Sites
+from ..factors.composite import Composite
 from ..layout import Layout
 from ..tree import Array, pytree, stored
-from .base import Density, Kernel, RowEmission, Sites, refuse
+from .base import Density, Kernel, RowEmission, refuse
 from .columns import Sample, Scaling
 from .gaussian.spread import measure
 
@@ -33,13 +35,12 @@ class _Given(dist.Distribution):
 
 @stored("covariates")
 @pytree
-class Covariates(RowEmission):
+class Covariates(Composite, RowEmission):
     """It only carries them into the design, standardised. They add nothing to a density, nor a Jacobian."""
 
     center: Float[Array, " c"]
     unit: Float[Array, " c"]
     count: Float[Array, "*batch 0"]
-    n_hyperparameters = 0
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
@@ -48,7 +49,6 @@ class Covariates(RowEmission):
 
     is_conditional = True
     statistics_shape = (0,)
-    n_parameters = 0
 
     def check(self, values: Float[Array, "n c"], columns: Sequence[str]) -> None:
         refuse(
@@ -73,9 +73,6 @@ class Covariates(RowEmission):
 
     def kernel(self, coefficients: Float[Array, "C 0"], patterns: Bool[Array, "P c"] | None) -> Kernel:
         return lambda rows, pattern: (jnp.zeros((1, 1), rows.dtype), lambda shares: coefficients)
-
-    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        return self.count.sum(-1)
 
     def sites(self, layout: Layout) -> dist.Distribution:
         return _Given(len(self.center))
@@ -103,15 +100,3 @@ class Covariates(RowEmission):
 
     def traits(self, sites: Sites) -> Float[Array, "*batch 0"]:
         return self.count
-
-    def strengthened(self, *factors: float) -> Self:
-        return self
-
-    def scaled(self, share: float) -> Self:
-        return self
-
-    def moment_matched(self, sites: Sites) -> Self:
-        return self
-
-    def guide(self, name: str) -> Self:
-        return self

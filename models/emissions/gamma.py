@@ -1,21 +1,18 @@
 """Positive values: each column is gamma."""
 
 from collections.abc import Sequence
-from typing import Self
 
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Float
-from scipy import special
 
-from .. import free
 from ..distributions import gamma
-from ..distributions.quadrature import modules
+from ..factors.base import Sites
+from ..factors.shape_and_rate import ShapeAndRate, natural_of
 from ..layout import Layout
-from ..tree import TINY, Array, pytree, stored
-from .base import RowEmission, Sites
+from ..tree import Array, pytree, stored
+from .base import RowEmission
 from .columns import Options, Sample, Scaling
 from .gridded import Gridded
 from .zeros import check_positive, with_zeros
@@ -28,26 +25,16 @@ A higher mean would swamp the components far below it, where a lower one costs o
 """
 
 
-def _natural(rows: Array, mean: Array, gap: Array) -> Float[Array, "*batch d 3"]:
-    """Of so many rows with this mean, whose mean logarithm is `gap` below the mean's."""
-    xp = modules(mean)[0]
-    return xp.stack([rows + 0 * mean, rows * (xp.log(mean) - gap), rows * mean], axis=-1)
-
-
 @stored("gamma")
 @pytree
-class Gamma(Gridded):
-    """x ~ Gamma(a, b), with the features [1, log x, x]. Given the shape a, the rate b is Gamma(n a, Σx)."""
-
-    natural: Float[Array, "*batch d 3"]
-    limits = (np.log(0.05), np.log(1e5))
-    nonconjugate = "shape"
+class Gamma(ShapeAndRate, Gridded):
+    """x ~ Gamma(a, b), with the features [1, log x, x]."""
 
     @classmethod
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, RowEmission]:
         def prior(part: Sample) -> RowEmission:
             low = np.nanquantile(np.vstack([part.values, part.mean_or(1.0)]), 0.1, axis=0)
-            return cls(_natural(PRIOR_ROWS, low, 1 / (2 * PRIOR_SHAPE)))
+            return cls(natural_of(PRIOR_ROWS, low, 1 / (2 * PRIOR_SHAPE)))
 
         return with_zeros(prior, sample)
 
@@ -56,21 +43,6 @@ class Gamma(Gridded):
 
     def _features(self, x: Float[Array, "n d"]) -> tuple[list[Array], Float[Array, "n d"]]:
         return [np.log(x), x], -np.log(x)
-
-    def _terms(self, u: Float[Array, "... d G"], point: bool) -> Float[Array, "... d G 3"]:
-        (xp, functions), (n, _, total) = modules(self.natural), self._each
-        a = xp.exp(u) + 0 * n
-        log_rate = (xp.log if point else functions.digamma)(n * a) - xp.log(total)
-        return xp.stack([a * log_rate - functions.gammaln(a), a, -n * a / total], axis=-1)
-
-    def _log_marginal(self, u: Float[Array, "... d G"]) -> Float[Array, "... d G"]:
-        (xp, functions), (n, logs, total) = modules(self.natural), self._each
-        a = xp.exp(u)
-        return functions.gammaln(n * a) + a * (logs - n * xp.log(total)) - n * functions.gammaln(a) + u
-
-    @property
-    def mean(self) -> Float[Array, "*batch d"]:
-        return self.natural[..., 2] / self.natural[..., 0]
 
     def covariance(self) -> Float[Array, "*batch d"]:
         return self.mean**2 / self._typical
@@ -85,16 +57,6 @@ class Gamma(Gridded):
         rate = numpyro.sample("inverse_scale", rates.to_event(1))
         numpyro.deterministic("means", shape / rate)
         return gamma.Gamma(shape, rate, validate_args=False).to_event(1)
-
-    def guide(self, name: str) -> Self:
-        n, gap = self.natural[..., 0], jnp.log(self.mean) - self.natural[..., 1] / self.natural[..., 0]
-        mean = self.mean * jnp.exp(free.shift(f"{name}.mean", n) * jnp.sqrt(gap))
-        return type(self)(_natural(free.scaled(f"{name}.rows", n), mean, free.scaled(f"{name}.gap", gap)))
-
-    def moment_matched(self, sites: Sites) -> Self:
-        shape, logs = self._nonconjugate_of(sites).mean(0), np.log(sites["means"].clip(1e-100, 1e100))
-        rows = 1 / (shape * logs.var(0) + TINY)
-        return type(self)(_natural(rows, np.exp(logs.mean(0)), np.log(shape) - special.digamma(shape)))
 
     def moments(self, sites: Sites, scaling: Scaling) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
         means = sites["means"].clip(max=1e100)

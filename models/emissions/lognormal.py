@@ -9,9 +9,11 @@ import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
 from ..distributions.missing import log_prob_of_seen
+from ..factors.base import Sites
+from ..factors.composite import Composite
 from ..layout import Layout
 from ..tree import Array, pytree, stored
-from .base import Collect, Density, Kernel, RowEmission, Sites, by_column, linear_kernel
+from .base import Collect, Density, Kernel, RowEmission, by_column
 from .columns import Options, Sample, Scaling
 from .gaussian.defaults import default_gaussian
 from .zeros import check_positive, with_zeros
@@ -19,11 +21,11 @@ from .zeros import check_positive, with_zeros
 
 @stored("lognormal")
 @pytree
-class LogNormal(RowEmission):
+class LogNormal(Composite, RowEmission):
     """The features are [is present, log x, log² x] and the Jacobian −Σ log x."""
 
     logs: Any
-    n_hyperparameters = 3
+    nested = ("logs",)
 
     @classmethod
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, RowEmission]:
@@ -41,10 +43,6 @@ class LogNormal(RowEmission):
     @property
     def statistics_shape(self) -> tuple[int, ...]:
         return (self.logs.n_statistics + 1,)
-
-    @property
-    def n_parameters(self) -> int:
-        return self.logs.n_parameters
 
     def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n F"]:
         logs = np.nan_to_num(np.log(rows))
@@ -64,31 +62,9 @@ class LogNormal(RowEmission):
         own = self.logs.coefficients(point)
         return jnp.concatenate([own, jnp.ones_like(own[..., :1])], axis=-1)
 
-    def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
-        return linear_kernel(coefficients, lambda features: features)
-
-    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        return self.logs.kl_divergence(prior.logs, point)
-
     def sites(self, layout: Layout) -> dist.Distribution:
         normal = self.logs.sites(layout).base_dist
         return dist.LogNormal(normal.loc, normal.scale, validate_args=False).to_event(1)
-
-    def guide(self, name: str) -> Self:
-        return type(self)(self.logs.guide(name))
-
-    def moment_matched(self, sites: Sites) -> Self:
-        return type(self)(self.logs.moment_matched(sites))
-
-    @property
-    def n_learnt(self) -> int:
-        return self.logs.n_learnt
-
-    def learnt(self, posterior: Self) -> Self:
-        return type(self)(self.logs.learnt(posterior.logs))
-
-    def without_noise(self) -> Self:
-        return type(self)(self.logs.without_noise())
 
     def predictive(self, point: bool) -> Density:
         of_logs = self.logs.predictive(point)
@@ -118,15 +94,6 @@ class LogNormal(RowEmission):
         return super().summary(sites, scaling, columns) | by_column(
             "median", np.exp(sites["means"].clip(max=100)), columns
         )
-
-    def traits(self, sites: Sites) -> Float[Array, "... F"]:
-        return self.logs.traits(sites)
-
-    def strengthened(self, *factors: float) -> Self:
-        return type(self)(self.logs.strengthened(*factors))
-
-    def scaled(self, share: float) -> Self:
-        return type(self)(self.logs.scaled(share))
 
 
 class _Exponentiated(dist.Distribution):

@@ -11,11 +11,13 @@ import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 from scipy import special
 
+from ..factors.base import Sites
+from ..factors.composite import Composite
 from ..layout import Layout
 from ..structures.blocks import softmax
 from ..tree import Array, pytree, stored
 from ..weights.beta import Weights
-from .base import Collect, Density, Kernel, RowEmission, Sites
+from .base import Collect, Density, Kernel, RowEmission
 from .columns import Scaling
 
 
@@ -28,18 +30,23 @@ def _log_total(logits: Float[Array, "K M c"]) -> Float[Array, "K c"]:
 
 @stored("mixture")
 @pytree
-class Mixture(RowEmission):
+class Mixture(Composite, RowEmission):
     """The features of a row are, for each component, its share of the row times [1, its own features]."""
 
     mixing: Weights
     components: RowEmission
     statistics_correspond = False
+    nested = ("components",)
 
     @classmethod
     def of(cls, components: RowEmission, n_components: int, concentration: float) -> RowEmission:
         """*Host.* Under a symmetric Dirichlet. A mixture of one is the family itself."""
         mixing = Weights.dirichlet(concentration, np.arange(n_components), n_components)
         return components if n_components == 1 else cls(mixing, components)
+
+    @property
+    def at_sites(self) -> dict[str, str]:
+        return {"mixing": "mixing"}
 
     def split(self) -> tuple[Weights, RowEmission]:
         return self.mixing, self.components
@@ -104,31 +111,6 @@ class Mixture(RowEmission):
         numpyro.deterministic("mixing", self.mixing.sample("mixing"))
         return self.components.sites(layout)
 
-    @property
-    def n_shared(self) -> int:
-        return self.components.n_shared
-
-    def given_shared(self) -> Self:
-        return replace(self, components=self.components.given_shared())
-
-    def apart(self, posterior: Self) -> Self:
-        return replace(self, components=self.components.apart(posterior.components))  # type: ignore[arg-type]
-
-    @property
-    def n_learnt(self) -> int:
-        return self.components.n_learnt
-
-    def learnt(self, posterior: Self) -> Self:
-        return replace(self, components=self.components.learnt(posterior.components))
-
-    def guide(self, name: str) -> Self:
-        return type(self)(self.mixing.guide(f"{name}.mixing"), self.components.guide(name))
-
-    def moment_matched(self, sites: Sites) -> Self:
-        return type(self)(
-            self.mixing.moment_matched(sites["mixing_sticks"]), self.components.moment_matched(sites)
-        )
-
     def predictive(self, point: bool) -> Density:
         of_components = self.components.predictive(point)
         with np.errstate(divide="ignore"):
@@ -143,12 +125,6 @@ class Mixture(RowEmission):
         (means, variances), mixing = self.components.moments(sites, scaling), sites["mixing"][..., None]
         overall = (mixing * means).sum(-2)
         return overall, (mixing * (variances + (means - overall[..., None, :]) ** 2)).sum(-2)
-
-    def scaled(self, share: float) -> Self:
-        return type(self)(self.mixing.scaled(share), self.components.scaled(share))
-
-    def strengthened(self, *factors: float) -> Self:
-        return replace(self, components=self.components.strengthened(*factors))
 
     def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
         return replace(self, components=self.components.rescaled(center, unit))
@@ -166,6 +142,3 @@ class Mixture(RowEmission):
         logs = self.components.log_predictive(self.design(rows, np.zeros(len(rows), int)), False)
         within = special.softmax(logs + np.log(self.mixing.mean() + 1e-300)[..., None], axis=1)
         return self.components.filled(rows, (shares.T[:, None] * within).reshape(-1, len(rows)).T)
-
-    def traits(self, sites: Sites) -> Float[Array, "... M F"]:
-        return self.components.traits(sites)

@@ -16,21 +16,18 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from ..distributions.normal import LOG_2PI
+from ..factors.independent import IndependentNormals, by_group
 from ..layout import Layout
 from ..tree import Array, pytree
-from .base import Emission, Kernel, linear_kernel
+from .base import Emission
 
 
 def measurement_rows(precision: Float[Array, "n G"], value: Float[Array, "n G d"]) -> Float[Array, "n w"]:
     """*Host.* The rows that `Offsets` reads. A precision of zero says that nothing was measured."""
     return np.concatenate([precision, value.reshape(len(value), -1)], axis=1, dtype=float)
-
-
-def _unpack(rows: Float[Array, "*batch w"], groups: int) -> tuple[Array, Array]:
-    return rows[..., :groups], rows[..., groups:].reshape(*rows.shape[:-1], groups, -1)
 
 
 class _Measured(dist.Distribution):
@@ -49,7 +46,7 @@ class _Measured(dist.Distribution):
         return jnp.concatenate([jnp.ones(value.shape[:-1]), value.reshape(*value.shape[:-2], -1)], axis=-1)
 
     def log_prob(self, value: Float[Array, "... w"], intermediates: object = None) -> Float[Array, "..."]:
-        precision, measured = _unpack(value, self.offsets.shape[-2])
+        precision, measured = by_group(value, self.offsets.shape[-2])
         seen = precision[..., None] > 0
         deviation = jnp.where(seen, precision[..., None], 1.0) ** -0.5
         terms = dist.Normal(self.offsets, deviation, validate_args=False).log_prob(measured)
@@ -57,32 +54,15 @@ class _Measured(dist.Distribution):
 
 
 @pytree
-class Offsets(Emission):
-    """Independent normal distributions over the entries of a source's offset. Variances are positive."""
-
-    mean: Float[Array, "*batch G d"]
-    variance: Float[Array, "*batch G d"]
-
+class Offsets(IndependentNormals, Emission):
     @classmethod
     def centered(cls, variance: Float[Array, "G d"]) -> Self:
         """*Host.* The prior under which sources scatter around the background with these variances."""
         return cls(np.zeros(np.shape(variance)), np.asarray(variance, float))
 
-    @property
-    def n_groups(self) -> int:
-        return self.mean.shape[-2]
-
-    @property
-    def n_parameters(self) -> int:
-        return self.n_groups * self.mean.shape[-1]
-
-    @property
-    def statistics_shape(self) -> tuple[int, ...]:
-        return (1 + self.n_groups + self.n_parameters,)
-
     def design(self, rows: Float[Array, "n w"], steps: Int[Array, " n"]) -> Float[Array, "n F"]:
         """The features themselves: the log density at μ = 0, each p_g, and each p_g y_g."""
-        precision, value = _unpack(rows, self.n_groups)
+        precision, value = by_group(rows, self.n_groups)
         weighted = precision[..., None] * value
         volume = np.log(np.where(precision > 0, precision, 1.0)) - LOG_2PI * (precision > 0)
         at_zero = (value.shape[-1] * volume.sum(1) - np.einsum("ngd,ngd->n", weighted, value)) / 2
@@ -90,30 +70,11 @@ class Offsets(Emission):
 
     def locate(self, design: Float[Array, "n F"]) -> Float[Array, "n m"]:
         """The direction of the offset that each row alone suggests: its length mostly reflects precision."""
-        precision, weighted = _unpack(design[:, 1:], self.n_groups)
+        precision, weighted = by_group(design[:, 1:], self.n_groups)
         precision = precision[..., None]
         shrunk = (weighted - precision * self.mean) / (precision + 1 / self.variance)
         points = (shrunk * np.sqrt(precision.mean(0))).reshape(len(design), -1)
         return points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-300)
-
-    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
-        """1/v = 1/v0 + Σ p, and m = v (m0/v0 + Σ p y)."""
-        precision, weighted = _unpack(statistics[..., 1:], self.n_groups)
-        variance = 1 / (1 / self.variance + precision[..., None])
-        return type(self)(variance * (self.mean / self.variance + weighted), variance)
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
-        squares = (self.mean**2 + (0.0 if point else self.variance)).sum(-1)
-        flat = self.mean.reshape(*squares.shape[:-1], -1)
-        return jnp.concatenate([jnp.ones_like(squares[..., :1]), -squares / 2, flat], axis=-1)
-
-    def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
-        return linear_kernel(coefficients, lambda features: features)
-
-    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        ratio = self.variance / prior.variance
-        spread = 0.0 if point else ratio - 1 - jnp.log(ratio)
-        return ((self.mean - prior.mean) ** 2 / prior.variance + spread).sum((-2, -1)) / 2
 
     def sites(self, layout: Layout) -> dist.Distribution:
         normal = dist.Normal(self.mean, jnp.sqrt(self.variance), validate_args=False)

@@ -14,9 +14,11 @@ from numpyro import handlers
 from ..distributions.missing import log_prob_of_seen
 from ..distributions.quadrature import modules
 from ..distributions.rows import rows_from
+from ..factors.base import Sites
+from ..factors.composite import Composite
 from ..layout import Layout
 from ..tree import TINY, Array, pytree, static, stored
-from .base import Collect, Density, Kernel, RowEmission, Sites
+from .base import Collect, Density, Kernel, RowEmission
 from .columns import Sample, Scaling
 
 
@@ -61,14 +63,13 @@ def _slices(sizes: Sequence[int]) -> list[slice]:
 
 @stored("product")
 @pytree
-class Product(RowEmission):
+class Product(Composite, RowEmission):
     """`places` lists the columns of one part after another, `sizes` of each. Designs are `spans` wide."""
 
     parts: tuple[Any, ...]
     places: tuple[int, ...] = static(())
     sizes: tuple[int, ...] = static(())
     spans: tuple[int, ...] = static(())
-    n_hyperparameters = 1
 
     @classmethod
     def of(
@@ -129,11 +130,12 @@ class Product(RowEmission):
         ]
         return xp.concatenate(views, axis=-1)[..., np.unique(self.places, return_index=True)[1]]
 
-    def _each(self, function: Callable[..., Any], *others: Any) -> list[Any]:
-        return [function(*arguments) for arguments in zip(self.parts, *others, strict=True)]
+    @property
+    def _factors(self) -> list[Any]:
+        return list(self.parts)
 
-    def _mapped(self, function: Callable[..., Any], *others: Any) -> Self:
-        return replace(self, parts=tuple(self._each(function, *others)))
+    def _with_factors(self, factors: list[Any], **fields: Any) -> Self:
+        return replace(self, parts=tuple(factors), **fields)
 
     def _cut(self, statistics: Float[Array, "... F"]) -> list[Array]:
         return [statistics[..., each] for each in _slices([part.n_statistics for part in self.parts])]
@@ -154,14 +156,6 @@ class Product(RowEmission):
     @property
     def statistics_shape(self) -> tuple[int, ...]:
         return (sum(part.n_statistics for part in self.parts),)
-
-    @property
-    def n_parameters(self) -> int:
-        return sum(part.n_parameters for part in self.parts)
-
-    @property
-    def n_shared(self) -> int:
-        return sum(part.n_shared for part in self.parts)
 
     @property
     def is_tame(self) -> bool:
@@ -205,35 +199,16 @@ class Product(RowEmission):
 
         return kernel
 
-    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        return sum(self._each(lambda part, before: part.kl_divergence(before, point), prior.parts))
-
     def given_shared(self) -> Self:
         return replace(self, parts=tuple(self._scoped(lambda part: part.given_shared())))
 
     def sites(self, layout: Layout) -> dist.Distribution:
         return _Joined(self, self._scoped(lambda part: part.sites(layout)), layout.gaps)
 
-    def guide(self, name: str) -> Self:
-        return self._mapped(lambda part, number: part.guide(f"{name}.{number}"), range(len(self.parts)))
-
     def moment_matched(self, sites: Sites) -> Self:
         return self._mapped(
             lambda part, number: part.moment_matched(_below(sites, number)), range(len(self.parts))
         )
-
-    def apart(self, posterior: Self) -> Self:
-        return self._mapped(lambda part, later: part.apart(later), posterior.parts)
-
-    @property
-    def n_learnt(self) -> int:
-        return sum(part.n_learnt for part in self.parts)
-
-    def learnt(self, posterior: Self) -> Self:
-        return self._mapped(lambda part, later: part.learnt(later), posterior.parts)
-
-    def without_noise(self) -> Self:
-        return self._mapped(lambda part: part.without_noise())
 
     def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
         return self._mapped(lambda part, own: part.rescaled(center[own], unit[own]), self.columns)
@@ -293,6 +268,3 @@ class Product(RowEmission):
 
     def strengthened(self, *factors: float) -> Self:
         return self.scaled(factors[0]) if factors[0] > 1 else self
-
-    def scaled(self, share: float) -> Self:
-        return self._mapped(lambda part: part.scaled(share))

@@ -8,9 +8,10 @@ import numpyro.distributions as dist
 from jaxtyping import Float
 
 from ..distributions.quadrature import modules
+from ..factors.base import Sites
 from ..layout import Layout
 from ..tree import Array, pytree, stored
-from .base import RowEmission, Sites, refuse
+from .base import RowEmission, refuse
 from .categorical import Categorical
 from .columns import Sample, Scaling
 from .product import Product

@@ -1,1 +1,4 @@
-"""The factors of q for the sites of a program. They know nothing of what a site is a prior for."""
+"""Distributions over parameters, which know nothing of what they are a prior for.
+
+`conjugate.py` and `gaussian.py` serve the sites of any program, on the host. The others serve the kernels.
+"""

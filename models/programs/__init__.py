@@ -1,5 +1,7 @@
 """The models, as plain NumPyro programs. Given rows `x` they score them; without, they simulate.
 
+The labels are the site `z`, which is summed out wherever there are rows to score.
+
 Copy one and change it: `vbem.fit_program(program, ..., method="vbem")` reads the priors from its trace.
 
 `prior` is that of one component: a `vbem.GaussianPrior`, or what `default_prior` returns, which is also
@@ -29,6 +31,7 @@ from ..emissions.patterns import FIRMNESS, Patterns
 from ..layout import Layout
 from ..tree import Array
 from .arguments import default_prior, prepare
+from .observing import labels_and_rows
 from .weights import allowed_moves, class_logit, continuous_moves, transition_logit
 
 __all__ = [
@@ -45,6 +48,7 @@ __all__ = [
     "hmm",
     "igmm",
     "ihmm",
+    "labels_and_rows",
     "prepare",
     "regimes",
     "transition_logit",
@@ -90,7 +94,7 @@ def gmm(
         log_weights = class_logit("weights", n_components, class_covariates, coefficient_scale)
     with plate("component", n_components):
         components = component(prior, layout)
-    return sample("x", HiddenBlocks(log_weights, components, layout), obs=x)
+    return labels_and_rows(HiddenBlocks(log_weights, components, layout), x)
 
 
 def igmm(
@@ -102,7 +106,7 @@ def igmm(
     weights = deterministic("weights", break_sticks(sticks))
     with plate("component", max_components):
         components = component(prior, layout)
-    return sample("x", HiddenBlocks(jnp.log(weights), components, layout), obs=x)
+    return labels_and_rows(HiddenBlocks(jnp.log(weights), components, layout), x)
 
 
 def emissions(
@@ -138,7 +142,7 @@ def block_hmm(
         of_blocks = class_covariates[layout.steps % duration == 0]
         log_weights = class_logit("weights", n_states, of_blocks, coefficient_scale)
     components, log_mixing = emissions(prior, layout, n_states, n_mix, mixing_concentration)
-    return sample("x", HiddenBlocks(log_weights, components, layout, duration, log_mixing), obs=x)
+    return labels_and_rows(HiddenBlocks(log_weights, components, layout, duration, log_mixing), x)
 
 
 def hmm(
@@ -200,7 +204,7 @@ def hmm(
         shapes,
         has_zeros=transitions is not None,
     )
-    return sample("x", chain, obs=x)
+    return labels_and_rows(chain, x)
 
 
 def _later(counts: Float[Array, "K K"]) -> Float[Array, "K K-1"]:
@@ -248,7 +252,7 @@ def ihmm(
         transmat = deterministic("transmat", break_sticks(sample("transmat_sticks", rows.to_event(1))))
         components = component(prior, layout)
     chain = HiddenChain(log_start, jnp.log(transmat), components, layout, min_duration, shapes=shapes)
-    return sample("x", chain, obs=x)
+    return labels_and_rows(chain, x)
 
 
 def regimes(
@@ -274,4 +278,4 @@ def regimes(
     with plate("state", n_regimes):
         transmat = sample("transmat", Dirichlet(FIRMNESS * (1 + stickiness * jnp.eye(n_regimes))))
         mixes = prior.sample(layout)
-    return sample("x", HiddenChain(jnp.log(start), jnp.log(transmat), mixes, layout, min_duration), obs=x)
+    return labels_and_rows(HiddenChain(jnp.log(start), jnp.log(transmat), mixes, layout, min_duration), x)

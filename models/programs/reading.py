@@ -22,12 +22,12 @@ from ..distributions.hidden import Hidden, HiddenBlocks, HiddenChain
 from ..distributions.missing import unwrapped
 from ..distributions.placed import Find, Placed, Reading
 from ..distributions.sticks import LogitBeta, break_sticks
-from ..emissions.base import RowEmission
 from ..emissions.mixture import Mixture
 from ..model import Factors, Model
-from ..tree import KINDS, Array
+from ..tree import Array
 from ..weights.beta import Constant, Weights
 from ..weights.priors import Given
+from .components import read_family
 from .joint import Joint
 from .rewriting import is_faithful, without_label_site
 from .survey import UNOPTIMISED, abstractly
@@ -87,8 +87,7 @@ def _read_components(rows: Hidden, latent: Trace, find: Find) -> Reading | None:
 
     if len(event) > 1 or len(rows.components.batch_shape) > len(rows.component_shape):
         return None
-    families = (cls for cls in KINDS.values() if issubclass(cls, RowEmission))
-    return next(filter(None, (cls.read(unwrapped(rows.components), spread, find) for cls in families)), None)
+    return read_family(unwrapped(rows.components), spread, find)
 
 
 @dataclass(frozen=True, eq=False)

@@ -108,6 +108,10 @@ class Coefficients:
         precision = np.linalg.inv(covariance + 1e-8 * np.eye(offsets.shape[-1]))
         return replace(self, means=draws.mean(0), precision=(precision + precision.mT) / 2)
 
+    def matched_to(self, name: str, sites: dict[str, Array]) -> Self:
+        """*Host.* With the moments of the draws at this site."""
+        return self.with_moments_of(sites[name].reshape(-1, *self.means.shape))
+
     def scaled(self, share: float) -> Self:
         """*Host.* The same mode, with this share of the weight."""
         return replace(self, precision=self.precision * share)

@@ -28,8 +28,8 @@ from ...inference.selection.search import Search
 from ...inference.vbem.loop import Settings
 from ...models.emissions.columns import Scaling
 from ...models.emissions.gaussian.diagonal import DiagonalGaussian
-from ...models.emissions.gaussian.precision import Gammas
 from ...models.emissions.mixture import Mixture
+from ...models.factors.precision import Gammas
 from ...models.model import Model, Statistics
 from ...models.structures.blocks import Blocks
 from ...models.weights.priors import Dirichlet

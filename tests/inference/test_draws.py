@@ -16,10 +16,10 @@ from vbem.interface.reporting.arviz import pareto_shape
 from vbem.models.distributions.normal import DiagonalNormal
 from vbem.models.emissions.gaussian.diagonal import DiagonalGaussian
 from vbem.models.emissions.gaussian.full import FullGaussian
-from vbem.models.emissions.gaussian.precision import Gammas, Wishart
 from vbem.models.emissions.gaussian.regression import Regression
 from vbem.models.emissions.mixture import Mixture
 from vbem.models.emissions.poisson import Poisson
+from vbem.models.factors.precision import Gammas, Wishart
 from vbem.models.model import Factors, Model
 from vbem.models.weights.beta import Weights
 

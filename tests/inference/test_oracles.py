@@ -24,6 +24,7 @@ from vbem.models.emissions.gaussian import gaps, quadratic
 from vbem.models.emissions.mixture import Mixture
 from vbem.models.model import Model
 from vbem.models.programs.running import distribution_of_rows
+from vbem.models.triangles import pack_form
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
@@ -299,11 +300,12 @@ def test_the_wide_kernel_equals_the_packed_one(monkeypatch):
 def test_scattered_gaps_give_the_terms_of_their_patterns(monkeypatch):
     rng = np.random.default_rng(0)
     values = np.where(rng.random((40, 5)) < 0.5, np.nan, rng.normal(size=(40, 5)))
-    values[0], roots = np.nan, rng.normal(size=(3, 6, 9))
+    values[0], values[1], roots = np.nan, 1.0, rng.normal(size=(3, 6, 9))
     patterns, pattern = np.unique(np.isnan(values), return_inverse=True, axis=0)
-    coefficients, shares = quadratic.pack_form(-roots @ roots.mT), rng.random((3, 40))
+    coefficients, shares = pack_form(-roots @ roots.mT), rng.random((3, 40))
 
-    def terms(most):
+    def terms(most, many_terms=100):
+        monkeypatch.setattr(gaps, "MANY_TERMS", many_terms)
         monkeypatch.setattr(gaps, "MOST_PATTERNS", most)
         with exact():
             kernel = gaps.gap_kernel(jnp.asarray(coefficients), patterns)
@@ -311,6 +313,7 @@ def test_scattered_gaps_give_the_terms_of_their_patterns(monkeypatch):
             return np.append(log_density, collect(shares))
 
     np.testing.assert_allclose(terms(0), terms(100), atol=1e-9)
+    np.testing.assert_allclose(terms(100, many_terms=0), terms(100), atol=1e-9)
 
 
 def test_the_pure_step_can_be_batched_and_differentiated(monkeypatch):

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import vbem
+from experiments import calibration
 from helpers import hamming, markov_labels, simulate
+from vbem.inference.selection.search import Search
 
 X, LABELS = simulate(0)
 
@@ -109,3 +111,19 @@ def test_the_order_of_the_sticks_does_not_depend_on_the_start():
     x, options = rng.normal(9 * labels)[:, None], {"ar_order": 0, "background": False}
     fits = [vbem.IHMM(8, **options).fit(x, initial_labels=each) for each in (labels, 4 - labels)]
     assert fits[0].elbo_ == pytest.approx(fits[1].elbo_, abs=0.5)
+
+
+def test_a_process_that_was_searched_under_a_short_truncation_ends_with_the_whole_one():
+    model = vbem.IHMM(ar_order=0).fit(X)
+    assert model.transmat_.shape == (20, 20) and set(model.selection_["size"]) >= {20}
+    assert model.elbo_ == pytest.approx(vbem.IHMM(8, ar_order=0).fit(X).elbo_, abs=1e-3)
+    assert np.diff(model.elbo_trace_).min(initial=0) > -1e-8
+    assert model.at_size(2, X).transmat_.shape == (20, 20)
+
+
+def test_moves_end_when_a_dropped_state_only_fills_again(monkeypatch):
+    rng, tries, attempt = np.random.default_rng([1, 300, *b"IHMMpoissonfar"]), [], Search._try
+    labels = calibration.labelled("IHMM", 300, rng)[0]
+    monkeypatch.setattr(Search, "_try", lambda *arguments: tries.append(1) or attempt(*arguments))
+    model = vbem.IHMM(emission="poisson").fit(calibration.emitted("poisson", "far", labels, rng)[0])
+    assert model.n_states_ == 2 and len(tries) < 15

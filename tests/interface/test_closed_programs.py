@@ -1,6 +1,7 @@
 """The public programs, and the closed form that is read from a program's trace."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,9 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, autoguide
+from numpyro.infer.util import log_density
 from scipy import stats
-from scipy.special import gammaln
+from scipy.special import gammaln, logsumexp
 
 import vbem
 from helpers import hamming, simulate
@@ -62,6 +64,16 @@ def test_numpyro_simulates_from_a_public_program_and_draws_its_graph(program):
     ).all()
     parents = numpyro.infer.inspect.get_model_relations(program, (3, X))["sample_sample"]["x"]
     assert {"means", "precision_factor"} < set(parents)
+
+
+def test_a_program_without_rows_draws_their_labels_at_a_site_whose_sum_is_the_likelihood():
+    model = functools.partial(programs.hmm, 2, prior=PRIOR, lengths=[3], min_duration=2)
+    drawn = {name: value[0] for name, value in Predictive(model, num_samples=1)(jax.random.key(0)).items()}
+    assert drawn["z"].shape == (3,) and drawn["z"][0] == drawn["z"][1]
+    paths = jnp.array(list(itertools.product([0, 1], repeat=3)))
+    joint = jax.jit(jax.vmap(lambda z: log_density(model, (), {}, drawn | {"z": z})[0]))(paths)
+    summed_out = jax.jit(lambda: log_density(model, (np.asarray(drawn["x"]),), {}, drawn)[0])()
+    assert logsumexp(joint) == pytest.approx(float(summed_out), abs=1e-3)
 
 
 def test_numpyros_own_drivers_fit_a_public_program():

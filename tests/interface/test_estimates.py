@@ -163,3 +163,13 @@ def test_outliers_take_the_place_of_tails_that_only_they_needed():
     model = vbem.HMM().fit(x)
     assert set(model.emission_.values()) == {"gaussian"} and model._sizes["terms"][0] == "outliers"
     assert adjusted_rand_score(labels, model.labels_) > 0.95
+
+
+def test_student_scales_are_right_where_a_state_has_hardly_more_rows_than_columns():
+    means, logs = 5 * np.kron(np.eye(3, 5, -1), np.ones(4)), []
+    for rng in map(np.random.default_rng, range(8)):
+        x = means[np.arange(90) % 3] + rng.normal(size=(90, 20)) / np.sqrt(rng.chisquare(4, (90, 1)) / 4)
+        model = vbem.GMM(emission="student", covariance_type="diag").fit(x)
+        assert model.n_components_ == 3 and np.diff(model.elbo_trace_).min(initial=0) > -1e-8
+        logs.append(np.log(model.covariances_).mean() / 2)
+    assert abs(np.mean(logs)) < 0.05

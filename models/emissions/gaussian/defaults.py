@@ -11,13 +11,13 @@ import numpy as np
 from jaxtyping import Float
 from scipy.linalg import block_diag
 
+from ...factors.precision import Gammas, Wishart
 from ...tree import Array
 from ..base import RowEmission
 from ..columns import Options, Sample, Scaling
 from ..covariates import Covariates
 from .diagonal import DiagonalAsFull, DiagonalGaussian
 from .full import FullGaussian
-from .precision import Gammas, Wishart
 from .regression import LAG_ROWS, Regression
 from .regressors import Regressors
 from .restricted import SphericalGaussian, TiedGaussian
@@ -135,7 +135,9 @@ def _regression(sample: Sample, options: Options) -> tuple[Scaling, Regression]:
     precision = block_diag(weight, LAG_ROWS * min(spread.min(), 1) ** 2 * moments, weight * np.eye(c))
     noise = gaussian.noise if isinstance(gaussian, FullGaussian) else np.diag(gaussian.noise)
     is_tied = options.covariance_type == "tied" or None
-    return scaling, Regression(slopes, precision, gaussian.precision, noise, held, given, moments, is_tied)
+    return scaling, Regression(
+        slopes, precision, gaussian.precision, noise, held, given, moments, is_tied=is_tied
+    )
 
 
 def default_gaussian(sample: Sample, options: Options) -> tuple[Scaling, RowEmission]:

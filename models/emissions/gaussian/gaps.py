@@ -14,10 +14,11 @@ from jax import lax
 from jaxtyping import Bool, Float, Int
 
 from ...distributions.normal import LOG_2PI
+from ...factors.precision import inverse_factor
 from ...tree import Array
+from ...triangles import pack, unpack_form
 from ..base import Collect, Kernel
-from .precision import inverse_factor
-from .quadratic import MANY_TERMS, MOST_PATTERNS, pack, unpack_form
+from .quadratic import MANY_TERMS, MOST_PATTERNS
 
 
 class _Missing(NamedTuple):

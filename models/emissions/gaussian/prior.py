@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...factors.precision import Wishart
 from .full import FullGaussian
-from .precision import Wishart
 
 
 @dataclass(frozen=True, eq=False)

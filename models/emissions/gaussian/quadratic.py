@@ -1,7 +1,4 @@
-"""Kernels for log densities zᵀ Q z that are quadratic in z = [1, x].
-
-Symmetric matrices travel as their upper triangles, which halves both matrix products.
-"""
+"""Kernels for log densities zᵀ Q z that are quadratic in z = [1, x]."""
 
 import math
 
@@ -10,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ...tree import Array
+from ...triangles import pack, triangle, unpack_form
 from ..base import Collect, Kernel, linear_kernel
 
 WIDE = 64
@@ -20,32 +18,6 @@ MOST_PATTERNS = 64
 
 MANY_TERMS = 12
 """From this many on, it pays to pass over the patterns that a chunk does not have."""
-
-
-def triangle(m: int) -> int:
-    return m * (m + 1) // 2
-
-
-def pack(matrix: Float[Array, "*batch m m"]) -> Float[Array, "*batch F"]:
-    rows, columns = np.triu_indices(matrix.shape[-1])
-    return matrix[..., rows, columns]
-
-
-def unpack(packed: Float[Array, "*batch F"]) -> Float[Array, "*batch m m"]:
-    m = math.isqrt(2 * packed.shape[-1])
-    index = np.zeros((m, m), np.int32)
-    index[np.triu_indices(m)] = np.arange(packed.shape[-1])
-    return packed[..., np.maximum(index, index.T)]
-
-
-def pack_form(form: Float[Array, "*batch m m"]) -> Float[Array, "*batch F"]:
-    """Coefficients c with c · pack(z zᵀ) = zᵀ form z."""
-    return pack(form * (2 - np.eye(form.shape[-1])))
-
-
-def unpack_form(coefficients: Float[Array, "C F"]) -> Float[Array, "C m m"]:
-    doubled = unpack(coefficients)
-    return doubled / (2 - jnp.eye(doubled.shape[-1], dtype=doubled.dtype))
 
 
 def with_ones(rows: Float[Array, "d n"]) -> Float[Array, "d+1 n"]:

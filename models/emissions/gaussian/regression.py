@@ -12,17 +12,20 @@ from jaxtyping import Bool, Float, Int
 from numpyro import handlers
 from scipy.linalg import block_diag
 
-from ... import free
-from ...distributions.normal import LOG_2PI, RootNormal
+from ...distributions.normal import RootNormal
+from ...factors.base import SHARED, Sites
+from ...factors.matrix_normal import MatrixNormalWishart
+from ...factors.normal import LEAST_SPREAD
+from ...factors.precision import Wishart, inverse_factor
 from ...layout import Layout
-from ...tree import Array, pytree, static, stored
-from ..base import SHARED, Collect, Density, Kernel, Sites, by_column
+from ...tree import Array, pytree, stored
+from ...triangles import pack_form
+from ..base import Collect, Density, Kernel, by_column
 from ..columns import Sample, Scaling
 from ..covariates import Covariates
 from . import quadratic
-from .base import LEAST_SPREAD, Gaussian, GivenRoot, coefficient_precision
+from .base import Gaussian, GivenRoot
 from .gaps import gap_kernel
-from .precision import ROUNDING_GUARD, Gammas, Wishart, inverse_factor, log_det
 from .regressors import RegressedNormal, Regressors, opening_log_density
 
 LAG_ROWS = 10.0
@@ -31,20 +34,12 @@ LAG_ROWS = 10.0
 
 @stored("regression")
 @pytree
-class Regression(Gaussian):
-    """Matrix-Normal-Wishart: Λ ~ `precision`, A | Λ ~ MN(regression, Λ⁻¹, regression_precision⁻¹).
+class Regression(MatrixNormalWishart, Gaussian):
+    """z is as in `Regressors`."""
 
-    A row is N(A z, Λ⁻¹), with z as in `Regressors`. If it `is_tied`, all components have the one Λ.
-    """
-
-    regression: Float[Array, "*batch d q"]
-    regression_precision: Float[Array, "*batch q q"]
-    precision: Wishart | Gammas
-    noise: Float[Array, "d d"]
     held: Bool[Array, " d"]
     given: Covariates | None = None
     lag_moments: Float[Array, "dp dp"] | None = None
-    is_tied: bool | None = static(None)
 
     @property
     def _n_given(self) -> int:
@@ -61,19 +56,6 @@ class Regression(Gaussian):
     @property
     def _regressors(self) -> Regressors:
         return Regressors(self.order, self.held, self.given, self.lag_moments)
-
-    @property
-    def statistics_shape(self) -> tuple[int, ...]:
-        return (quadratic.triangle(sum(self.regression.shape[-2:])) + 1,)
-
-    @property
-    def n_shared(self) -> int:
-        return self.precision.n_parameters if self.is_tied else 0
-
-    @property
-    def n_parameters(self) -> int:
-        d, q = self.regression.shape[-2:]
-        return d * q + self.precision.n_parameters - self.n_shared
 
     def scaling(self, sample: Sample) -> Scaling:
         """The density of a sequence's first rows is tied to the units that the prior was stated in."""
@@ -94,46 +76,13 @@ class Regression(Gaussian):
     def locate(self, design: Float[Array, "n w"]) -> Float[Array, "n d"]:
         return np.nan_to_num(design[:, -len(self.noise) - 1 : -1])
 
-    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
-        """V = V0 + Σzzᵀ, M = (M0 V0 + Σxzᵀ) V⁻¹, Φ = Φ0 + Σxxᵀ + M0 V0 M0ᵀ − M V Mᵀ, ν = ν0 + N."""
-        q = self.regression.shape[-1]
-        moments = quadratic.unpack(statistics[..., :-1])
-        moments = moments * (1 + ROUNDING_GUARD * np.eye(moments.shape[-1]))
-        count, pull = moments[..., 0, 0], self.regression @ self.regression_precision
-        regression_precision = self.regression_precision + moments[..., :q, :q]
-        root = inverse_factor(regression_precision)
-        explained = (pull + moments[..., q:, :q]) @ root.mT
-        scatter = moments[..., q:, q:] + pull @ self.regression.mT - explained @ explained.mT
-        scatter += count[..., None, None] * self.noise
-        if self.is_tied:
-            count, scatter = count.sum(), scatter.reshape(-1, *self.noise.shape).sum(0)
-        return replace(
-            self,
-            regression=explained @ root,
-            regression_precision=regression_precision,
-            precision=self.precision.absorb(count, scatter),
-        )
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
-        """E log N = ½ E log|Λ| − (d/2) log 2π − (d/2) zᵀ V⁻¹ z − ½ (x − M z)ᵀ EΛ (x − M z)."""
-        *batch, d, q = self.regression.shape
-        precision = self.precision.expected_matrix()
-        blur = (precision * self.noise).sum((-2, -1))
-        residual = jnp.concatenate([-self.regression, jnp.broadcast_to(jnp.eye(d), (*batch, d, d))], -1)
-        form = -residual.mT @ precision @ residual / 2
-        form = form.at[..., 0, 0].add((self.precision.expected_log_det(point) - d * LOG_2PI - blur) / 2)
-        if not point:
-            root = inverse_factor(self.regression_precision)
-            form = form.at[..., :q, :q].add(-d / 2 * root.mT @ root)
-        return jnp.concatenate([quadratic.pack_form(form), jnp.ones((*batch, 1))], axis=-1)
-
     def _gap_kernel(self, forms: Float[Array, "C F"], patterns: Bool[Array, "P m-1"]) -> Kernel:
         """The lags' own Gaussian joins the form. Taking its integral out leaves that of the missing lags."""
         lags, m = self._regressors.lags, patterns.shape[1] + 1
         if not self.order:
             return gap_kernel(forms, patterns)
         own = jnp.zeros((1, m, m)).at[:, lags, lags].set(-jnp.linalg.inv(self.lag_moments) / 2)
-        own, is_lag = quadratic.pack_form(own).astype(forms.dtype), np.arange(m) < lags.stop
+        own, is_lag = pack_form(own).astype(forms.dtype), np.arange(m) < lags.stop
         joint = gap_kernel(forms + own, patterns)
         alone = gap_kernel(own, patterns & is_lag[1:])
 
@@ -159,22 +108,6 @@ class Regression(Gaussian):
 
     def floats_per_row(self, n_components: int, n_patterns: int) -> int:
         return quadratic.floats_per_row(sum(self.regression.shape[-2:]), n_components, n_patterns)
-
-    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        d, q = self.regression.shape[-2:]
-        shift = self.regression - prior.regression
-        pulled = shift @ prior.regression_precision @ shift.mT
-        total = (pulled * self.precision.expected_matrix()).sum((-2, -1))
-        if not point:
-            root = inverse_factor(self.regression_precision)
-            trace = (root @ prior.regression_precision * root).sum((-2, -1))
-            log_ratio = log_det(self.regression_precision) - log_det(prior.regression_precision)
-            total += d * (trace - q + log_ratio)
-        of_precision = self.precision.kl_divergence(prior.precision, point)  # type: ignore[arg-type]
-        return of_precision / (total.size if self.is_tied else 1) + total / 2
-
-    def apart(self, posterior: Self) -> Self:
-        return replace(self, precision=posterior.precision, is_tied=None) if self.is_tied else self
 
     def learnt(self, posterior: Self) -> Self:
         """A step of EM for the weight of the prior on the lags, and for that on the other coefficients."""
@@ -211,22 +144,6 @@ class Regression(Gaussian):
             "regression", RootNormal(self.regression.reshape(*self.regression.shape[:-2], -1), joint)
         )
         return RegressedNormal(flat.reshape(*flat.shape[:-1], d, q), root, self._regressors, layout)
-
-    def guide(self, name: str) -> Self:
-        lags = self.regression_precision
-        step = self._width @ free.shift(f"{name}.regression", self.regression)
-        return replace(
-            self,
-            regression=self.regression + step @ inverse_factor(lags / lags[..., :1, :1]),
-            regression_precision=free.stretched(f"{name}.regression_precision", lags),
-            precision=self.precision.guide(name),
-        )
-
-    def moment_matched(self, sites: Sites) -> Self:
-        precision, center, *offsets = self._moments_of(sites, "regression")
-        return replace(
-            self, regression=center, regression_precision=coefficient_precision(*offsets), precision=precision
-        )
 
     def predictive(self, point: bool) -> Density:
         """Student-t about M z, with its scale inflated by 1 + zᵀ V⁻¹ z. With a lag missing it is normal."""
@@ -345,11 +262,3 @@ class Regression(Gaussian):
         for row, term in np.ndindex(d, len(terms)):
             named[f"{terms[term][0]}[{columns[row]}, {terms[term][1]}]"] = regression[..., row, 1 + term]
         return named | by_column("sd", np.sqrt(variances), columns[:d])
-
-    def strengthened(self, *factors: float) -> Self:
-        precision = self.precision.strengthened(*factors[1:])
-        return replace(self, regression_precision=self.regression_precision * factors[0], precision=precision)
-
-    def scaled(self, share: float) -> Self:
-        precision = self.precision.scaled(share)
-        return replace(self, regression_precision=self.regression_precision * share, precision=precision)

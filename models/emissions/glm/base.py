@@ -15,10 +15,12 @@ import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
+from ...factors.base import Sites
+from ...factors.composite import Composite
 from ...layout import Layout
 from ...tree import Array, pytree
 from ...weights.coefficients import Coefficients, Message, flat
-from ..base import RowEmission, Sites
+from ..base import RowEmission
 from ..columns import Sample, Scaling
 from ..covariates import Covariates
 
@@ -89,7 +91,7 @@ class _Conditional(dist.Distribution):
 
 
 @pytree
-class Generalized(RowEmission):
+class Generalized(Composite, RowEmission):
     """Each of d columns has L linear predictors in z = [1, covariates]. A row ends with the covariates.
 
     The statistics begin with the rows' `count`, and the message's constant. That constant's coefficient is
@@ -100,7 +102,6 @@ class Generalized(RowEmission):
     coefs: Coefficients
     count: Float[Array, "*batch"]
     given: Covariates
-    n_hyperparameters = 1
     is_conditional = True
     is_conjugate = False
 
@@ -123,6 +124,10 @@ class Generalized(RowEmission):
     @abstractmethod
     def _moments(self, predictors: Float[Array, "... d L"], sites: Sites | None) -> tuple[Array, Array]:
         """*Host.* A cell's mean and variance, under each draw of the sites or else at their means."""
+
+    @property
+    def at_sites(self) -> dict[str, str]:
+        return {"coefs": "coefs"}
 
     @property
     def n_responses(self) -> int:
@@ -183,20 +188,11 @@ class Generalized(RowEmission):
         """Of a packed message that has this `value` at the packed moments `at`."""
         return jnp.column_stack([shares.sum(1), value - (message * at).sum(1), message])
 
-    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        return self.coefs.kl_divergence(prior.coefs, point).sum(-1)
-
     def _sample(self) -> tuple[Array, ...]:
         return (numpyro.sample("coefs", self.coefs.distribution().to_event(1)),)
 
     def sites(self, layout: Layout) -> dist.Distribution:
         return _Conditional(self, self._sample())
-
-    def guide(self, name: str) -> Self:
-        return replace(self, coefs=self.coefs.guide(f"{name}.coefs"))
-
-    def moment_matched(self, sites: Sites) -> Self:
-        return replace(self, coefs=self.coefs.with_moments_of(sites["coefs"]))
 
     @staticmethod
     def _padded(own: Float[Array, "... d"], given: Float[Array, " c"]) -> Float[Array, "... d+c"]:
@@ -238,6 +234,3 @@ class Generalized(RowEmission):
 
     def strengthened(self, *factors: float) -> Self:
         return replace(self, coefs=self.coefs.scaled(factors[0]))
-
-    def scaled(self, share: float) -> Self:
-        return self.strengthened(share)

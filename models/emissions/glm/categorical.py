@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import special
 
+from ...factors.base import Sites
 from ...tree import TINY, Array, pytree, stored
 from ...weights.coefficients import (
     PRIOR_PRECISION,
@@ -19,7 +20,7 @@ from ...weights.coefficients import (
     flat,
     softmax_precision,
 )
-from ..base import Collect, Density, Kernel, RowEmission, Sites
+from ..base import Collect, Density, Kernel, RowEmission
 from ..categorical import Categorical
 from ..columns import Options, Sample, Scaling
 from ..covariates import Covariates

@@ -6,8 +6,9 @@ import numpy as np
 from jaxtyping import Float
 
 from ...distributions.quadrature import modules
+from ...factors.base import Sites
 from ...tree import Array, pytree, stored
-from ..base import RowEmission, Sites
+from ..base import RowEmission
 from ..columns import Options, Sample, Scaling
 from ..product import Product
 from ..zeros import WithZeros

@@ -21,9 +21,10 @@ from scipy import special
 from ...distributions.gamma import log_gamma
 from ...distributions.normal import LOG_2PI
 from ...distributions.quadrature import modules
+from ...factors.base import Sites
 from ...tree import NEVER, Array, pytree, stored
 from ...weights.coefficients import Coefficients, Message, flat
-from ..base import Collect, Density, Kernel, Sites, by_column
+from ..base import Collect, Density, Kernel, by_column
 from ..columns import Options, Sample, Scaling
 from ..poisson import check_counts
 from ..zeros import check_positive
@@ -92,6 +93,10 @@ class LogLinear(Generalized):
 
     def log_prob(self, y: Float[Array, "... d"], predictors: Float[Array, "... d 1"], *rest: Array) -> Array:
         return self._log_prob(y, predictors[..., 0], rest[0] if rest else 0.0)
+
+    @property
+    def at_sites(self) -> dict[str, str]:
+        return {"coefs": "coefs"} | ({"dispersion": "log_dispersion"} if self.dispersion else {})
 
     @property
     def n_parameters(self) -> int:
@@ -191,28 +196,12 @@ class LogLinear(Generalized):
 
         return kernel
 
-    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        total = Generalized.kl_divergence(self, prior, point)
-        if self.dispersion is None or prior.dispersion is None:
-            return total
-        return total + self.dispersion.kl_divergence(prior.dispersion, point).sum(-1)
-
     def _sample(self) -> tuple[Array, ...]:
         coefs = Generalized._sample(self)
         if self.dispersion is None:
             return coefs
         u = dist.Normal(self.dispersion.means[..., 0, 0], self.dispersion.precision[..., 0, 0] ** -0.5)
         return *coefs, numpyro.sample("log_dispersion", u.to_event(1))
-
-    def guide(self, name: str) -> Self:
-        dispersion = self.dispersion and self.dispersion.guide(f"{name}.dispersion")
-        return replace(Generalized.guide(self, name), dispersion=dispersion)
-
-    def moment_matched(self, sites: Sites) -> Self:
-        dispersion = self.dispersion and self.dispersion.with_moments_of(
-            sites["log_dispersion"][..., None, None]
-        )
-        return replace(Generalized.moment_matched(self, sites), dispersion=dispersion)
 
     def predictive(self, point: bool) -> Density:
         """The mixture over the nodes of η, at the mean u."""
@@ -258,9 +247,6 @@ class LogLinear(Generalized):
     def traits(self, sites: Sites) -> Float[Array, "... F"]:
         coefs = flat(flat(sites["coefs"]))
         return np.append(coefs, sites["log_dispersion"], axis=-1) if self.dispersion else coefs
-
-    def scaled(self, share: float) -> Self:
-        return replace(self.strengthened(share), dispersion=self.dispersion and self.dispersion.scaled(share))
 
 
 @stored("poisson regression")

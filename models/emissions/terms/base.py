@@ -1,7 +1,5 @@
-"""What the terms share: each is a family that leaves to its `core` whatever it does not change."""
+"""What the terms share."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import jax
@@ -9,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from ...distributions.rows import rows_from
 from ...layout import Layout
 from ...tree import Array
 from ...weights.beta import Weights
-from ..base import Density, Kernel, RowEmission, Sites
-from ..columns import Sample, Scaling
+from ..base import RowEmission
+from ..wrapper import Wrapper
 
 
 def beta(shape: tuple[int, ...], happens: float = 0.5, otherwise: float = 0.5) -> Weights:
@@ -46,142 +44,22 @@ class Altered(dist.Distribution):
         return self.altered(own, rows.astype(float), component)
 
 
-class Term(RowEmission):
-    """Its statistics and its design begin with the core's."""
-
-    core: Any
-
+class Term(Wrapper):
     def __getattr__(self, name: str) -> Any:
         """The core's own fields, such as a Gaussian's `precision`."""
         if name == "core" or name.startswith("_"):
             raise AttributeError(name)
         return getattr(self.core, name)
 
-    def _with(self, core: Any, **fields: Any) -> Self:
-        return replace(self, core=core, **fields)  # type: ignore[type-var]
-
     def _cut(self, statistics: Float[Array, "... F"]) -> tuple[Array, Array]:
         return statistics[..., : self.core.n_statistics], statistics[..., self.core.n_statistics :]
-
-    @property
-    def statistics_shape(self) -> tuple[int, ...]:
-        return self.core.statistics_shape
-
-    @property
-    def n_parameters(self) -> int:
-        return self.core.n_parameters
-
-    @property
-    def n_shared(self) -> int:
-        return self.core.n_shared
-
-    @property
-    def n_learnt(self) -> int:
-        return self.core.n_learnt
-
-    @property
-    def n_hyperparameters(self) -> int:  # type: ignore[override]
-        return self.core.n_hyperparameters
-
-    @property
-    def order(self) -> int:
-        return self.core.order
-
-    @property
-    def is_conjugate(self) -> bool:
-        return self.core.is_conjugate
-
-    @property
-    def is_conditional(self) -> bool:
-        return self.core.is_conditional
 
     @property
     def is_tame(self) -> bool:
         return self.core.is_tame
 
-    @property
-    def mean(self) -> Float[Array, "*batch d"]:
-        return self.core.mean
-
-    def covariance(self) -> Float[Array, "..."]:
-        return self.core.covariance()
-
-    def check(self, values: Float[Array, "n d"], columns: Sequence[str]) -> None:
-        self.core.check(values, columns)
-
-    def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n w"]:
-        return self.core.design(rows, steps)
-
-    def locate(self, design: Float[Array, "n w"]) -> Float[Array, "n m"]:
-        return self.core.locate(design)
-
-    def floats_per_row(self, n_components: int, n_patterns: int) -> int:
-        return self.core.floats_per_row(n_components, n_patterns) + n_components
-
-    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
-        return self._with(self.core.update(statistics))
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
-        return self.core.coefficients(point)
-
-    def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
-        return self.core.kernel(coefficients, patterns)
-
-    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        return self.core.kl_divergence(prior.core, point)
-
-    def given_shared(self) -> Any:
-        return self._with(self.core.given_shared())
-
-    def sites(self, layout: Layout) -> dist.Distribution:
-        return self.core.sites(layout)
-
-    def guide(self, name: str) -> Self:
-        return self._with(self.core.guide(name))
-
-    def moment_matched(self, sites: Sites) -> Self:
-        return self._with(self.core.moment_matched(sites))
-
-    def apart(self, posterior: Self) -> Self:
-        return self._with(self.core.apart(posterior.core))
-
-    def learnt(self, posterior: Self) -> Self:
-        return self._with(self.core.learnt(posterior.core))
-
-    def strengthened(self, *factors: float) -> Self:
-        return self._with(self.core.strengthened(*factors))
-
-    def scaled(self, share: float) -> Self:
-        return self._with(self.core.scaled(share))
-
-    def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
-        return self._with(self.core.rescaled(center, unit))
-
     def shown(self) -> RowEmission:
         return self._with(self.core.shown())
-
-    def is_collapsed(self, sample: Sample) -> Bool[Array, "*batch"]:
-        return self.core.is_collapsed(sample)
-
-    def predictive(self, point: bool) -> Density:
-        return self.core.predictive(point)
-
-    def filled(self, rows: Float[Array, "n d"], shares: Float[Array, "n C"]) -> Float[Array, "n d"]:
-        return self.core.filled(rows, shares)
-
-    def moments(self, sites: Sites, scaling: Scaling) -> tuple[Float[Array, "... d"], Float[Array, "... d"]]:
-        return self.core.moments(sites, scaling)
-
-    def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
-        return self.core.parameters(sites, scaling)
-
-    def summary(
-        self, sites: Sites, scaling: Scaling, columns: Sequence[str]
-    ) -> dict[str, Float[Array, "S K"]]:
-        return self.core.summary(sites, scaling, columns)
-
-    def traits(self, sites: Sites) -> Float[Array, "... F"]:
-        return self.core.traits(sites)
 
 
 class WithShares(Term):
@@ -189,6 +67,10 @@ class WithShares(Term):
 
     shares: Weights
     site: ClassVar[str]
+
+    @property
+    def at_sites(self) -> dict[str, str]:
+        return {"shares": self.site}
 
     @property
     def _n_shares(self) -> int:
@@ -211,20 +93,5 @@ class WithShares(Term):
         logs = self.shares.expected_log(point)
         return jnp.concatenate([self.core.coefficients(point), logs.reshape(*logs.shape[:-2], -1)], axis=-1)
 
-    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        return self.core.kl_divergence(prior.core, point) + self.shares.kl_divergence(
-            prior.shares, point
-        ).sum(-1)
-
     def _drawn_shares(self) -> Float[Array, "*batch m 2"]:
         return numpyro.deterministic(self.site, self.shares.sample(self.site, event_dim=2))
-
-    def guide(self, name: str) -> Self:
-        return self._with(self.core.guide(name), shares=self.shares.guide(f"{name}.{self.site}"))
-
-    def moment_matched(self, sites: Sites) -> Self:
-        shares = self.shares.moment_matched(sites[f"{self.site}_sticks"])
-        return self._with(self.core.moment_matched(sites), shares=shares)
-
-    def scaled(self, share: float) -> Self:
-        return self._with(self.core.scaled(share), shares=self.shares.scaled(share))

@@ -10,10 +10,11 @@ from jaxtyping import Bool, Float, Int
 
 from ...distributions.missing import log_prob_of_seen, unwrapped
 from ...distributions.quadrature import modules
+from ...factors.base import Sites
 from ...layout import Layout
 from ...tree import Array, pytree, static, stored
 from ...weights.beta import Weights
-from ..base import Collect, Density, Kernel, RowEmission, Sites, by_column
+from ..base import Collect, Density, Kernel, RowEmission, by_column
 from ..columns import Sample, Scaling
 from .base import Altered, WithShares, beta
 

@@ -13,13 +13,14 @@ from jaxtyping import Bool, Float, Int
 from numpyro import handlers
 
 from ...distributions.missing import log_prob_of_seen
+from ...factors.base import SHARED, Sites
+from ...factors.precision import Gammas
 from ...layout import Layout
 from ...tree import NEVER, Array, pytree, static, stored
 from ...weights.beta import Weights
-from ..base import SHARED, Collect, Density, Kernel, RowEmission, Sites
+from ..base import Collect, Density, Kernel, RowEmission
 from ..columns import Sample, Scaling
 from ..gaussian.diagonal import DiagonalGaussian
-from ..gaussian.precision import Gammas
 from .base import Altered, Term, beta
 
 SCOPE = f"{SHARED}/outliers"

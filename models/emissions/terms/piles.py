@@ -15,10 +15,11 @@ import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
 from ...distributions.missing import log_prob_of_seen
+from ...factors.base import Sites
 from ...layout import Layout
 from ...tree import TINY, Array, T, pytree, static, stored
 from ...weights.beta import Weights
-from ..base import Collect, Density, Kernel, RowEmission, Sites, by_column
+from ..base import Collect, Density, Kernel, RowEmission, by_column
 from ..columns import Sample, Scaling
 from ..gaussian.spread import cell_width
 from ..gridded import Gridded

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
+from ...factors.base import Sites
 from ...tree import Array, pytree, static, stored
-from ..base import RowEmission, Sites, by_column
+from ..base import RowEmission, by_column
 from ..columns import Scaling
 from .base import Term
 

@@ -16,15 +16,16 @@ from jaxtyping import Bool, Float, Int
 from ...distributions.missing import log_prob_of_seen
 from ...distributions.normal import LOG_2PI, RootNormal
 from ...distributions.quadrature import modules
+from ...factors.precision import Wishart
 from ...layout import Layout
 from ...tree import Array, pytree, static, stored
+from ...triangles import pack, unpack_form
 from ..base import Collect, Density, Kernel, RowEmission
 from ..columns import Sample
 from ..gaussian import quadratic
 from ..gaussian.diagonal import DiagonalGaussian
 from ..gaussian.full import FullGaussian
 from ..gaussian.gaps import Gaps
-from ..gaussian.precision import Wishart
 from ..gaussian.spread import Column
 from .base import Altered, Term
 
@@ -166,7 +167,7 @@ class Rounded(Term):
         return kernel
 
     def _full_kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"] | None) -> Kernel:
-        form, own = quadratic.unpack_form(coefficients), 1 + np.array(self.places)
+        form, own = unpack_form(coefficients), 1 + np.array(self.places)
         precision, inner = -2 * form[:, own, own, None], self.core.kernel(coefficients, patterns)
         between = form[:, own[:, None], own] * (1 - np.eye(len(own)))
         gaps = None if patterns is None else Gaps(coefficients, patterns)
@@ -182,7 +183,7 @@ class Rounded(Term):
                 halfway = z.at[:, own].add(offset / 2)
                 change = jnp.zeros(form.shape).at[:, own].set((shares[:, None] * offset) @ halfway.mT)
                 change = change.at[:, own, own].add(jnp.matvec(within.variance * seen, shares) / 2)
-                return collect(shares) + quadratic.pack(change + change.mT)
+                return collect(shares) + pack(change + change.mT)
 
             return middle + (within.log_average * seen + offset * (between @ offset)).sum(1), moved
 

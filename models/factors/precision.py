@@ -14,11 +14,11 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float
 from scipy import special
 
-from ... import free
-from ...distributions import gamma
-from ...distributions.normal import LOG_2PI
-from ...distributions.special import digamma, gammaln
-from ...tree import TINY, Array, pytree, stored
+from .. import free
+from ..distributions import gamma
+from ..distributions.normal import LOG_2PI
+from ..distributions.special import digamma, gammaln
+from ..tree import TINY, Array, pytree, stored
 from .learning import best_wishart
 
 ROUNDING_GUARD = 1e-14

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from scipy.optimize import minimize
 from scipy.special import digamma, gammaln
 
-from ...tree import Array
+from ..tree import Array
 
 LEAST_VARIANCE = 1e-10
 """In standardised units. Rows that repeat exactly would otherwise raise the evidence without limit."""

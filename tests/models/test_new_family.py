@@ -1,0 +1,69 @@
+"""A family that is written as docs/architecture.md says works with every method, and needs no more."""
+
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from scipy import special
+
+import vbem
+from vbem.models.emissions import FAMILIES
+from vbem.models.emissions.base import RowEmission
+from vbem.models.emissions.columns import Scaling
+from vbem.models.factors.rates import Rates
+from vbem.models.tree import KINDS, pytree
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
+RNG = np.random.default_rng(0)
+WAITS = RNG.exponential(np.repeat([1.0, 100.0], [200, 100]))[:, None]
+
+
+@pytree
+class Exponential(Rates, RowEmission):
+    @classmethod
+    def default(cls, sample, options):
+        return Scaling.identity(1), cls(np.ones(1), np.ones(1))
+
+    def design(self, rows, steps):
+        return np.column_stack([rows, np.ones(rows.shape), np.zeros(len(rows))])
+
+    def sites(self, layout):
+        return dist.Exponential(self.sample_rates()).to_event(1)
+
+    def predictive(self, point):
+        return lambda design: np.log(self.expected) - self.expected * design[:, 0]
+
+    @property
+    def mean(self):
+        return 1 / self.expected
+
+    def covariance(self):
+        return self.mean**2
+
+    def moments(self, sites, scaling):
+        return 1 / sites["rates"], 1 / sites["rates"] ** 2
+
+    def parameters(self, sites, scaling):
+        return {"rates": (("feature",), sites["rates"])}
+
+
+@pytest.fixture(autouse=True)
+def in_the_place_of_the_gamma(monkeypatch):
+    monkeypatch.setitem(FAMILIES, "gamma", Exponential.default)
+    monkeypatch.setitem(KINDS, "exponential", Exponential)
+
+
+def test_one_component_has_the_exact_evidence():
+    n, total = len(WAITS), WAITS.sum()
+    exact = special.gammaln(n + 1) - (n + 1) * np.log(1 + total)
+    assert vbem.GMM(1, emission="gamma").fit(WAITS).elbo_ == pytest.approx(exact, abs=1e-6)
+
+
+@pytest.mark.parametrize("method", ["vbem", "ml", "svi"])
+def test_each_method_finds_the_means_and_a_file_keeps_them(method, tmp_path):
+    model = vbem.HMM(2, emission="gamma", method=method).fit(WAITS)
+    np.testing.assert_allclose(model.means_[:, 0], [WAITS[:200].mean(), WAITS[200:].mean()], rtol=0.05)
+    lower, upper = model.summary().loc[(0, "mean[x0]"), ["lower", "upper"]]
+    assert upper - lower == pytest.approx(2 * 1.645 * WAITS[:200].mean() / np.sqrt(200), rel=0.25)
+    model.save(tmp_path / "model.npz")
+    np.testing.assert_array_equal(vbem.load(tmp_path / "model.npz").means_, model.means_)
