@@ -116,6 +116,9 @@ class Policy(Request):
                 not self.size and plan.too_many > size and _only_tiles(trial.search.best, rows)
             ):
                 break
+        if self._is_truncated and self.size and trials.size < self.size:
+            trials = replace(trials, size=self.size)
+            trial.search.lengthen(self.size)
         return replace(trials, plan=replace(plan, too_many=Plan.too_many)), trial
 
     def _misfits(self, trials: Trials, trial: Trial) -> list[checks.Misfit]:
@@ -167,9 +170,6 @@ class Policy(Request):
             for number, (others, other) in enumerate(list(baselines.candidates(trials, trial, is_required))):
                 if other.evidence > trial.evidence or (is_required and not number):
                     trials, (trial, misfits) = others, self._amended(others, other)
-        if self._is_truncated and self.size and trials.size < self.size:
-            trials = replace(trials, size=self.size)
-            trial.search.lengthen(self.size)
         if self.random_effects is True or (self.random_effects == "auto" and self.sweep and self.tol > 0):
             trial = with_subjects(trials, trial)
         if self.specification.learns_durations:
