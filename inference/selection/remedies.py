@@ -153,6 +153,19 @@ def without_tails(trials: Trials, trial: Trial, plain: Options) -> Trial:
     return _better(trial, trials.challenge(trial, replace(plain, outliers=True, order=0), afresh=False))
 
 
+def with_simpler_covariance(trials: Trials, trial: Trial) -> Trial:
+    """Correlations may have won only by the outliers, too."""
+    options = trial.options
+    is_chosen = "covariance" in trial.search.choices
+    if not is_chosen or options.covariance_type == "diag":
+        return trial
+    other = trials.challenge(trial, replace(options, covariance_type="diag"))
+    lead = abs(other.evidence - trial.evidence)
+    if other.evidence > trial.evidence:
+        other.search.choices |= {"covariance": "diag", "covariance_lead": lead}
+    return _better(trial, other)
+
+
 def _has_excess_zeros(trials: Trials, trial: Trial, column: int) -> bool:
     """Whether a column has zeros that only a state of their own, or none, would give."""
     rows, means, _ = moments_in_use(trial.search.best)

@@ -173,3 +173,10 @@ def test_student_scales_are_right_where_a_state_has_hardly_more_rows_than_column
         assert model.n_components_ == 3 and np.diff(model.elbo_trace_).min(initial=0) > -1e-8
         logs.append(np.log(model.covariances_).mean() / 2)
     assert abs(np.mean(logs)) < 0.05
+
+
+def test_outliers_do_not_buy_correlations():
+    x, _, _ = recovery.Condition.draw(2074, 50_000).simulate()
+    model = vbem.GMM().fit(x)
+    assert model.elbo_ > vbem.GMM(covariance_type="diag").fit(x).elbo_ - 1
+    assert model.selection_["covariance"].iloc[0] == "diag" and model.covariances_.shape[1:] == (5, 5)
