@@ -140,7 +140,7 @@ class Policy(Request):
             trial = remedies.with_outliers(trials, trial, has_tails)
         if trial.options.outliers:
             trial = remedies.without_tails(trials, trial, plain.options)
-            trial = remedies.with_simpler_covariance(trials, trial)
+        trial = remedies.without_correlations(trials, trial, plain.options)
         if (
             self.tol > 0
             and (counts or "auto" in asked)

@@ -142,7 +142,9 @@ def with_outliers(trials: Trials, trial: Trial, has_tails: bool) -> Trial:
     is_wide |= "student" in options.families
     if has_tails or ((rows < SMALL * rows.sum()) & (is_wide | (rows < 2 + is_real.sum()))).any():
         own = replace(options, outliers=True, order=0)
-        return _better(trial, trials.challenge(trial, own, afresh=options.order > 0))
+        other = trials.challenge(trial, own, afresh=options.order > 0)
+        # States with lags are no start for levels, and outliers draw a fresh start's centres. Splits mend it.
+        return _better(trial, other.polished(trial) if options.order else other)
     return trial
 
 
@@ -153,16 +155,15 @@ def without_tails(trials: Trials, trial: Trial, plain: Options) -> Trial:
     return _better(trial, trials.challenge(trial, replace(plain, outliers=True, order=0), afresh=False))
 
 
-def with_simpler_covariance(trials: Trials, trial: Trial) -> Trial:
-    """Correlations may have won only by the outliers, too."""
-    options = trial.options
-    is_chosen = "covariance" in trial.search.choices
-    if not is_chosen or options.covariance_type == "diag":
+def without_correlations(trials: Trials, trial: Trial, plain: Options) -> Trial:
+    """Correlations may have won only by the outliers, and categories only by not paying for correlations."""
+    is_recoded = plain.intervals and "categorical" in set(trial.options.families) - set(plain.families)
+    options = plain if is_recoded else trial.options
+    is_due = is_recoded or (options.outliers and "covariance" in trial.search.choices)
+    if not (is_due and options.chosen) or options.covariance_type == "diag":
         return trial
-    other = trials.challenge(trial, replace(options, covariance_type="diag"))
-    lead = abs(other.evidence - trial.evidence)
-    if other.evidence > trial.evidence:
-        other.search.choices |= {"covariance": "diag", "covariance_lead": lead}
+    other = trials.challenge(trial, replace(options, covariance_type="diag"), afresh=not is_recoded)
+    other.search.choices |= {"covariance": "diag", "covariance_lead": other.evidence - trial.evidence}
     return _better(trial, other)
 
 

@@ -115,6 +115,9 @@ class Trials:
         """A survey of other options, which inherits what the leader chose. Polish it if it is kept."""
         search = challenge(leader.search, self.search_for(options), afresh and self.start is None)
         search.choices = dict(leader.search.choices)
+        if search.choices.get("ar_order", options.order) != options.order:
+            search.choices["ar_order"] = options.order
+            search.choices.pop("order_lead", None)
         pairs = enumerate(zip(leader.options.families, options.families, strict=True))
         positive = [column for column, (old, new) in pairs if old != new and new in ("lognormal", "gamma")]
         if positive and _holds_one_value(search, positive):

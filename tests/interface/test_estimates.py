@@ -1,5 +1,7 @@
 """Estimates that the way the data were recorded, or what is no state, must not bend. All synthetic."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -180,3 +182,18 @@ def test_outliers_do_not_buy_correlations():
     model = vbem.GMM().fit(x)
     assert model.elbo_ > vbem.GMM(covariance_type="diag").fit(x).elbo_ - 1
     assert model.selection_["covariance"].iloc[0] == "diag" and model.covariances_.shape[1:] == (5, 5)
+
+
+def test_coarsely_rounded_gaussians_stay_gaussians_on_many_rows():
+    rng, labels = np.random.default_rng(0), np.arange(9100) % 2
+    x = 1.5 * (rng.normal(1.5 * labels[:, None], 1, (9100, 14)) / 1.5).round()
+    model = vbem.GMM().fit(x)
+    assert model.n_components_ == 2 and set(model.emission_.values()) == {"gaussian"}
+    assert np.sqrt(np.diagonal(model.covariances_, 0, 1, 2)).mean() == pytest.approx(1, abs=0.02)
+
+
+def test_outliers_that_draw_the_start_do_not_leave_the_levels_to_lags():
+    x, labels, _ = replace(recovery.Condition.draw(2133, 50_000), rows=12_000).simulate()
+    model = vbem.IHMM(background=False).fit(x)
+    assert adjusted_rand_score(labels, model.labels_) > 0.95
+    assert model.ar_order_ == model._sizes["ar_order"][0] == 0
