@@ -62,12 +62,6 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Policy(Request):
-    @property
-    def _is_truncated(self) -> bool:
-        """Whether the size is that of a process, whose fits do not depend on the sticks that they leave."""
-        is_process = self.specification.is_process(self.method)
-        return is_process and self.sweep and not self.specification.structure.keeps_labels
-
     def _rungs(self, n_rows: int, needed: int) -> Iterator[tuple[Plan, int]]:
         """Searches of growing size, each for the case that the data fill the one before."""
         plan, size, specification = (
@@ -75,10 +69,6 @@ class Policy(Request):
             self.size or max(FIRST_LIMIT, needed),
             self.specification,
         )
-        is_chain = not specification.structure.is_local and specification.n_mix == 1
-        tries_few = is_chain and needed < FEW_STATES and size > FEW_STATES + 2
-        if tries_few and self._is_truncated:
-            yield replace(plan, too_many=FEW_STATES), FEW_STATES + 2
         if self.size or size >= n_rows:
             yield plan, size
             return
@@ -86,7 +76,7 @@ class Policy(Request):
             # On so many rows a split is decisive, so a little room shows whether more is needed.
             yield replace(plan, start=size, too_many=size + ROOM / 2), size + ROOM
         else:
-            if tries_few:
+            if not specification.structure.is_local and specification.n_mix == 1 and needed < FEW_STATES:
                 yield replace(plan, too_many=FEW_STATES), FEW_STATES + 2
             yield replace(plan, too_many=NEARLY_FULL * size), size
         while size < min(LAST_LIMIT, n_rows):
@@ -116,9 +106,6 @@ class Policy(Request):
                 not self.size and plan.too_many > size and _only_tiles(trial.search.best, rows)
             ):
                 break
-        if self._is_truncated and self.size and trials.size < self.size:
-            trials = replace(trials, size=self.size)
-            trial.search.lengthen(self.size)
         return replace(trials, plan=replace(plan, too_many=Plan.too_many)), trial
 
     def _misfits(self, trials: Trials, trial: Trial) -> list[checks.Misfit]:

@@ -43,11 +43,6 @@ Progress = Callable[[str, float], None]
 """Told what is being done, and the share of it that is complete."""
 
 
-def _after(earlier: tuple[float, ...], fit: Fit) -> Fit:
-    """With the bounds that led up to it, but for any that an earlier prior had put above its own."""
-    return replace(fit, trace=tuple(bound for bound in earlier if bound <= fit.trace[0]) + fit.trace)
-
-
 class Search(Rule):
     """Finds the best fit for each size in use, up to that of `data.model`."""
 
@@ -99,20 +94,6 @@ class Search(Rule):
         if fit.bound > best.bound - TIE and self._around(fit).used.sum() == self._around(best).used.sum():
             self.fits[size] = fit
             self.converged.append(fit)
-
-    def lengthen(self, limit: int) -> None:
-        """Carry the fits of a process over to a later truncation. Their new sticks stay at the prior."""
-        self.limit, self.data.model = limit, replace(self.data.model, size=limit, position=np.arange(limit))
-        longer = {}
-        for fit in {*self.fits.values(), *(fit for _, fit in self.vetoed.values())}:
-            everything = np.ones(fit.model.capacity, bool)
-            start = slots.resized(fit.model, fit.statistics, everything, limit, slots.capacity_for(limit))
-            step = self._iterate(*start, replace(self.rough, max_iter=1, float32=False))
-            # The last stick no longer takes all that is left, which may cost the bound a trifle.
-            longer[fit] = replace(_after(fit.trace[:-1], step), outcome=fit.outcome)
-        self.fits = {size: longer[fit] for size, fit in self.fits.items()}
-        self.vetoed = {size: (why, longer[fit]) for size, (why, fit) in self.vetoed.items()}
-        self.converged = [longer[fit] for fit in self.converged if fit in longer]
 
     def rehearse(self) -> None:
         """Compile what a run will need, by a step of a spare search. This one is left as it is."""
@@ -170,8 +151,9 @@ class Search(Rule):
             model, fit.statistics, replace(settings, max_iter=left), labels=fit.labels, **options
         )
         parts = jax.tree.leaves(model.emission, lambda part: isinstance(part, Student))
-        is_ascent = not any(isinstance(part, Student) for part in parts)
-        return replace(more, trace=fit.trace + more.trace) if is_ascent else _after(fit.trace, more)
+        # A Student-t's prior is not learnt by ascent, so an earlier one may have had a higher bound.
+        ceiling = more.trace[0] if any(isinstance(part, Student) for part in parts) else np.inf
+        return replace(more, trace=tuple(bound for bound in fit.trace if bound <= ceiling) + more.trace)
 
     def _around(self, fit: Fit) -> Neighbourhood:
         return Neighbourhood(self.data, fit, self.pinned, self.fewest_rows, self.rng, self.plan.level_unit)
@@ -338,7 +320,11 @@ class Search(Rule):
             before, fit = fit, self._resume(fit, settings)
             if fit is before:
                 break
-            if not self.plan.tune or abs(fit.bound - before.bound) < least:
+            if (
+                not self.plan.tune
+                or fit.outcome is Outcome.BOUND_FELL
+                or abs(fit.bound - before.bound) < least
+            ):
                 return fit
         return replace(fit, outcome=Outcome.OUT_OF_ITERATIONS)
 

@@ -113,14 +113,6 @@ def test_the_order_of_the_sticks_does_not_depend_on_the_start():
     assert fits[0].elbo_ == pytest.approx(fits[1].elbo_, abs=0.5)
 
 
-def test_a_process_that_was_searched_under_a_short_truncation_ends_with_the_whole_one():
-    model = vbem.IHMM(ar_order=0).fit(X)
-    assert model.transmat_.shape == (20, 20) and set(model.selection_["size"]) >= {20}
-    assert model.elbo_ == pytest.approx(vbem.IHMM(8, ar_order=0).fit(X).elbo_, abs=1e-3)
-    assert np.diff(model.elbo_trace_).min(initial=0) > -1e-8
-    assert model.at_size(2, X).transmat_.shape == (20, 20)
-
-
 def test_moves_end_when_a_dropped_state_only_fills_again(monkeypatch):
     rng, tries, attempt = np.random.default_rng([1, 300, *b"IHMMpoissonfar"]), [], Search._try
     labels = calibration.labelled("IHMM", 300, rng)[0]

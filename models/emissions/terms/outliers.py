@@ -31,6 +31,9 @@ INLIERS = 30.0
 PRIOR_ROWS = 4.0
 """The outliers' prior is worth so many rows, spread evenly over the range of the data."""
 
+REACH = 3.0
+"""In the columns' deviations. k-means sees no row as further out, or outliers would get its centres."""
+
 
 class _WithOutliers(Altered):
     def __init__(
@@ -93,6 +96,9 @@ class Contaminated(Term):
     @property
     def n_shared(self) -> int:
         return self.core.n_shared + self.wide.n_parameters + 1
+
+    def locate(self, design: Float[Array, "n d"]) -> Float[Array, "n d"]:
+        return np.clip(self.core.locate(design), -REACH, REACH)
 
     def update(self, statistics: Float[Array, "*batch F"]) -> Self:
         of_core, own = self._cut(statistics)
