@@ -339,6 +339,13 @@ def _first_rows(rows: Rows, count: int) -> Rows:
     return replace(some, values=np.asarray(some.values, float))
 
 
+def _with_spells(fitter: _Fitter, found: Found) -> Found:
+    """Spells about a single level are the states themselves, so they must not pay for a false level."""
+    spells = fitter.with_volatility(found)
+    alone = fitter.with_volatility(fitter.fitted(np.zeros(len(fitter.rows), int)))
+    return spells if spells.score > alone.score else found
+
+
 def _searched(fitter: _Fitter, size: int, tries_all: bool, rng: np.random.Generator) -> Found:
     def with_levels(count: int, starts: Iterable[Float[Array, "n d"]]) -> Found:
         first, *others = (kmeans(each / noise, fitter.rows.weights, count, rng) for each in starts)
@@ -354,11 +361,12 @@ def _searched(fitter: _Fitter, size: int, tries_all: bool, rng: np.random.Genera
 
     best, misses = fitter.fitted(np.zeros(len(fitter.rows), int)), 0
     # In units of the noise, a column with levels outweighs the idle ones.
-    noise, last = best.background.scale, best.score
+    noise, last, restarting = best.background.scale, best.score, None
     for count in range(2, min(size, MOST_LEVELS) + 1):
         found = with_levels(count, fitter.starts(best))
         misses, last = 0 if found.score > last else misses + 1, found.score
         best = max(best, found, key=lambda each: each.score)
+        restarting = best if best.form.restarts else restarting
         # Jumps also differ in size if there are several levels too few.
         if misses >= 2 and not (tries_all or best.form.restarts):
             break
@@ -367,6 +375,9 @@ def _searched(fitter: _Fitter, size: int, tries_all: bool, rng: np.random.Genera
         if (found := with_levels(count, [fitter.x - best.track.baseline])).score < best.score:
             break
         best = found
+    # More levels may have overtaken noise that restarts only because that has yet to get its spells.
+    if restarting and not best.form.restarts and _with_spells(fitter, restarting).score > best.score:
+        return restarting
     return best
 
 
@@ -397,9 +408,4 @@ def find_background(
     if len(rows) > SEARCHED_ROWS:
         short, fitter = fitter, _Fitter(_first_rows(rows, FITTED_ROWS), parts)
         best = _extended(best, short, fitter)
-    if not best.form.restarts:
-        return _centred(best)
-    # Spells about a single level are the states themselves, so they must not pay for a false level.
-    spells = fitter.with_volatility(best)
-    alone = fitter.with_volatility(fitter.fitted(np.zeros(len(fitter.rows), int)))
-    return _centred(spells if spells.score > alone.score else best)
+    return _centred(_with_spells(fitter, best) if best.form.restarts else best)

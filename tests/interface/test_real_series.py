@@ -36,9 +36,10 @@ def test_ion_channel_levels_are_not_doubled(shared):
     assert hamming(table.label, segmented(table, ar_order=0, n_init=1).labels_) < 0.05
 
 
-def test_running_and_walking_are_two_levels_over_a_wandering_pace(shared):
+@pytest.mark.parametrize("seed", range(3))
+def test_running_and_walking_are_two_levels_over_a_wandering_pace(shared, seed):
     table = pd.read_csv(shared / "series" / "run_log.csv")
-    model = segmented(table)
+    model = segmented(table, random_state=seed)
     assert model.n_states_ == 2 and hamming(table.label, model.labels_) < 0.06
 
 
