@@ -9,6 +9,8 @@ import vbem
 from vbem.models.emissions import FAMILIES
 from vbem.models.emissions.base import RowEmission
 from vbem.models.emissions.columns import Scaling
+from vbem.models.factors.frequencies import Frequencies
+from vbem.models.factors.independent import IndependentNormals
 from vbem.models.factors.rates import Rates
 from vbem.models.tree import KINDS, pytree
 
@@ -67,3 +69,13 @@ def test_each_method_finds_the_means_and_a_file_keeps_them(method, tmp_path):
     assert upper - lower == pytest.approx(2 * 1.645 * WAITS[:200].mean() / np.sqrt(200), rel=0.25)
     model.save(tmp_path / "model.npz")
     np.testing.assert_array_equal(vbem.load(tmp_path / "model.npz").means_, model.means_)
+
+
+def test_the_factors_of_patterns_and_of_offsets_recover_themselves_from_draws():
+    rng, counts = np.random.default_rng(0), np.array([[5.0, 20.0, 15.0]])
+    frequencies = Frequencies(counts, np.ones(1), np.ones(1))
+    found = frequencies.moment_matched({"frequencies": rng.dirichlet(counts[0], (20_000, 1))})
+    np.testing.assert_allclose(found.concentration, counts, rtol=0.05)
+    normals = IndependentNormals(np.ones((1, 2)), np.array([[1.0, 4.0]]))
+    found = normals.moment_matched({"offsets": rng.normal(1, [1, 2], (20_000, 1, 2))})
+    np.testing.assert_allclose([found.mean, found.variance], [normals.mean, normals.variance], rtol=0.05)
