@@ -124,35 +124,48 @@ def with_families(trials: Trials, trial: Trial, misfits: list[checks.Misfit]) ->
     return trial
 
 
+def _rows_of_stray_states(trial: Trial) -> float:
+    """Of the small states that are wide, have tails or have too few rows for a width."""
+    (rows, _, variances), is_real = (
+        moments_in_use(trial.search.best),
+        _of_family(trial, "gaussian", "student"),
+    )
+    is_wide = (variances > 4 * variances[rows.argmax()])[:, is_real].any(1)
+    is_wide |= "student" in trial.options.families
+    return float(rows[(rows < SMALL * rows.sum()) & (is_wide | (rows < 2 + is_real.sum()))].sum())
+
+
 def with_outliers(trials: Trials, trial: Trial, has_tails: bool) -> Trial:
-    """Tried for heavy tails, or if a small state is wide, has tails or has too few rows for a width.
+    """Tried for heavy tails or stray states, and as a flat density if many rows still stray.
 
     They take the place of any lags that the bound chose, which may only have bridged the outliers.
     """
-    options, is_real = trial.options, _of_family(trial, "gaussian", "student")
+    options = trial.options
     if (
         trials.request.order not in (0, "auto")
         or options.covariates
         or options.n_mix > 1
-        or not is_real.any()
+        or not _of_family(trial, "gaussian", "student").any()
     ):
         return trial
-    rows, _, variances = moments_in_use(trial.search.best)
-    is_wide = (variances > 4 * variances[rows.argmax()])[:, is_real].any(1)
-    is_wide |= "student" in options.families
-    if has_tails or ((rows < SMALL * rows.sum()) & (is_wide | (rows < 2 + is_real.sum()))).any():
-        own = replace(options, outliers=True, order=0)
-        other = trials.challenge(trial, own, afresh=options.order > 0)
+
+    def tried(leader: Trial, is_flat: bool) -> Trial:
+        own = replace(leader.options, outliers=True, has_flat_outliers=is_flat, order=0)
+        other = trials.challenge(leader, own, afresh=leader.options.order > 0)
         # States with lags are no start for levels, and outliers draw a fresh start's centres. Splits mend it.
-        return _better(trial, other.polished(trial) if options.order else other)
-    return trial
+        return _better(leader, other.polished(leader) if leader.options.order else other)
+
+    if has_tails or _rows_of_stray_states(trial):
+        trial = tried(trial, False)
+    return tried(trial, True) if _rows_of_stray_states(trial) >= checks.FEWEST_ROWS else trial
 
 
 def without_tails(trials: Trials, trial: Trial, plain: Options) -> Trial:
     """Another family may have won only by the outliers, which now have a term of their own."""
     if trial.options.families == plain.families:
         return trial
-    return _better(trial, trials.challenge(trial, replace(plain, outliers=True, order=0), afresh=False))
+    own = replace(plain, outliers=True, has_flat_outliers=trial.options.has_flat_outliers, order=0)
+    return _better(trial, trials.challenge(trial, own, afresh=False))
 
 
 def without_correlations(trials: Trials, trial: Trial, plain: Options) -> Trial:

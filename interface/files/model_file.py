@@ -76,6 +76,8 @@ regression
     [`lag_moments`], [`is_tied`]
 piles, dropouts, rounding, outliers, exposure, with effects, reported as gaussian
     a *core* family, and the term's own *shares*, `values`, `steps` or *wide* component, at its `places`
+box
+    the `center` and `width` of a *wide* component that is flat
 background, effects
     the `levels` and the filter of a baseline, or the subjects' effects, in the data's units
 covariates

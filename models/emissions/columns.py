@@ -56,7 +56,7 @@ class Options:
     `families` names that of each column, or is "covariate" for the
     `covariates` of the emission and for those of the weights. With `correlates_logs`, log-normal
     columns have a joint covariance. The next four ask for the terms of those names, and `is_remedy` says
-    that the families took the place of the default's Gaussians.
+    that the families took the place of the default's Gaussians. Outliers are Gaussian, or else flat.
     """
 
     covariance_type: str = "full"
@@ -74,6 +74,7 @@ class Options:
     dropouts: bool = False
     exposure: bool = False
     is_remedy: bool = False
+    has_flat_outliers: bool = False
 
     @property
     def terms(self) -> list[str]:

@@ -117,6 +117,18 @@ def test_gross_outliers_are_no_cluster_and_bend_none():
     np.testing.assert_allclose(estimates(model, "outliers"), 0.01, atol=0.004)
 
 
+def test_many_uniform_outliers_are_not_tiled_with_states():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(4000, 1)) + 6 * (np.arange(4000) % 2)[:, None]
+    rows[:600] = rng.uniform(-40, 70, (600, 1))
+    model = vbem.GMM(max_components=8).fit(rows)
+    np.testing.assert_allclose(deviations(model), [1, 1], rtol=0.06)
+    np.testing.assert_allclose(estimates(model, "outliers"), 0.15, atol=0.01)
+    assert (np.abs(model.sample(4000, random_state=0)[0] - 3) > 10).mean() == pytest.approx(
+        0.15 * 9 / 11, abs=0.02
+    )
+
+
 @pytest.mark.parametrize(("center", "spread"), [(50, 12), (3e5, 5e4), (1e15, 1e13)])
 def test_whole_numbers_need_not_be_counts(center, spread):
     x = np.random.default_rng(0).normal(center, spread, (1000, 1)).round().clip(0)

@@ -1,8 +1,9 @@
 """Each term's kernel, program and predictive, against SciPy's densities at the fit's own parameters."""
 
+import jax
 import numpy as np
 import pytest
-from scipy import optimize, special, stats
+from scipy import integrate, optimize, special, stats
 
 from vbem.inference.data.rows import Rows
 from vbem.inference.data.shards import Data
@@ -13,6 +14,7 @@ from vbem.inference.vbem.starts import statistics_of
 from vbem.models.emissions import default_family
 from vbem.models.emissions.columns import Options
 from vbem.models.emissions.terms import piles_of, with_terms
+from vbem.models.emissions.terms.box import Plateau
 from vbem.models.emissions.terms.piles import find_piles, without_piles
 from vbem.models.model import Model
 
@@ -106,6 +108,31 @@ def test_outliers_are_a_mixture_with_one_wide_gaussian():
         found, special.logsumexp(parts, 0, family.share.mean()[:, None]).sum(), atol=1e-3
     )
     assert family.covariance().item() == pytest.approx(x[:290].var(), rel=0.05)
+
+
+def test_flat_outliers_are_uniform_over_the_range_of_the_cells_that_are_there():
+    rng = np.random.default_rng(1)
+    x = np.vstack([rng.normal(size=(280, 2)), rng.uniform(-30, 50, (20, 2))])
+    x[[0, -1], [0, 1]] = np.nan
+    family, found = fitted(
+        x, ("gaussian",) * 2, covariance_type="diag", outliers=True, has_flat_outliers=True
+    )
+    flat = np.log(0.99 / (np.nanmax(x, 0) - np.nanmin(x, 0))) + 0 * x
+    core = stats.norm.logpdf(x, family.mean[0], family.covariance()[0] ** 0.5)
+    exact = special.logsumexp(np.nansum([flat, core], 2), 0, family.share.mean()[:, None]).sum()
+    np.testing.assert_allclose(found, exact, atol=1e-3)
+    assert family.share.mean()[0] == pytest.approx(20 / 300, abs=0.005)
+
+
+def test_a_plateau_is_a_density_and_its_draws_follow_it():
+    plateau, grid = Plateau(np.array([3.0]), np.array([4.0])), np.linspace(-30, 36, 66001)
+    cumulative = integrate.cumulative_trapezoid(
+        np.exp(plateau.log_prob(grid[:, None]))[:, 0], grid, initial=0
+    )
+    assert cumulative[-1] == pytest.approx(1, abs=1e-5)
+    shares = np.interp(plateau.sample(jax.random.key(0), (200_000,))[:, 0], grid, cumulative)
+    for edges in (np.linspace(0, 1, 11), np.array([0, 0.001, 0.005, 0.995, 0.999, 1])):
+        assert stats.chisquare(np.histogram(shares, edges)[0], 200_000 * np.diff(edges)).pvalue > 0.001
 
 
 def test_an_exposure_multiplies_the_rate():

@@ -52,7 +52,7 @@ def with_terms(
         if options.intervals and isinstance(plain, FullGaussian | DiagonalGaussian):
             part = Rounded.around(plain, own)
         if options.outliers and isinstance(plain, FullGaussian | DiagonalGaussian | Student):
-            part = Contaminated.around(part, own)
+            part = Contaminated.around(part, own, options.has_flat_outliers)
         if options.dropouts and isinstance(plain, Poisson | NegativeBinomial):
             part = ZeroInflated.around(part, own, prior_share)
         if options.exposure and isinstance(plain, Poisson):

@@ -1,4 +1,4 @@
-"""Outliers: in any state, a row may come instead from one wide Gaussian that covers all the data."""
+"""Outliers: in any state, a row may come instead from one wide density that covers all the data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ from ..base import Collect, Density, Kernel, RowEmission
 from ..columns import Sample, Scaling
 from ..gaussian.diagonal import DiagonalGaussian
 from .base import Altered, Term, beta
+from .box import Box
 
 SCOPE = f"{SHARED}/outliers"
 
@@ -66,6 +67,14 @@ class _GivenOutliers:
     sample = sites
 
 
+def _wide_gaussian(sample: Sample) -> DiagonalGaussian:
+    """It is centred among the rows, so that it cannot become a cluster of its own."""
+    values, d = np.nan_to_num(sample.values), sample.values.shape[1]
+    variance = np.maximum(np.abs(values).max(0) ** 2 / 3, 1.0)
+    precision = Gammas(np.full(d, PRIOR_ROWS), PRIOR_ROWS * variance)
+    return DiagonalGaussian(np.zeros(d), np.full(d, INLIERS), precision, np.zeros(d))
+
+
 @stored("outliers")
 @pytree
 class Contaminated(Term):
@@ -75,18 +84,14 @@ class Contaminated(Term):
     """
 
     core: RowEmission
-    wide: DiagonalGaussian
+    wide: DiagonalGaussian | Box
     share: Weights
     rows: Float[Array, ""]
     is_held: bool | None = static(None)
 
     @classmethod
-    def around(cls, core: RowEmission, sample: Sample) -> Self:
-        """The wide Gaussian is centred among the rows, so that it cannot become a cluster of its own."""
-        values, d = np.nan_to_num(sample.values), sample.values.shape[1]
-        variance = np.maximum(np.abs(values).max(0) ** 2 / 3, 1.0)
-        precision = Gammas(np.full(d, PRIOR_ROWS), PRIOR_ROWS * variance)
-        wide = DiagonalGaussian(np.zeros(d), np.full(d, INLIERS), precision, np.zeros(d))
+    def around(cls, core: RowEmission, sample: Sample, is_flat: bool) -> Self:
+        wide = Box.around(sample.values) if is_flat else _wide_gaussian(sample)
         return cls(core, wide, beta((), 1.0, INLIERS), np.zeros(()))
 
     @property
@@ -96,6 +101,11 @@ class Contaminated(Term):
     @property
     def n_shared(self) -> int:
         return self.core.n_shared + self.wide.n_parameters + 1
+
+    @property
+    def n_learnt(self) -> int:
+        """A box's ends are points, and so pay as hyperparameters do."""
+        return self.core.n_learnt + (self.wide.n_parameters if isinstance(self.wide, Box) else 0)
 
     def locate(self, design: Float[Array, "n d"]) -> Float[Array, "n d"]:
         return np.clip(self.core.locate(design), -REACH, REACH)
@@ -135,7 +145,8 @@ class Contaminated(Term):
     def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         """Each component bears an equal part of what they share."""
         own = self.core.kl_divergence(prior.core, point)
-        shared = self.wide.kl_divergence(prior.wide, point) + self.share.kl_divergence(prior.share, point)
+        shared = self.share.kl_divergence(prior.share, point)
+        shared += self.wide.kl_divergence(prior.wide, point)  # type: ignore[arg-type]
         return own + shared / own.size
 
     def apart(self, posterior: Self) -> Self:

@@ -15,28 +15,9 @@ import vbem
 from vbem.interface.files.model_file import VERSION
 
 RNG = np.random.default_rng(0)
-N = 180
-LABELS, (A, B), TIME = np.tile(np.repeat([0, 1], 15), 6), RNG.normal(size=(2, N)), np.arange(N)
-PLAIN = pd.DataFrame({"a": A + 6 * LABELS, "b": B})
+READINGS = np.where(RNG.random(4000) < 0.15, RNG.uniform(-40, 70, 4000), RNG.normal(size=4000))
 
-MODELS = {
-    "study": (
-        vbem.HMM(
-            2,
-            emission={"c": "categorical", "n": "poisson"},
-            sequence="who",
-            covariates=["b"],
-            transition_covariates=["b"],
-            random_effects=True,
-        ),
-        PLAIN.assign(
-            who=TIME // 10,
-            a=A + 6 * LABELS + 2 * np.sin(TIME // 10),
-            c=1 * (np.cos(TIME // 10) < RNG.normal(size=N)),
-            n=RNG.poisson((3 + 9 * LABELS) * np.exp(np.cos(TIME // 10) / 2)),
-        ),
-    ),
-}
+MODELS = {"flat-outliers": (vbem.GMM(max_components=8), pd.DataFrame({"a": READINGS}))}
 
 
 def main():
@@ -46,7 +27,7 @@ def main():
         if (folder / f"{name}.npz").exists():
             continue
         table = table.round(4)
-        training, held_out = table[:150], table[120:]
+        training, held_out = table[:-30], table[-60:]
         model.fit(training).save(folder / f"{name}.npz")
         expected = held_out.assign(
             label=model.predict(held_out),
