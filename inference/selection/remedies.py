@@ -14,7 +14,7 @@ from ...models.emissions.terms.rounding import FEWEST_LEVELS
 from ...models.tree import Array
 from ..background.effects import Effects
 from ..posterior import checks
-from ..posterior.decode import best_path
+from ..posterior.decode import memberships
 from ..posterior.fit import Fit
 from .rule import HOLDS
 from .trials import Trial, Trials
@@ -87,13 +87,14 @@ def place_piles(trials: Trials, trial: Trial) -> None:
     fit, rows = search.best, search.data.sample.rows
     if not piles or not fit.model.is_independent or trial.options.n_mix > 1 or rows.known is not None:
         return
-    labels, used = best_path(search.data.sample, fit.model, fit.potentials), fit.statistics.rows >= HOLDS
+    shares, used = memberships(search.data.sample, fit.model, fit.potentials), fit.statistics.rows >= HOLDS
     values = rows.values[:, : len(trials.sample.names)]
     is_piled = (np.isnan(without_piles(values, piles)) & ~np.isnan(values)).any(1)
     _, means, variances = moments_in_use(fit)
     distances = np.nansum((values[is_piled][:, None] - means) ** 2 / variances + np.log(variances), -1)
     nearest = np.flatnonzero(used)[distances.argmin(1)]
-    if (nearest != labels[is_piled]).mean() > 0.5 / len(piles):
+    if (1 - shares[is_piled, nearest]).sum() >= HOLDS:
+        labels = shares.argmax(1)
         labels[is_piled] = nearest
         search.prefer(fit.model if fit.point else with_sparse_piles(fit.model), labels)
 

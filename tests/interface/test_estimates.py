@@ -108,6 +108,19 @@ def test_a_skewed_cluster_with_correlated_columns_is_one_and_keeps_the_gaussians
     assert vbem.GMM(max_components=8, emission="gaussian").fit(x).n_components_ > 2
 
 
+def test_a_pile_among_overlapping_sources_goes_to_the_nearest_from_any_start():
+    rng = np.random.default_rng(0)
+    labels = np.arange(3000) % 3
+    x = rng.normal(size=(3000, 1)) + 3 * labels[:, None]
+    x[rng.random(3000) < 0.05] = 0.25
+    default, informed = (vbem.GMM(3).fit(x, initial_labels=start) for start in (None, labels))
+    assert default.elbo_ == pytest.approx(informed.elbo_, abs=0.1)
+    shares = default.summary().xs("share[x0=0.25]", level=1).estimate.to_numpy()
+    np.testing.assert_allclose(
+        shares[default.means_[:, 0].argsort()], [0.05 / (0.05 + 0.95 / 3), 0, 0], atol=0.015
+    )
+
+
 def test_gross_outliers_are_no_cluster_and_bend_none():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(2000, 2)) + 8 * np.eye(3)[np.arange(2000) % 3, :2]
