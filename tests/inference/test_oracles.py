@@ -297,14 +297,16 @@ def test_the_wide_kernel_equals_the_packed_one(monkeypatch):
     np.testing.assert_allclose(*results, atol=1e-5)
 
 
-def test_scattered_gaps_give_the_terms_of_their_patterns(monkeypatch):
+@pytest.mark.parametrize("d", [3, 5])
+def test_scattered_gaps_give_the_terms_of_their_patterns(monkeypatch, d):
     rng = np.random.default_rng(0)
-    values = np.where(rng.random((40, 5)) < 0.5, np.nan, rng.normal(size=(40, 5)))
-    values[0], values[1], roots = np.nan, 1.0, rng.normal(size=(3, 6, 9))
+    values = np.where(rng.random((40, d)) < 0.5, np.nan, rng.normal(size=(40, d)))
+    values[0], values[1], roots = np.nan, 1.0, rng.normal(size=(3, d + 1, 9))
     patterns, pattern = np.unique(np.isnan(values), return_inverse=True, axis=0)
     coefficients, shares = pack_form(-roots @ roots.mT), rng.random((3, 40))
 
-    def terms(most, many_terms=100):
+    def terms(most, many_terms=100, most_columns=0):
+        monkeypatch.setattr(gaps, "MOST_COLUMNS", most_columns)
         monkeypatch.setattr(gaps, "MANY_TERMS", many_terms)
         monkeypatch.setattr(gaps, "MOST_PATTERNS", most)
         with exact():
@@ -313,6 +315,7 @@ def test_scattered_gaps_give_the_terms_of_their_patterns(monkeypatch):
             return np.append(log_density, collect(shares))
 
     np.testing.assert_allclose(terms(0), terms(100), atol=1e-9)
+    np.testing.assert_allclose(terms(100, most_columns=d), terms(100), atol=1e-9)
     np.testing.assert_allclose(terms(100, many_terms=0), terms(100), atol=1e-9)
 
 

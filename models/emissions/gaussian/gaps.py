@@ -19,6 +19,7 @@ from ...tree import Array
 from ...triangles import pack, unpack_form
 from ..base import Collect, Kernel
 from .quadratic import MANY_TERMS, MOST_PATTERNS
+from .subsets import MOST_COLUMNS, Subsets
 
 
 class _Missing(NamedTuple):
@@ -148,8 +149,13 @@ class Gaps:
         return (self.form @ known * filled).sum(1) * informative, missing.log_volume * informative, collect
 
 
+def gap_terms(coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"]) -> Callable:
+    """`Gaps.terms`, by the quicker way."""
+    return (Subsets if patterns.shape[1] <= MOST_COLUMNS else Gaps)(coefficients, patterns).terms
+
+
 def gap_kernel(coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"]) -> Kernel:
-    terms = Gaps(coefficients, patterns).terms
+    terms = gap_terms(coefficients, patterns)
 
     def kernel(z: Float[Array, "m n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
         peak, volume, collect = terms(z, pattern)

@@ -23,7 +23,7 @@ from ..columns import Options, Sample, Scaling
 from ..wrapper import Wrapper
 from . import quadratic
 from .defaults import default_gaussian
-from .gaps import Gaps
+from .gaps import gap_terms
 
 
 @stored("student")
@@ -43,7 +43,7 @@ class Student(ScaleMixture, Wrapper):
 
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"] | None) -> Kernel:
         form, by_count, tails = self._cut(coefficients)
-        gaps = Gaps(form, patterns).terms if self._is_full and patterns is not None else None
+        gaps = gap_terms(form, patterns) if self._is_full and patterns is not None else None
         plain = None if gaps else self.core.kernel(form, patterns)
 
         def kernel(rows: Float[Array, "d n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
