@@ -75,6 +75,7 @@ def with_rounding(trials: Trials, trial: Trial) -> Trial:
     step, blur = step * scaling.unit, blur * scaling.unit
     # A variance is known to within √(2 / n) of itself. The middles of the intervals add step² / 12 to it.
     is_bent = ((step**2 / 12 + blur**2) / variances > np.sqrt(2 / rows)[:, None] / 2).any(0)
+    is_bent |= trial.options.rounded
     for column in np.flatnonzero(is_bent & (step > 0) & _of_family(trial, "gaussian")):
         if len(trials.sample.levels(int(column))) >= FEWEST_LEVELS:
             return trials.challenge(trial, replace(trial.options, intervals=True), afresh=False)
@@ -177,6 +178,7 @@ def without_correlations(trials: Trials, trial: Trial, plain: Options) -> Trial:
     if not (is_due and options.chosen) or options.covariance_type == "diag":
         return trial
     other = trials.challenge(trial, replace(options, covariance_type="diag"), afresh=not is_recoded)
+    other.polished(trial)
     other.search.choices |= {"covariance": "diag", "covariance_lead": other.evidence - trial.evidence}
     return _better(trial, other)
 

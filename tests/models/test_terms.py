@@ -77,8 +77,17 @@ def test_the_marks_of_a_coarser_rounding_are_no_piles():
     assert [pile.value for pile in find_piles(Rows.single(values[:, None]).profile(), [0])] == [9]
 
 
+def test_values_that_repeat_by_chance_are_seldom_piles():
+    rng = np.random.default_rng(0)
+    columns = [rng.normal(size=(600, 1)).round(2) for _ in range(300)]
+    assert sum(bool(find_piles(Rows.single(each).profile(), [0])) for each in columns) <= 3
+    for each in columns[:30]:
+        each[:40] = 1.0
+        assert [pile.value for pile in find_piles(Rows.single(each).profile(), [0])] == [1]
+
+
 def test_a_pile_is_a_mass_over_the_width_of_its_cell():
-    rest = RNG.normal(50, 5, 400).round(1)
+    rest = RNG.normal(50, 2, 400).round(1)
     family, found = fitted(np.append(rest, np.zeros(100))[:, None], ("gaussian",))
     exact = (
         stats.norm.logpdf(rest, rest.mean(), rest.std()).sum() + 400 * np.log(0.8) + 100 * np.log(0.2 / 0.1)

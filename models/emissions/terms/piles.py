@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import stats
 
 from ...distributions.missing import log_prob_of_seen
 from ...factors.base import Sites
@@ -29,10 +31,16 @@ from ..product import Product
 from .base import Altered, WithShares, beta
 
 EXCESS = 5
-"""A pile holds this many times the rows of the values beside it, which rounding alone never gives."""
+"""A pile holds this many times the rows of the values beside it, which rounding gives only by chance."""
 
 LEAST_ROWS, LEAST_SHARE = 8, 0.01
 """A smaller pile moves no estimate, and no state could gain by narrowing onto it."""
+
+BY_CHANCE = 0.01
+"""The share of smooth, rounded columns in which some value may pass for a pile."""
+
+NEARBY = 3
+"""Values on either side, whose repeats show how many chance gives."""
 
 SPARSE = 0.01
 
@@ -60,6 +68,13 @@ def _stand_out(counts: Float[Array, " L"]) -> Bool[Array, " L"]:
     return counts >= EXCESS * np.maximum(padded[2:], padded[:-2])
 
 
+def _beat_chance(rows: Int[Array, " L"]) -> Bool[Array, " L"]:
+    """Whether each value has more of the repeats nearby than an even spread of them would give it."""
+    windows = sliding_window_view(np.pad(rows - 1, NEARBY, "reflect"), 2 * NEARBY + 1)
+    repeats = np.minimum(windows, rows[:, None] - 1).sum(1)
+    return stats.binom.sf(rows - 2, repeats, 1 / windows.shape[1]) < BY_CHANCE / len(rows)
+
+
 def find_piles(sample: Sample, columns: Sequence[int], with_marks: bool = False) -> list[Pile]:
     """The marks of a coarser rounding follow their state's density, so they count only if asked for."""
     piles, weight = [], sample.weight
@@ -67,9 +82,8 @@ def find_piles(sample: Sample, columns: Sequence[int], with_marks: bool = False)
         seen = np.isfinite(sample.values[:, column]) & (weight > 0)
         levels, which = np.unique(sample.values[seen, column], return_inverse=True)
         counts, rows = np.bincount(which, weight[seen]), np.bincount(which)
-        found = np.flatnonzero(
-            _stand_out(counts) & (counts >= LEAST_SHARE * counts.sum()) & (rows >= LEAST_ROWS)
-        )
+        is_pile = _stand_out(counts) & (counts >= LEAST_SHARE * counts.sum()) & (rows >= LEAST_ROWS)
+        found = np.flatnonzero(is_pile & _beat_chance(rows) if is_pile.any() else is_pile)
         if len(levels) - len(found) > FEW_LEVELS:
             found = found if with_marks else found[~_are_marks(levels[found], counts[found])]
             piles += [Pile(column, levels[i], cell_width(levels, counts, i)) for i in found.tolist()]
