@@ -165,7 +165,8 @@ class Shard:
 
     For blocks, each sequence is padded to a whole number of them. A row of padding has no weight.
     With a `center` and a `unit`, the values are still in the data's units: read them through `scaled`.
-    If its sequences are many, `lanes` says where they lie when they advance side by side.
+    If its sequences are many, `lanes` says where they lie when they advance side by side. The values are
+    then in that order, which every iteration needs, and `places` says where each row went.
     `openings` are the first rows of subjects who have probabilities of their own, and `category_places` are
     the model's.
     """
@@ -182,15 +183,27 @@ class Shard:
     unit: Float[Array, "w 1"] | None = None
     inputs: Float[Array, "m n"] | None = None
     lanes: Int[Array, "T B"] | None = None
+    places: Int[Array, " n"] | None = None
     openings: Int[Array, " S"] | None = None
     category_places: Bool[Array, "c w"] | None = None
 
+    def with_lanes(self, lanes: Int[Array, "T B"]) -> "Shard":
+        index, places = lanes.ravel(), np.zeros(len(self.weight), int)
+        places[index[index >= 0]] = np.flatnonzero(index >= 0)
+        return replace(self, values=self.values.take(index.clip(0), axis=1), lanes=lanes, places=places)
+
+    def in_order(self) -> "Shard":
+        """One sequence after another."""
+        if self.places is None:
+            return self
+        return replace(self, values=self.values[:, self.places], lanes=None, places=None)
+
     def side_by_side(self) -> "Shard":
-        """The rows in the order of their `lanes`. Padding then lies at the end of each. Traced."""
+        """All of each row in the order of their `lanes`. Padding then lies at the end of each. Traced."""
         assert self.lanes is not None
         index = self.lanes.ravel()
         real, source = index >= 0, index.clip(0)
-        names = ("values", "weight", "first", "known", "pattern")
+        names = ("weight", "first", "known", "pattern")
         own = {name: jax.tree.map(lambda column: column[..., source], getattr(self, name)) for name in names}
         own |= {"first": own["first"] | ~real, "real": real}
         return replace(self, **own, length=(self.lanes >= 0).any(1).sum() * self.lanes.shape[1])

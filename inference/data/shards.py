@@ -53,9 +53,11 @@ def make_shard(rows: Rows, model: Model, scaling: Scaling, least: int) -> Shard:
         spare = bucket(len(firsts), FEWEST_SUBJECTS) - len(firsts)
         openings = np.pad(firsts, (0, spare), constant_values=len(shard.weight))
         return replace(shard, openings=openings, category_places=model.category_places(rows.values.shape[1]))
-    if model.structure.takes_lanes and not model.weights.has_inputs and len(shard.weight) > SMALL_ROWS:
-        return replace(shard, lanes=lanes_of(rows.lengths, len(shard.weight)))
-    return shard
+    takes_lanes = (
+        model.structure.takes_lanes and not model.weights.has_inputs and len(shard.weight) > SMALL_ROWS
+    )
+    lanes = lanes_of(rows.lengths, len(shard.weight)) if takes_lanes else None
+    return shard if lanes is None else shard.with_lanes(lanes)
 
 
 def total_log_jacobian(rows: Rows, scaling: Scaling) -> float:

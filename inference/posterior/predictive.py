@@ -46,7 +46,7 @@ def _log_scales(shard: Shard, model: Model, means: Potentials, log_density: Floa
 
 
 def _shard_log_predictive(shard: Shard, model: Model, posterior: Factors, point: bool) -> Array:
-    family, design = posterior.emission, np.asarray(shard.scaled(shard.values)).T
+    family, design = posterior.emission, shard.scaled(jax.tree.map(np.asarray, shard).in_order().values).T
     assert isinstance(family, RowEmission)
     batch = max(BATCH_FLOATS // (model.capacity * family.n_components * design.shape[1]), 1)
     design, spare = design[: shard.length], len(design) - int(shard.length)

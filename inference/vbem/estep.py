@@ -255,7 +255,7 @@ def subjects_of(shard: Shard, model: Model, potentials: Potentials) -> Inferred:
 
 def scores_of(shard: Shard, model: Model, potentials: Potentials, causal: bool = False) -> Scores:
     """What the structure needs to label the rows. Traced."""
-    chunks = _Chunks(shard, model.emission, potentials.coefficients, model.structure.block)
+    chunks = _Chunks(shard.in_order(), model.emission, potentials.coefficients, model.structure.block)
     return of_subjects(shard, model, potentials, chunks.scores(model, potentials), causal)
 
 
@@ -291,7 +291,7 @@ def expect(
 ) -> Expectation:
     structure = model.structure
     has_lanes = shard.lanes is not None and structure.takes_lanes and not potentials.varying
-    shard = shard.side_by_side() if has_lanes else replace(shard, lanes=None)
+    shard = shard.side_by_side() if has_lanes else shard.in_order()
     chunks = _Chunks(shard, model.emission, potentials.coefficients, structure.block, dtype)
     if isinstance(structure, Blocks):
         return _expect_locally(chunks, structure, potentials)

@@ -108,12 +108,13 @@ def test_sequences_side_by_side_give_the_fit_of_one_after_another(size, has_gaps
     labels = np.cumsum(rng.random(lengths.sum()) < 0.1) % size
     x = rng.normal(size=(len(labels), 2)) + 2 * labels[:, None]
     x[has_gaps & (rng.random(x.shape) < 0.1)] = np.nan
-    model, traces = vbem.HMM(size, max_iter=5, tol=0, moves=False), []
+    model, results = vbem.HMM(size, max_iter=5, tol=0, moves=False), []
     assert data.lanes_of(lengths, 6144) is not None
     for _ in range(2):
-        traces.append(model.fit(x, lengths=lengths, initial_labels=labels).elbo_trace_)
+        model.fit(x, lengths=lengths, initial_labels=labels)
+        results.append(np.r_[model.elbo_trace_, model.labels_, model.score(x, lengths=lengths)])
         monkeypatch.setattr(data, "lanes_of", lambda *_: None)
-    np.testing.assert_allclose(*traces, rtol=1e-12)
+    np.testing.assert_allclose(*results, rtol=1e-12)
 
 
 def test_a_loop_on_the_device_gives_the_fit_of_one_on_the_host(monkeypatch):
