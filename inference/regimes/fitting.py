@@ -55,10 +55,8 @@ class _Search(Search):
     tie = TIE
     """The dispersions are only estimates, so a slight lead does not buy a regime."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        # The statistics are many, but none is ever factorised, and the blocks are few.
-        self.work, self.is_heavy = 0, False
+    work = 0.0
+    """The statistics are many, but none is ever factorised, and the blocks are few."""
 
     def _start(self, labels: Int[Array, " B"]) -> tuple[Model, Statistics]:
         """The statistics of counts are their sums, which need no kernel."""

@@ -19,6 +19,7 @@ from ...models.model import Potentials
 from ...models.tree import Array
 from ..background.effects import Effects
 from ..background.tracking import Background
+from ..data.rows import SMALL_ROWS
 from ..data.shards import Data
 from ..posterior.fit import Fit
 from ..posterior.learnt_prior import HYPERPRIOR_VARIANCE
@@ -37,6 +38,9 @@ HOLDS = 0.5
 
 HEAVY = 1e7
 """Rows times features per state from which the search is brisk: fewer proposals, and fewer iterations."""
+
+FLOAT_COST = 16
+"""In features: each number that a state needs for a row with gaps, since no matrix product gives it."""
 
 
 @dataclass(frozen=True)
@@ -105,10 +109,6 @@ class Rule:
             [] if data.rows.known is None else data.rows.known[data.rows.known >= 0]
         ).astype(int)
         self.pinned = int(self.known.max(initial=-1)) + 1
-        terms = data.model.emission.n_statistics
-        # An M-step's factorisations cost about as much as four rows for each statistic of a component.
-        self.work = (len(data.rows) + 4 * terms / data.model.emission.n_components) * data.model.cost
-        self.is_heavy = self.work > HEAVY
         self.log_rest = 0.0
         family = data.model.emission.split()[1]
         counts = {"spread": family.n_learnt, "mixing_concentration": 1}
@@ -116,6 +116,22 @@ class Rule:
             counts["emission"] = family.n_hyperparameters
         self.n_learnt = sum(counts.get(name, self.limit > 1) for name in plan.tune) + data.model.n_spreads
         """The hyperparameters that are estimated on the bound. With room for one state, no weight varies."""
+
+    @cached_property
+    def work(self) -> float:
+        """Of an iteration, for each state, in rows times features."""
+        model, emission = self.data.model, self.data.model.emission
+        gaps, cost = np.isnan(self.data.sample.design.values[:SMALL_ROWS]), model.cost
+        if gaps.any():
+            n_patterns = len(np.unique(gaps, axis=0))
+            one, two = (emission.floats_per_row(size, n_patterns) for size in (1, 2))
+            cost += FLOAT_COST * (two - one)
+        # An M-step's factorisations cost about as much as four rows for each statistic of a component.
+        return (len(self.data.rows) + 4 * emission.n_statistics / emission.n_components) * cost
+
+    @property
+    def is_heavy(self) -> bool:
+        return self.work > HEAVY
 
     @property
     def fewest_rows(self) -> int:
