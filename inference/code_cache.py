@@ -27,6 +27,11 @@ MOST_BYTES = 2**27
 
 SUFFIX = ".vbem"
 
+TRIMS = 64
+"""A process lists the folder at its first entry, and again whenever it has added this part of the limit."""
+
+_room: dict[Path, int] = {}
+
 
 def _folder() -> Path | None:
     settings = jax.config.values
@@ -84,13 +89,16 @@ def keep(name: str, code: Compiled, note: bytes) -> None:
             try:
                 folder.mkdir(0o700, parents=True, exist_ok=True)
                 temporary.touch(0o600)
-                temporary.write_bytes(
+                size = temporary.write_bytes(
                     zlib.compress(pickle.dumps((serialize_executable.serialize(code), note)), 1)
                 )
                 temporary.replace(folder / (name + SUFFIX))
             finally:
                 temporary.unlink(missing_ok=True)
-            _trim(folder)
+            _room[folder] = min(_room.get(folder, 0), _most_bytes() // TRIMS) - size
+            if _room[folder] < 0:
+                _trim(folder)
+                _room[folder] = _most_bytes() // TRIMS
 
 
 def _most_bytes() -> int:
