@@ -5,11 +5,9 @@ from dataclasses import replace
 from itertools import chain, islice
 from weakref import WeakSet
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
-from ...models.emissions.gaussian.student import Student
 from ...models.model import Model, Statistics
 from ...models.tree import Array
 from ..data.shards import Data
@@ -150,9 +148,8 @@ class Search(Rule):
         more = self._iterate(
             model, fit.statistics, replace(settings, max_iter=left), labels=fit.labels, **options
         )
-        parts = jax.tree.leaves(model.emission, lambda part: isinstance(part, Student))
-        # A Student-t's prior is not learnt by ascent, so an earlier one may have had a higher bound.
-        ceiling = more.trace[0] if any(isinstance(part, Student) for part in parts) else np.inf
+        # A trace never falls, so it leaves out the higher bounds that an earlier prior may have had.
+        ceiling = np.inf if model.emission.learns_by_ascent else more.trace[0]
         return replace(more, trace=tuple(bound for bound in fit.trace if bound <= ceiling) + more.trace)
 
     def _around(self, fit: Fit) -> Neighbourhood:

@@ -69,6 +69,11 @@ class Factor(ABC):
         """The hyperparameters that `learnt` moves."""
         return 0
 
+    @property
+    def learns_by_ascent(self) -> bool:
+        """Whether `learnt` can never lower the bound."""
+        return True
+
     def learnt(self, posterior: Self) -> Self:
         """*Host.* A step towards the prior under which this posterior's rows have the most evidence."""
         return self

@@ -53,6 +53,10 @@ class Composite(Factor):
     def n_hyperparameters(self) -> int:  # type: ignore[override]
         return self._factors[0].n_hyperparameters if self.nested else 1
 
+    @property
+    def learns_by_ascent(self) -> bool:
+        return all(factor.learns_by_ascent for factor in self._factors)
+
     def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
         terms = self._each(lambda factor, before: factor.kl_divergence(before, point), prior._factors)
         pairs = [(getattr(self, field), getattr(prior, field)) for field in self.at_sites]

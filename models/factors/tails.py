@@ -115,8 +115,12 @@ class ScaleMixture(Composite):
         form = self.core.coefficients(point).at[..., : self._n_counts].add(-logs / 2)
         return jnp.concatenate([form, logs / 2, self.tails.coefficients(point)], axis=-1)
 
+    @property
+    def learns_by_ascent(self) -> bool:
+        return False
+
     def learnt(self, posterior: Self) -> Self:
-        """As in restricted maximum likelihood, a mean uses up a degree of freedom. This is no ascent.
+        """As in restricted maximum likelihood, a mean uses up a degree of freedom.
 
         The prior of a mean narrows with its component, which pulls the scale down wherever means lie closer
         than it expects. All columns pull together, and only the prior of the rows' u resists them.

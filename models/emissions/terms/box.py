@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
-from ...factors.base import Sites
+from ...factors.composite import Composite
 from ...layout import Layout
 from ...tree import Array, pytree, stored
 from ..base import Collect, Density, Kernel
@@ -49,17 +49,20 @@ class Plateau(dist.Distribution):
 
 @stored("box")
 @pytree
-class Box:
+class Box(Composite):
     """It stands where `Contaminated` has a wide Gaussian. Its ends are read from the rows, and then fixed."""
 
     center: Float[Array, " d"]
     width: Float[Array, " d"]
-    n_statistics = 0
 
     @classmethod
     def around(cls, scaled: Float[Array, "n d"]) -> Self:
         values = np.nan_to_num(scaled)
         return cls((values.max(0) + values.min(0)) / 2, np.maximum(np.ptp(values, axis=0), 1.0))
+
+    @property
+    def statistics_shape(self) -> tuple[int, ...]:
+        return (0,)
 
     @property
     def n_parameters(self) -> int:
@@ -86,17 +89,5 @@ class Box:
     def coefficients(self, point: bool) -> Float[Array, " 0"]:
         return jnp.zeros(0)
 
-    def kl_divergence(self, prior: Self, point: bool) -> float:
-        return 0.0
-
     def update(self, statistics: Float[Array, " 0"]) -> Self:
-        return self
-
-    def guide(self, name: str) -> Self:
-        return self
-
-    def moment_matched(self, sites: Sites) -> Self:
-        return self
-
-    def scaled(self, share: float) -> Self:
         return self

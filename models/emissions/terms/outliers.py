@@ -13,18 +13,16 @@ from jaxtyping import Bool, Float, Int
 from numpyro import handlers
 
 from ...distributions.missing import log_prob_of_seen
-from ...factors.base import SHARED, Sites
+from ...factors.base import Sites
+from ...factors.contamination import SCOPE, Contamination
 from ...factors.precision import Gammas
 from ...layout import Layout
-from ...tree import NEVER, Array, pytree, static, stored
-from ...weights.beta import Weights
+from ...tree import Array, pytree, stored
 from ..base import Collect, Density, Kernel, RowEmission
 from ..columns import Sample, Scaling
 from ..gaussian.diagonal import DiagonalGaussian
 from .base import Altered, Term, beta
 from .box import Box
-
-SCOPE = f"{SHARED}/outliers"
 
 INLIERS = 30.0
 """Beforehand there is one outlier to so many other rows. Many more are a state."""
@@ -77,52 +75,16 @@ def _wide_gaussian(sample: Sample) -> DiagonalGaussian:
 
 @stored("outliers")
 @pytree
-class Contaminated(Term):
-    """`wide` and `share` belong to all components, and have seen so many `rows`. `is_held` fixes them.
-
-    A component's own statistics are those of its outliers, their count, and that of its other rows.
-    """
-
-    core: RowEmission
-    wide: DiagonalGaussian | Box
-    share: Weights
-    rows: Float[Array, ""]
-    is_held: bool | None = static(None)
+class Contaminated(Contamination, Term):
+    """`wide` is a Gaussian with independent columns, or a `Box`."""
 
     @classmethod
     def around(cls, core: RowEmission, sample: Sample, is_flat: bool) -> Self:
         wide = Box.around(sample.values) if is_flat else _wide_gaussian(sample)
         return cls(core, wide, beta((), 1.0, INLIERS), np.zeros(()))
 
-    @property
-    def statistics_shape(self) -> tuple[int, ...]:
-        return (self.core.n_statistics + self.wide.n_statistics + 2,)
-
-    @property
-    def n_shared(self) -> int:
-        return self.core.n_shared + self.wide.n_parameters + 1
-
-    @property
-    def n_learnt(self) -> int:
-        """A box's ends are points, and so pay as hyperparameters do."""
-        return self.core.n_learnt + (self.wide.n_parameters if isinstance(self.wide, Box) else 0)
-
     def locate(self, design: Float[Array, "n d"]) -> Float[Array, "n d"]:
         return np.clip(self.core.locate(design), -REACH, REACH)
-
-    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
-        of_core, own = self._cut(statistics)
-        if self.is_held:
-            return self._with(self.core.update(of_core))
-        own = own.reshape(-1, own.shape[-1]).sum(0)
-        wide, share = self.wide.update(own[:-2]), self.share.update(own[-2:])
-        return self._with(self.core.update(of_core), wide=wide, share=share, rows=self.rows + own[-2:].sum())
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
-        """Under the prior, which is vague, every row would seem an outlier. So a start takes none for one."""
-        of_core, logs = self.core.coefficients(point), self.share.expected_log(point)
-        own = jnp.append(self.wide.coefficients(point), logs.at[0].add(jnp.where(self.rows > 0, 0.0, NEVER)))
-        return jnp.concatenate([of_core, jnp.broadcast_to(own, (*of_core.shape[:-1], len(own)))], axis=-1)
 
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"] | None) -> Kernel:
         of_core, own = self._cut(coefficients)
@@ -142,38 +104,11 @@ class Contaminated(Term):
 
         return kernel
 
-    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        """Each component bears an equal part of what they share."""
-        own = self.core.kl_divergence(prior.core, point)
-        shared = self.share.kl_divergence(prior.share, point)
-        shared += self.wide.kl_divergence(prior.wide, point)  # type: ignore[arg-type]
-        return own + shared / own.size
-
-    def apart(self, posterior: Self) -> Self:
-        core = self.core.apart(posterior.core)
-        return self._with(core, wide=posterior.wide, share=posterior.share, rows=np.ones(()), is_held=True)
-
     def given_shared(self) -> Any:
         with handlers.scope(prefix=SCOPE):
             wide = self.wide.sites(Layout((1,)))
             share = numpyro.deterministic("share", self.share.sample("share"))
         return _GivenOutliers(self.core.given_shared(), dist.Independent(wide.base_dist, 1), share)
-
-    def guide(self, name: str) -> Self:
-        wide, share = self.wide.guide(f"{name}.outliers"), self.share.guide(f"{name}.outliers.share")
-        return self._with(self.core.guide(name), wide=wide, share=share)
-
-    def moment_matched(self, sites: Sites) -> Self:
-        own = {
-            name.removeprefix(f"{SCOPE}/"): draws for name, draws in sites.items() if name.startswith(SCOPE)
-        }
-        wide, share = self.wide.moment_matched(own), self.share.moment_matched(own["share_sticks"])
-        return self._with(self.core.moment_matched(sites), wide=wide, share=share)
-
-    def scaled(self, share: float) -> Self:
-        return self._with(
-            self.core.scaled(share), wide=self.wide.scaled(share), share=self.share.scaled(share)
-        )
 
     def predictive(self, point: bool) -> Density:
         wide, core, logs = self.wide.predictive(point), self.core.predictive(point), np.log(self.share.mean())
