@@ -178,7 +178,7 @@ def without_correlations(trials: Trials, trial: Trial, plain: Options) -> Trial:
     if not (is_due and options.chosen) or options.covariance_type == "diag":
         return trial
     other = trials.challenge(trial, replace(options, covariance_type="diag"), afresh=not is_recoded)
-    other.polished(trial)
+    other.polished(trial.polished())
     other.search.choices |= {"covariance": "diag", "covariance_lead": other.evidence - trial.evidence}
     return _better(trial, other)
 
