@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.special import xlogy
+from scipy.special import ndtri, xlogy
 
 from ...models.model import Model, Statistics
 from ...models.tree import Array
@@ -28,6 +28,9 @@ from .rule import HOLDS, TWIN_DIVERGENCE
 
 SPLIT_ROWS = 2048
 """A split is proposed from at most these rows of a state, for each of its components."""
+
+TAIL = 0.025
+"""The share at each end of a column that is drawn in before a cut. Other proposals split off far rows."""
 
 
 class Proposal(NamedTuple):
@@ -73,8 +76,10 @@ def _without(used: Bool[Array, " K"], slot: int) -> Bool[Array, " K"]:
 def _column_cut(points: Float[Array, "n m"]) -> tuple[int, float]:
     """The column that gains most from two normals of one width, and where. Idle columns mislead k-means.
 
-    A cut between two repeated values gains nothing by that gap alone.
+    A gain counts beyond that of the same cut of one normal, or cutting off a single row would beat sources
+    that overlap. A cut between two repeated values gains nothing by that gap alone.
     """
+    points = np.clip(points, *np.quantile(points, [TAIL, 1 - TAIL], axis=0))
     ordered, share = (
         np.sort(points - points.mean(0), axis=0),
         np.arange(1, len(points))[:, None] / len(points),
@@ -83,7 +88,8 @@ def _column_cut(points: Float[Array, "n m"]) -> tuple[int, float]:
     gaps, total = np.diff(ordered, axis=0), ordered.var(0) + 1e-300
     rounding = np.where((gaps == 0).mean(0) > 0.5, gaps**2 / 4, 0)
     gains = -np.log(np.maximum((total - between + rounding) / total, 1e-12)) / 2
-    gains = np.where(gaps > 0, gains + xlogy(share, share) + xlogy(1 - share, 1 - share), -np.inf)
+    of_normal = -np.log1p(-np.exp(-(ndtri(share) ** 2)) / (2 * np.pi * share * (1 - share))) / 2
+    gains = np.where(gaps > 0, gains - of_normal, -np.inf)
     row, column = np.unravel_index(gains.argmax(), gains.shape)
     return int(column), float(np.sort(points[:, column])[row])
 

@@ -10,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import vbem
 from experiments import recovery
+from vbem.inference.selection.moves import _column_cut
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -119,6 +120,14 @@ def test_a_pile_among_overlapping_sources_goes_to_the_nearest_from_any_start():
     np.testing.assert_allclose(
         shares[default.means_[:, 0].argsort()], [0.05 / (0.05 + 0.95 / 3), 0, 0], atol=0.015
     )
+
+
+def test_a_cut_passes_over_the_tails_of_idle_columns():
+    for rng in map(np.random.default_rng, range(10)):
+        points = rng.standard_t(4, (2000, 5))
+        points[:, 2] += 4.5 * rng.choice(3, 2000, p=[0.2, 0.45, 0.35])
+        column, cut = _column_cut(points)
+        assert column == 2 and 1 < cut < 8
 
 
 def test_gross_outliers_are_no_cluster_and_bend_none():
