@@ -110,7 +110,7 @@ def processes(study: Study) -> None:
     tables = {"segment": waits.ROOT / "examples" / "series.csv"}
     tables |= {"cluster": study.data / "series" / "faithful.csv"} if study.data else {}
     steps = [
-        study.step(f"process-{job[0]}", partial(apart, waits.whole_process, *job, 5))
+        study.step(f"process-{job[0]}", partial(apart, waits.whole_process, *job, 3))
         for job in tables.items()
     ]
     study.table("whole_processes", pd.concat(steps))

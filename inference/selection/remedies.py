@@ -128,10 +128,8 @@ def with_families(trials: Trials, trial: Trial, misfits: list[checks.Misfit]) ->
 
 def _rows_of_stray_states(trial: Trial) -> float:
     """Of the small states that are wide, have tails or have too few rows for a width."""
-    (rows, _, variances), is_real = (
-        moments_in_use(trial.search.best),
-        _of_family(trial, "gaussian", "student"),
-    )
+    rows, _, variances = moments_in_use(trial.search.best)
+    is_real = _of_family(trial, "gaussian", "student")
     is_wide = (variances > 4 * variances[rows.argmax()])[:, is_real].any(1)
     is_wide |= "student" in trial.options.families
     return float(rows[(rows < SMALL * rows.sum()) & (is_wide | (rows < 2 + is_real.sum()))].sum())
