@@ -67,7 +67,8 @@ def test_a_mixture_reaches_vbem_and_selects_its_size(faithful):
     assert_level(*both(vbem.GMM(2), faithful), faithful)
     closed, generic = both(vbem.GMM(), faithful)
     assert generic.n_components_ == closed.n_components_
-    assert generic.selection_["size"].max() <= closed.n_components_ + 2
+    # The sizes that SVI fitted. Reading `selection_` adds those that could still have some probability.
+    assert generic._sizes["size"].max() <= closed.n_components_ + 2
     assert generic.at_size(1, faithful).elbo_ == pytest.approx(closed.at_size(1, faithful).elbo_, abs=0.2)
 
 
