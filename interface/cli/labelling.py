@@ -258,6 +258,8 @@ class Labelling:
                 counts = likely["n_clusters" if "n_components" in facts else "in_use"]
                 odds = ", ".join(f"{size}: {q:.0%}" for size, q in zip(counts, likely["q"], strict=True))
                 lines.append(f"Probability of the number of {self.noun}s: {odds}")
+                if likely.iloc[0].get("veto") == "tie":
+                    lines.append(f"More {self.noun}s are chosen only at odds of 20 to 1")
             if "terms" in searched:
                 lines.append(f"Also in the model, and not counted: {searched['terms'].iloc[0]}")
         if strays := int((self.labels < 0).sum()):

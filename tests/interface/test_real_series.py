@@ -5,6 +5,7 @@ import pytest
 
 import vbem
 from helpers import hamming
+from vbem import cli
 
 
 def segmented(table, **options):
@@ -14,6 +15,14 @@ def segmented(table, **options):
 
 def test_old_faithful_has_two_kinds_of_eruption(shared):
     assert vbem.GMM().fit(pd.read_csv(shared / "series" / "faithful.csv")).n_components_ == 2
+
+
+def test_the_command_says_why_a_likelier_count_was_not_chosen(shared, tmp_path, capsys):
+    assert (
+        cli.main(["cluster", str(shared / "series" / "faithful.csv"), "-o", str(tmp_path / "out.csv")]) == 0
+    )
+    out = capsys.readouterr().out
+    assert "2 clusters" in out and "clusters: 3: " in out and "only at odds of 20 to 1" in out
 
 
 def test_penguins_are_three_species(shared):
