@@ -168,6 +168,14 @@ def without_tails(trials: Trials, trial: Trial, plain: Options) -> Trial:
     return _better(trial, trials.challenge(trial, own, afresh=False))
 
 
+def without_categories(trials: Trials, trial: Trial, plain: Options) -> Trial:
+    """Categories may have beaten only lags, with which rounded values are not tried as intervals."""
+    if not plain.order or "categorical" not in set(trial.options.families) - set(plain.families):
+        return trial
+    levels = replace(plain, order=0, intervals=True)
+    return _better(trial, trials.challenge(trial, levels, afresh=False))
+
+
 def without_correlations(trials: Trials, trial: Trial, plain: Options) -> Trial:
     """Correlations may have won only by the outliers, and categories only by not paying for correlations."""
     is_recoded = plain.intervals and "categorical" in set(trial.options.families) - set(plain.families)

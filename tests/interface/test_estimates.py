@@ -130,6 +130,13 @@ def test_a_cut_passes_over_the_tails_of_idle_columns():
         assert column == 2 and 1 < cut < 8
 
 
+def test_a_coarsely_rounded_series_stays_gaussian():
+    x, _, truth = recovery.Condition.draw(6016, 50_000).simulate()
+    model = vbem.IHMM().fit(x)
+    assert set(model.emission_.values()) == {"gaussian"} and model.n_states_ == 2
+    np.testing.assert_allclose(np.diagonal(model.covariances_[:2], 0, 1, 2) ** 0.5, truth["sd"], rtol=0.07)
+
+
 def test_gross_outliers_are_no_cluster_and_bend_none():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(2000, 2)) + 8 * np.eye(3)[np.arange(2000) % 3, :2]
