@@ -127,7 +127,6 @@ class Policy(Request):
             trial = remedies.with_outliers(trials, trial, has_tails)
         if trial.options.outliers:
             trial = remedies.without_tails(trials, trial, plain.options)
-        trial = remedies.without_categories(trials, trial, plain.options)
         trial = remedies.without_correlations(trials, trial, plain.options)
         if (
             self.tol > 0

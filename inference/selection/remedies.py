@@ -64,12 +64,15 @@ def with_marks(trials: Trials, trial: Trial) -> Trial:
 
 
 def with_rounding(trials: Trials, trial: Trial) -> Trial:
-    """Rounding is how the data were recorded, so it is modelled as closely as the estimates need."""
+    """Rounding is how the data were recorded, so it is modelled as closely as the estimates need.
+
+    Intervals go with levels alone, so lags that the bound chose must beat those too.
+    """
     if trials.request.prior is not None and not trials.request.is_point:
         return trial
     if _has_collapsed(trial.search.best, trials.sample):
         trial = _rerun(trials, trial, replace(trial.options, rounded=True))
-    if trial.options.order or trial.options.covariates or not trials.plan.settings.tol:
+    if trials.request.order not in (0, "auto") or trial.options.covariates or not trials.plan.settings.tol:
         return trial
     (rows, _, variances), (scaling, _, step, blur) = moments_in_use(trial.search.best), measure(trials.sample)
     step, blur = step * scaling.unit, blur * scaling.unit
@@ -78,7 +81,8 @@ def with_rounding(trials: Trials, trial: Trial) -> Trial:
     is_bent |= trial.options.rounded
     for column in np.flatnonzero(is_bent & (step > 0) & _of_family(trial, "gaussian")):
         if len(trials.sample.levels(int(column))) >= FEWEST_LEVELS:
-            return trials.challenge(trial, replace(trial.options, intervals=True), afresh=False)
+            levels = trials.challenge(trial, replace(trial.options, intervals=True, order=0), afresh=False)
+            return _better(trial, levels) if trial.options.order else levels
     return trial
 
 
@@ -166,14 +170,6 @@ def without_tails(trials: Trials, trial: Trial, plain: Options) -> Trial:
         return trial
     own = replace(plain, outliers=True, has_flat_outliers=trial.options.has_flat_outliers, order=0)
     return _better(trial, trials.challenge(trial, own, afresh=False))
-
-
-def without_categories(trials: Trials, trial: Trial, plain: Options) -> Trial:
-    """Categories may have beaten only lags, with which rounded values are not tried as intervals."""
-    if not plain.order or "categorical" not in set(trial.options.families) - set(plain.families):
-        return trial
-    levels = replace(plain, order=0, intervals=True)
-    return _better(trial, trials.challenge(trial, levels, afresh=False))
 
 
 def without_correlations(trials: Trials, trial: Trial, plain: Options) -> Trial:

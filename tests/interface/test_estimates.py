@@ -137,6 +137,14 @@ def test_a_coarsely_rounded_series_stays_gaussian():
     np.testing.assert_allclose(np.diagonal(model.covariances_[:2], 0, 1, 2) ** 0.5, truth["sd"], rtol=0.07)
 
 
+def test_rounding_does_not_buy_lags():
+    rng = np.random.default_rng(2)
+    labels = rng.integers(2, size=100).repeat(25)
+    model = vbem.IHMM().fit((rng.normal(size=2500) * 0.9 + 20 + 4 * labels).round())
+    assert (model.n_states_, model.ar_order_) == (2, 0)
+    np.testing.assert_allclose(model.covariances_.ravel()[:2] ** 0.5, 0.9, rtol=0.04)
+
+
 def test_gross_outliers_are_no_cluster_and_bend_none():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(2000, 2)) + 8 * np.eye(3)[np.arange(2000) % 3, :2]
