@@ -88,12 +88,15 @@ def _frequency(left: Float[Array, "n d"]) -> float:
 
 def _student(innovations: Float[Array, "n d"], least: Float[Array, " d"]) -> tuple[Array, float]:
     """The scales and the degrees of freedom."""
-    squares = innovations[:: 1 + len(innovations) // 1000] ** 2
-    variance, dof = np.tile(np.median(squares, 0) * 2 + least**2, (len(DOFS), 1, 1)), DOFS[:, None, None]
+    # NumPy sums quickly only along the last axis.
+    squares, floor = (innovations[:: 1 + len(innovations) // 1000] ** 2).T.copy(), least[:, None] ** 2
+    variance, dof = np.median(squares, 1, keepdims=True) * 2 + floor, DOFS[:, None, None]
     for _ in range(5):
-        variance = ((dof + 1) * squares / (dof + squares / variance)).mean(1, keepdims=True) + least**2
-    logs = _LOG_PEAKS - (np.log(variance) + (dof + 1) * np.log1p(squares / variance / dof)).mean((1, 2)) / 2
-    return np.sqrt(variance[logs.argmax(), 0]), DOFS[logs.argmax()]
+        variance = (dof + 1) * variance * (squares / (dof * variance + squares)).mean(
+            2, keepdims=True
+        ) + floor
+    logs = _LOG_PEAKS - (np.log(variance) + (dof + 1) * np.log1p(squares / (variance * dof))).mean((1, 2)) / 2
+    return np.sqrt(variance[logs.argmax(), :, 0]), DOFS[logs.argmax()]
 
 
 class _Fitter:
@@ -133,7 +136,7 @@ class _Fitter:
         return series - np.einsum("nm,nmc->nc", by_step[steps][:, own], sums)
 
     def _lagged(self, errors: Float[Array, "n c"]) -> Float[Array, "2 n c"]:
-        return np.stack([errors[np.arange(len(errors)) - np.minimum(lag, self.ages)] for lag in (1, 2)])
+        return errors.take(np.arange(len(errors)) - np.minimum([[1], [2]], self.ages), axis=0)
 
     def _lags(self, errors: Array, weight: Array, n_lags: int) -> tuple[Float[Array, "2 d"], Array]:
         """Each column's stable coefficients, and the innovations."""

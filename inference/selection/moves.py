@@ -22,7 +22,7 @@ from ..posterior.decode import best_path
 from ..posterior.fit import Fit
 from ..vbem import slots
 from ..vbem.starts import cluster_groups, sum_assigned
-from ..vbem.step import joint_evidence, maximize
+from ..vbem.step import joint_evidence, state_evidences
 from ..vbem.tuning import label_evidence
 from .rule import HOLDS, TWIN_DIVERGENCE
 
@@ -164,15 +164,12 @@ class Neighbourhood:
         )
 
     def _evidence(self, emission: Float[Array, "S *F"]) -> Float[Array, " S"]:
-        """Of states with these statistics, as many at a time as the model has slots."""
-        model, own, parts = self.fit.model, self.fit.statistics, []
-        model = replace(model, emission=model.emission.apart(self.fit.posterior.emission))
-        for start in range(0, len(emission), len(own.rows)):
-            batch = replace(own, emission=np.resize(emission[start:], own.emission.shape))
-            parts.append(maximize(model, batch, point=self.fit.point).evidence)
-        return np.concatenate(parts)[: len(emission)]
+        """Of states with these statistics."""
+        fit = self.fit
+        prior = fit.model.emission.apart(fit.posterior.emission)
+        return state_evidences(prior, emission, fit.model.capacity, fit.point)
 
-    def _sums(self, index: Int[Array, " m"], state: int) -> list[Array]:
+    def _sums(self, index: Int[Array, " m"], state: Int[Array, "#m"]) -> list[Array]:
         fit = self.fit
         return sum_assigned(
             self.data.sample.design, index, fit.model.emission, fit.potentials.coefficients, state
@@ -196,12 +193,15 @@ class Neighbourhood:
     @cached_property
     def _pairs(self) -> list[_Pair]:
         own, states = self.fit.statistics, np.flatnonzero(self.used)
-        alone, label_gains, rows = self._evidence(own.emission), _merging_labels(own), own.rows
+        label_gains, rows = _merging_labels(own), own.rows
         best: dict[frozenset[int], _Pair] = {}
         corresponds = self.fit.model.emission.statistics_correspond
-        for drop in states[states >= max(self.pinned, states[0] + corresponds)]:
-            division, emission = self._lent(drop)
-            gains = self._evidence(own.emission + emission) - alone - alone[drop] + division - division[drop]
+        drops = states[states >= max(self.pinned, states[0] + corresponds)]
+        lent = [self._lent(drop) for drop in drops]
+        candidates = np.concatenate([own.emission, *(own.emission + emission for _, emission in lent)])
+        alone, *merged = self._evidence(candidates).reshape(-1, len(rows))
+        for drop, (division, emission), together in zip(drops, lent, merged, strict=True):
+            gains = together - alone - alone[drop] + division - division[drop]
             are_twins = -gains * (rows + rows[drop]) < TWIN_DIVERGENCE * rows * rows[drop]
             are_twins |= self._share_level(drop)
             for keep in states[states < drop if corresponds else states != drop]:
@@ -263,26 +263,43 @@ class Neighbourhood:
             yield distance > np.quantile(distance, 0.85)
         yield from model.structure.divisions(index, self.rng)
 
-    def _split(
-        self, state: int, total: float, index: Array, moved: Bool[Array, " m"]
-    ) -> tuple[float, Statistics]:
-        """The gain per row if a state surely fell in two, and the halves, with their counts as shares."""
-        model, rows = self.fit.model, self.data.sample.design
+    def _label_cost(self, index: Int[Array, " m"], moved: Bool[Array, " m"]) -> tuple[float, Array, Array]:
+        """What telling two halves of a state apart costs a row, their shares, and those of their moves."""
+        structure, rows = self.fit.model.structure, self.data.sample.design
         pair = np.full(len(rows), 2)
         pair[index] = moved
         shares = np.bincount(moved, rows.weights[index]) / rows.weights[index].sum()
-        table, flows = shares[None], model.structure.count(pair, rows.steps, rows.weights, 3)[1]
+        table, flows = shares[None], structure.count(pair, rows.steps, rows.weights, 3)[1]
         if flows is not None:
             table = flows = (flows[:2, :2] + 0.5) / (flows[:2, :2].sum() + 2)
-        emission = []
-        for half, share in zip((index[~moved], index[moved]), shares, strict=True):
-            _, seen, sums = self._sums(some(half, SPLIT_ROWS * model.emission.n_components, self.rng), state)
-            emission.append(sums[state] * share * total / seen[state])
-        label_cost = (
-            xlogy(table, table).sum() - xlogy(table.sum(1), table.sum(1)).sum()
-        ) / model.structure.duration
-        gain = self._evidence(np.array([*emission, sum(emission)])) @ [1, 1, -1] / total + label_cost
-        return gain, Statistics(shares, flows, shares, np.array(emission))
+        entropy = xlogy(table.sum(1), table.sum(1)).sum() - xlogy(table, table).sum()
+        return entropy / structure.duration, shares, flows
+
+    def _mean_statistics(self, held: dict[int, Int[Array, " m"]]) -> Float[Array, "S *F"]:
+        """Of a row, among these rows of each state."""
+        limit = SPLIT_ROWS * self.fit.model.emission.n_components
+        groups, states = [some(index, limit, self.rng) for index in held.values()], list(held)
+        _, seen, sums = self._sums(np.concatenate(groups), np.repeat(states, list(map(len, groups))))
+        return (sums[states].T / seen[states]).T
+
+    def _ranked(
+        self, totals: Float[Array, " K"], cuts: dict[int, tuple[Int[Array, " m"], Bool[Array, " m"]]]
+    ) -> list[tuple[int, Statistics]]:
+        """Each state with its halves, whose counts are shares, by the gain a row if it surely fell in two."""
+        if not cuts:
+            return []
+        costs, shares, flows = zip(*(self._label_cost(*cut) for cut in cuts.values()), strict=True)
+        means = [
+            self._mean_statistics({state: index[moved == half] for state, (index, moved) in cuts.items()})
+            for half in (False, True)
+        ]
+        totals = totals[list(cuts)]
+        halves = np.einsum("hs...,sh,s->sh...", means, shares, totals)
+        gains = np.zeros(len(cuts))
+        for sign, emission in ((1, halves[:, 0]), (1, halves[:, 1]), (-1, halves.sum(1))):
+            gains += sign * self._evidence(emission)
+        found = list(zip(cuts, map(Statistics, shares, flows, shares, halves), strict=True))
+        return [found[place] for place in np.argsort(costs - gains / totals, kind="stable")]
 
     def splits(self, may_grow: bool) -> Iterator[Proposal]:
         """Divide a state in two. If none may be added, the best merge frees a slot, and may be cut anew."""
@@ -302,16 +319,15 @@ class Neighbourhood:
         # Gains compare only within a kind of division, so the kinds take turns. Each is ranked when due.
         queues = []
         for of_one_kind in zip_longest(*ways):
-            splits = [
-                (*self._split(state, base.statistics.rows[state], index, moved), state)
+            cuts = {
+                state: (index, moved)
                 for (state, index), moved in zip(held.items(), of_one_kind, strict=True)
                 if moved is not None and 0 < moved.sum() < len(moved)
-            ]
-            queues.append(sorted(splits, key=lambda split: -split[0]))
-            yield from (_divided(base, state, halves) for _, halves, state in queues[-1][:1])
+            }
+            queues.append(self._ranked(base.statistics.rows, cuts))
+            yield from (_divided(base, *split) for split in queues[-1][:1])
         for turn in range(1, len(states)):
-            for _, halves, state in (queue[turn] for queue in queues if turn < len(queue)):
-                yield _divided(base, state, halves)
+            yield from (_divided(base, *queue[turn]) for queue in queues if turn < len(queue))
 
 
 def _divided(base: Proposal, state: int, halves: Statistics) -> Proposal:

@@ -9,12 +9,11 @@ from scipy.optimize import linear_sum_assignment
 from ...models.emissions.base import Emission
 from ...models.model import Model, Statistics
 from ...models.tree import Array
-from ..compiled import compiled
 from ..data.rows import Rows, pack
 from ..data.shards import Data
 from ..kmeans import KMEANS_ROWS, kmeans, some
 from .estep import assign
-from .step import maximize
+from .step import maximize, state_evidences
 
 BATCH = 2048
 """Rows per call of the kernel that sums assigned rows: one shape for all data."""
@@ -43,12 +42,6 @@ def cluster_groups(
     return kmeans(np.add.reduceat(points, starts) / sizes[:, None], sizes, k, rng)[np.cumsum(opens) - 1]
 
 
-@compiled(on="parameters")
-def _evidence(prior: Emission, statistics: Float[Array, "K F"]) -> Float[Array, " K"]:
-    posterior = prior.update(statistics)
-    return (posterior.coefficients(False) * statistics).sum(-1) - posterior.kl_divergence(prior, False)
-
-
 def _pooled_stretches(rows: Rows, model: Model, size: int, rng: np.random.Generator) -> Int[Array, " n"]:
     """Cut time into stretches, and pool the pair that gains most evidence until `size` are left."""
     count = max(min(STRETCHES, len(rows) // 12), size)
@@ -60,12 +53,12 @@ def _pooled_stretches(rows: Rows, model: Model, size: int, rng: np.random.Genera
     unused = np.zeros((max(STRETCHES, size), *model.emission.statistics_shape))
     pooled = sum_assigned(rows, seen, model.emission, unused, labels[seen])[2]
     prior = model.emission.apart(model.emission)
-    alone = _evidence(prior, pooled).copy()
+    alone = state_evidences(prior, pooled, model.capacity)
     gains = np.full((count, count), -np.inf)
 
     def compare(one: int, others: Int[Array, " m"]) -> None:
-        together = _evidence(prior, pooled + pooled[one])
-        gains[one, others] = gains[others, one] = (together - alone - alone[one])[others]
+        together = state_evidences(prior, pooled[others] + pooled[one], model.capacity)
+        gains[one, others] = gains[others, one] = together - alone[others] - alone[one]
 
     for stretch in range(1, count):
         compare(stretch, np.arange(stretch))
@@ -75,7 +68,7 @@ def _pooled_stretches(rows: Rows, model: Model, size: int, rng: np.random.Genera
         alone[keep] += alone[drop] + gains[keep, drop]
         pooled[keep] += pooled[drop]
         owner[owner == drop], gains[drop], gains[:, drop] = keep, -np.inf, -np.inf
-        compare(int(keep), np.setdiff1d(owner, keep))
+        compare(int(keep), np.flatnonzero((owner == np.arange(count)) & (owner != keep)))
     return np.unique(owner, return_inverse=True)[1][labels]
 
 

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from ...models.emissions.base import Emission
 from ...models.model import Factors, Model, Potentials, Statistics
 from ...models.tree import Array
 from ..compiled import compiled
@@ -17,6 +19,9 @@ from .estep import Expectation, expect
 
 MOST_STEPS = 128
 """In one call."""
+
+CANDIDATES, FEW_STATISTICS = 64, 100
+"""So many states are scored in one call, if each has so few statistics that the call is most of its cost."""
 
 
 class Maximum(NamedTuple):
@@ -36,6 +41,26 @@ def maximize(model: Model, statistics: Statistics, *, point: bool) -> Maximum:
     evidence = (potentials.coefficients * statistics.emission).reshape(model.capacity, -1).sum(1)
     evidence -= posterior.emission.kl_divergence(prior.emission, point)
     return Maximum(posterior, potentials, posterior.kl_divergence(prior, point), evidence)
+
+
+@compiled(on="parameters")
+def _evidences(prior: Emission, statistics: Float[Array, "G K *F"], *, point: bool) -> Float[Array, "G K"]:
+    def evidence(own: Float[Array, "K *F"]) -> Float[Array, " K"]:
+        posterior = prior.update(own)
+        expected = (posterior.coefficients(point) * own).reshape(len(own), -1).sum(1)
+        return expected - posterior.kl_divergence(prior, point)
+
+    return jax.vmap(evidence)(statistics)
+
+
+def state_evidences(
+    prior: Emission, statistics: Float[Array, "S *F"], capacity: int, point: bool = False
+) -> Float[Array, " S"]:
+    """The emission term of the bound for many candidate states. They take the slots' priors in turn."""
+    groups = -(-CANDIDATES // capacity) if prior.n_statistics <= FEW_STATISTICS else 1
+    calls = -(-len(statistics) // (groups * capacity))
+    batches = np.resize(statistics, (calls, groups, capacity, *statistics.shape[1:]))
+    return np.ravel([_evidences(prior, batch, point=point) for batch in batches])[: len(statistics)]
 
 
 def joint_evidence(model: Model, statistics: Statistics, point: bool = False) -> float:

@@ -14,6 +14,7 @@ import numpyro.distributions as dist
 from jaxtyping import Float
 
 from ..tree import Array
+from .special import gammaln, log_det, positive_log
 
 BOOST = 3
 """Draws are made at a shape this much larger, where under 1% of proposals are rejected."""
@@ -38,11 +39,13 @@ def log_gamma(key: Array, shape: Float[Array, "..."]) -> Float[Array, "..."]:
     proposals, tests = uniform[..., :PROPOSALS], uniform[..., STRIDE : STRIDE + PROPOSALS]
     boosts = uniform[..., 2 * STRIDE :]
     normal, center = np.sqrt(2) * jax.lax.erf_inv(2 * proposals - 1), shape + BOOST - 1 / 3
-    log_cube = 3 * jnp.log1p(normal / jnp.sqrt(9 * center))
-    accepted = jnp.log(tests) < normal**2 / 2 + center * (log_cube - jnp.expm1(log_cube))
-    chosen = jnp.take_along_axis(normal, accepted.argmax(-1, keepdims=True), -1, mode="clip")
+    root = 1 + normal / jnp.sqrt(9 * center)
+    log_ratio = normal**2 / 2 + center * (3 * positive_log(root) + 1 - root**3)
+    accepted, chosen = (root > 0) & (positive_log(tests) < log_ratio), normal[..., :1]
+    for index in reversed(range(PROPOSALS)):
+        chosen = jnp.where(accepted[..., index, None], normal[..., index, None], chosen)
     boosted = jnp.log(center) + 3 * jnp.log1p(chosen / jnp.sqrt(9 * center))
-    return boosted[..., 0] + (jnp.log(boosts) / (shape + np.arange(BOOST))).sum(-1)
+    return boosted[..., 0] + (positive_log(boosts) / (shape + np.arange(BOOST))).sum(-1)
 
 
 class Gamma(dist.Gamma):
@@ -61,3 +64,12 @@ class WishartCholesky(dist.WishartCholesky):
         roots = jnp.exp((log_gamma(diagonal_key, halves) + np.log(2)) / 2)
         below = jnp.tril(jax.random.normal(key, (math.prod(shape),)).reshape(shape), -1)
         return self.scale_tril @ (below + roots[..., None] * np.eye(shape[-1]))
+
+    def log_prob(self, value: Float[Array, "... d d"], intermediates: object = None) -> Float[Array, "..."]:
+        """From the rate, which needs no triangular solve, and so compiles and differentiates quickly."""
+        d, dof = value.shape[-1], self.concentration[..., None]
+        halves, logs = (dof - np.arange(d)) / 2, jnp.log(jnp.diagonal(value, 0, -2, -1))
+        by_column = (2 * halves - 1) * logs + (1 - dof / 2) * np.log(2) - gammaln(halves)
+        trace = (self.rate_matrix * (value @ value.mT)).sum((-2, -1))
+        volume = self.concentration * log_det(self.rate_matrix) - d * (d - 1) / 2 * np.log(np.pi)
+        return by_column.sum(-1) + (volume - trace) / 2

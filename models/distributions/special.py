@@ -1,4 +1,4 @@
-"""ln, ln Γ and ψ of positive numbers, by series.
+"""ln, ln Γ and ψ of positive numbers, by series, and ln det of positive definite matrices.
 
 JAX's also serve negative numbers, at a price: they were most of the time to compile an M-step, and to run it.
 """
@@ -6,6 +6,7 @@ JAX's also serve negative numbers, at a price: they were most of the time to com
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
 from ..tree import Array
@@ -60,3 +61,21 @@ def gammaln(x: Float[Array, "..."]) -> Float[Array, "..."]:
 
 
 gammaln.defjvps(lambda tangent, _, x: tangent * digamma(x))
+
+
+def inverse_factor(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch d d"]:
+    """R = L⁻¹ for the Cholesky factor L, so that matrix⁻¹ = Rᵀ R."""
+    identity = jnp.broadcast_to(jnp.eye(matrix.shape[-1]), matrix.shape)
+    return solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)
+
+
+@jax.custom_jvp
+def log_det(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch"]:
+    return 2 * jnp.log(jnp.diagonal(jnp.linalg.cholesky(matrix), axis1=-2, axis2=-1)).sum(-1)
+
+
+@log_det.defjvp
+def _log_det_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """tr(A⁻¹ dA), without the derivative of the factorisation."""
+    factor = inverse_factor(*primals)
+    return log_det(*primals), (factor.mT @ factor * tangents[0]).sum((-2, -1))

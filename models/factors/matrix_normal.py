@@ -9,11 +9,12 @@ from jaxtyping import Float
 
 from .. import free
 from ..distributions.normal import LOG_2PI
+from ..distributions.special import inverse_factor, log_det
 from ..tree import Array, pytree, static
 from ..triangles import pack_form, triangle, unpack
 from .base import Sites
 from .normal import NormalFactor, coefficient_precision
-from .precision import ROUNDING_GUARD, Gammas, Wishart, inverse_factor, log_det
+from .precision import ROUNDING_GUARD, Gammas, Wishart
 
 
 @pytree

@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
+from ..distributions.special import inverse_factor
 from ..tree import TINY, Array
 from .base import SHARED, Factor, Sites
-from .precision import Gammas, Wishart, inverse_factor
+from .precision import Gammas, Wishart
 
 LEAST_SPREAD = 64.0
 """Means are expected at least eight deviations from the centre, or a skewed cluster splits too cheaply."""

@@ -17,7 +17,7 @@ from scipy import special
 from .. import free
 from ..distributions import gamma
 from ..distributions.normal import LOG_2PI
-from ..distributions.special import digamma, gammaln
+from ..distributions.special import digamma, gammaln, inverse_factor, log_det
 from ..tree import TINY, Array, pytree, stored
 from .learning import best_wishart
 
@@ -26,16 +26,6 @@ ROUNDING_GUARD = 1e-14
 
 OfResiduals: TypeAlias = Callable[[Float[Array, "*batch n d"], Array], Float[Array, "*batch n"]]
 """From rows less their means, and the factors by which the scale is inflated, to log densities."""
-
-
-def inverse_factor(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch d d"]:
-    """R = L⁻¹ for the Cholesky factor L, so that matrix⁻¹ = Rᵀ R."""
-    identity = jnp.broadcast_to(jnp.eye(matrix.shape[-1]), matrix.shape)
-    return solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)
-
-
-def log_det(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch"]:
-    return 2 * jnp.log(jnp.diagonal(jnp.linalg.cholesky(matrix), axis1=-2, axis2=-1)).sum(-1)
 
 
 def log_student_t(distance: Array, log_det_scale: Array, dof: Array, dims: Array, point: bool) -> Array:

@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Bool, Float, Int
 
 from ...distributions.normal import LOG_2PI
-from ...factors.precision import inverse_factor
+from ...distributions.special import inverse_factor
 from ...tree import Array
 from ...triangles import pack, unpack_form
 from ..base import Collect, Kernel

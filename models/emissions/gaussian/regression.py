@@ -13,10 +13,11 @@ from numpyro import handlers
 from scipy.linalg import block_diag
 
 from ...distributions.normal import RootNormal
+from ...distributions.special import inverse_factor
 from ...factors.base import SHARED, Sites
 from ...factors.matrix_normal import MatrixNormalWishart
 from ...factors.normal import LEAST_SPREAD
-from ...factors.precision import Wishart, inverse_factor
+from ...factors.precision import Wishart
 from ...layout import Layout
 from ...tree import Array, pytree, stored
 from ...triangles import pack_form
