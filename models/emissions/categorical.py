@@ -1,7 +1,6 @@
 """Categories, among them yes and no: each column has its own probabilities, under a Dirichlet prior."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Self
 
 import jax
@@ -12,7 +11,7 @@ import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
 from ..factors.base import Sites
-from ..factors.composite import Composite
+from ..factors.shares import Shares
 from ..layout import Layout
 from ..tree import TINY, Array, pytree, stored
 from ..weights.beta import Weights
@@ -50,13 +49,12 @@ class _Levels(dist.Distribution):
 
 @stored("categorical")
 @pytree
-class Categorical(Composite, RowEmission):
+class Categorical(Shares, RowEmission):
     """Columns with as many `levels` each. The design holds each cell's level from 0, or L if it has none.
 
     The features are the indicators of the levels, which exist for at most a chunk of rows at a time.
     """
 
-    shares: Weights
     levels: Float[Array, "d L"]
 
     @classmethod
@@ -90,18 +88,6 @@ class Categorical(Composite, RowEmission):
             "a category that the model has not seen. Mark it as missing, or fit again.",
         )
 
-    @property
-    def at_sites(self) -> dict[str, str]:
-        return {"shares": "shares"}
-
-    @property
-    def statistics_shape(self) -> tuple[int, ...]:
-        return (self.levels.size,)
-
-    @property
-    def n_parameters(self) -> int:
-        return self.levels.size - len(self.levels)
-
     def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n d"]:
         (width, size), levels = self.levels.shape, np.asarray(self.levels)
         if size <= width:
@@ -126,15 +112,6 @@ class Categorical(Composite, RowEmission):
     def floats_per_row(self, n_components: int, n_patterns: int) -> int:
         width, size = self.levels.shape
         return n_components + width * (size if size <= FEW_LEVELS else n_components)
-
-    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
-        return replace(
-            self, shares=self.shares.update(statistics.reshape(*statistics.shape[:-1], *self.levels.shape))
-        )
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
-        logs = self.shares.expected_log(point)
-        return logs.reshape(*logs.shape[:-2], -1)
 
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
         width, size = self.levels.shape
@@ -203,6 +180,3 @@ class Categorical(Composite, RowEmission):
             f"share[{columns[i]}={level:.15g}]": sites["shares"][..., i, j]
             for (i, j), level in np.ndenumerate(self.levels)
         }
-
-    def traits(self, sites: Sites) -> Float[Array, "... F"]:
-        return sites["shares"].reshape(*sites["shares"].shape[:-2], -1)

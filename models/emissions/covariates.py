@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
 from ..factors.base import Sites
-from ..factors.composite import Composite
+from ..factors.composite import FixedInEach
 from ..layout import Layout
 from ..tree import Array, pytree, stored
 from .base import Density, Kernel, RowEmission, refuse
@@ -35,7 +35,7 @@ class _Given(dist.Distribution):
 
 @stored("covariates")
 @pytree
-class Covariates(Composite, RowEmission):
+class Covariates(FixedInEach, RowEmission):
     """It only carries them into the design, standardised. They add nothing to a density, nor a Jacobian."""
 
     center: Float[Array, " c"]
@@ -48,7 +48,6 @@ class Covariates(Composite, RowEmission):
         return cls(scaling.center, scaling.unit, np.zeros(0))
 
     is_conditional = True
-    statistics_shape = (0,)
 
     def check(self, values: Float[Array, "n c"], columns: Sequence[str]) -> None:
         refuse(
@@ -64,12 +63,6 @@ class Covariates(Composite, RowEmission):
 
     def locate(self, design: Float[Array, "n c"]) -> Float[Array, "n 0"]:
         return design[:, :0]
-
-    def update(self, statistics: Float[Array, "*batch 0"]) -> Self:
-        return type(self)(self.center, self.unit, statistics)
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch 0"]:
-        return self.count
 
     def kernel(self, coefficients: Float[Array, "C 0"], patterns: Bool[Array, "P c"] | None) -> Kernel:
         return lambda rows, pattern: (jnp.zeros((1, 1), rows.dtype), lambda shares: coefficients)
@@ -97,6 +90,3 @@ class Covariates(Composite, RowEmission):
         self, sites: Sites, scaling: Scaling, columns: Sequence[str]
     ) -> dict[str, Float[Array, "S K"]]:
         return {}
-
-    def traits(self, sites: Sites) -> Float[Array, "*batch 0"]:
-        return self.count

@@ -1,7 +1,6 @@
 """Positive values whose logarithms are Gaussian."""
 
 from collections.abc import Sequence
-from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from ..distributions.missing import log_prob_of_seen
 from ..factors.base import Sites
-from ..factors.composite import Composite
+from ..factors.composite import OfLogarithms
 from ..layout import Layout
 from ..tree import Array, pytree, stored
 from .base import Collect, Density, Kernel, RowEmission, by_column
@@ -21,11 +20,8 @@ from .zeros import check_positive, with_zeros
 
 @stored("lognormal")
 @pytree
-class LogNormal(Composite, RowEmission):
+class LogNormal(OfLogarithms, RowEmission):
     """The features are [is present, log x, log² x] and the Jacobian −Σ log x."""
-
-    logs: Any
-    nested = ("logs",)
 
     @classmethod
     def default(cls, sample: Sample, options: Options) -> tuple[Scaling, RowEmission]:
@@ -40,10 +36,6 @@ class LogNormal(Composite, RowEmission):
     def check(self, values: Float[Array, "n d"], columns: Sequence[str]) -> None:
         check_positive(values, columns)
 
-    @property
-    def statistics_shape(self) -> tuple[int, ...]:
-        return (self.logs.n_statistics + 1,)
-
     def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n F"]:
         logs = np.nan_to_num(np.log(rows))
         return np.column_stack([~np.isnan(rows), logs, logs**2, -logs.sum(1)])
@@ -54,13 +46,6 @@ class LogNormal(Composite, RowEmission):
 
     def locate(self, design: Float[Array, "n F"]) -> Float[Array, "n d"]:
         return np.nan_to_num(self._logs_in(design) - self.logs.mean.reshape(-1, len(self.logs.noise)).mean(0))
-
-    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
-        return type(self)(self.logs.update(statistics[..., :-1]))
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
-        own = self.logs.coefficients(point)
-        return jnp.concatenate([own, jnp.ones_like(own[..., :1])], axis=-1)
 
     def sites(self, layout: Layout) -> dist.Distribution:
         normal = self.logs.sites(layout).base_dist

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from scipy import special
 
 from ..factors.base import Sites
-from ..factors.composite import Composite
+from ..factors.mixing import Mixing
 from ..layout import Layout
 from ..structures.blocks import softmax
 from ..tree import Array, pytree, stored
@@ -30,13 +30,11 @@ def _log_total(logits: Float[Array, "K M c"]) -> Float[Array, "K c"]:
 
 @stored("mixture")
 @pytree
-class Mixture(Composite, RowEmission):
+class Mixture(Mixing, RowEmission):
     """The features of a row are, for each component, its share of the row times [1, its own features]."""
 
-    mixing: Weights
     components: RowEmission
     statistics_correspond = False
-    nested = ("components",)
 
     @classmethod
     def of(cls, components: RowEmission, n_components: int, concentration: float) -> RowEmission:
@@ -44,24 +42,12 @@ class Mixture(Composite, RowEmission):
         mixing = Weights.dirichlet(concentration, np.arange(n_components), n_components)
         return components if n_components == 1 else cls(mixing, components)
 
-    @property
-    def at_sites(self) -> dict[str, str]:
-        return {"mixing": "mixing"}
-
     def split(self) -> tuple[Weights, RowEmission]:
         return self.mixing, self.components
 
     @property
     def n_components(self) -> int:
         return self.mixing.n_categories
-
-    @property
-    def statistics_shape(self) -> tuple[int, ...]:
-        return self.n_components, 1 + self.components.n_statistics
-
-    @property
-    def n_parameters(self) -> int:
-        return self.n_components * (self.components.n_parameters + 1) - 1
 
     @property
     def is_conjugate(self) -> bool:
@@ -73,14 +59,6 @@ class Mixture(Composite, RowEmission):
 
     def occupancy(self, rows: Float[Array, " K"], statistics: Float[Array, "K M F"]) -> Float[Array, "K M"]:
         return statistics[..., 0]
-
-    def update(self, statistics: Float[Array, "*batch M F"]) -> Self:
-        return type(self)(self.mixing.update(statistics[..., 0]), self.components.update(statistics[..., 1:]))
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch M F"]:
-        return jnp.concatenate(
-            [self.mixing.expected_log(point)[..., None], self.components.coefficients(point)], -1
-        )
 
     def kernel(self, coefficients: Float[Array, "C M F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
         shape = coefficients.shape[:2]
@@ -100,11 +78,6 @@ class Mixture(Composite, RowEmission):
 
     def floats_per_row(self, n_components: int, n_patterns: int) -> int:
         return self.components.floats_per_row(n_components * self.n_components, n_patterns)
-
-    def kl_divergence(self, prior: Self, point: bool) -> Float[Array, "*batch"]:
-        return self.mixing.kl_divergence(prior.mixing, point) + self.components.kl_divergence(
-            prior.components, point
-        ).sum(-1)
 
     def sites(self, layout: Layout) -> dist.Distribution:
         """For a guide. A program states a mixture's sites itself."""

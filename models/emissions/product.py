@@ -1,21 +1,19 @@
 """A row whose groups of columns are independent given the component, each with a family of its own."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
-from numpyro import handlers
 
 from ..distributions.missing import log_prob_of_seen
 from ..distributions.quadrature import modules
 from ..distributions.rows import rows_from
 from ..factors.base import Sites
-from ..factors.composite import Composite
+from ..factors.parts import Parts, sites_of_part, slices_of
 from ..layout import Layout
 from ..tree import TINY, Array, pytree, static, stored
 from .base import Collect, Density, Kernel, RowEmission
@@ -50,23 +48,11 @@ class _Joined(dist.Distribution):
         )
 
 
-def _below(sites: Sites, number: int) -> Sites:
-    return {
-        name.partition("/")[2]: draws for name, draws in sites.items() if name.startswith(f"part{number}/")
-    }
-
-
-def _slices(sizes: Sequence[int]) -> list[slice]:
-    ends = np.cumsum(sizes).tolist()
-    return [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
-
-
 @stored("product")
 @pytree
-class Product(Composite, RowEmission):
+class Product(Parts, RowEmission):
     """`places` lists the columns of one part after another, `sizes` of each. Designs are `spans` wide."""
 
-    parts: tuple[Any, ...]
     places: tuple[int, ...] = static(())
     sizes: tuple[int, ...] = static(())
     spans: tuple[int, ...] = static(())
@@ -101,7 +87,7 @@ class Product(Composite, RowEmission):
 
     @property
     def columns(self) -> list[Int[Array, " m"]]:
-        return [np.array(self.places[each]) for each in _slices(self.sizes)]
+        return [np.array(self.places[each]) for each in slices_of(self.sizes)]
 
     @property
     def is_conjugate(self) -> bool:
@@ -130,36 +116,15 @@ class Product(Composite, RowEmission):
         ]
         return xp.concatenate(views, axis=-1)[..., np.unique(self.places, return_index=True)[1]]
 
-    @property
-    def _factors(self) -> list[Any]:
-        return list(self.parts)
-
-    def _with_factors(self, factors: list[Any], **fields: Any) -> Self:
-        return replace(self, parts=tuple(factors), **fields)
-
-    def _cut(self, statistics: Float[Array, "... F"]) -> list[Array]:
-        return [statistics[..., each] for each in _slices([part.n_statistics for part in self.parts])]
-
     def _designs(self, design: Array) -> list[Array]:
-        return [None if design is None else design[:, each] for each in _slices(self.spans)]
+        return [None if design is None else design[:, each] for each in slices_of(self.spans)]
 
     def _drawn(self, sites: Sites, scaling: Scaling) -> tuple[list[Sites], list[Scaling]]:
         scalings = [Scaling(scaling.center[each], scaling.unit[each]) for each in self.columns]
-        return [_below(sites, number) for number in range(len(self.parts))], scalings
+        return [sites_of_part(sites, number) for number in range(len(self.parts))], scalings
 
     def _names(self, columns: Sequence[str]) -> list[list[str]]:
         return [[columns[i] for i in each] for each in self.columns]
-
-    def _scoped(self, function: Callable[[Any], Any]) -> list[Any]:
-        return [handlers.scope(function, f"part{number}")(part) for number, part in enumerate(self.parts)]
-
-    @property
-    def statistics_shape(self) -> tuple[int, ...]:
-        return (sum(part.n_statistics for part in self.parts),)
-
-    @property
-    def is_tame(self) -> bool:
-        return all(part.is_tame for part in self.parts)
 
     def check(self, values: Float[Array, "n d"], columns: Sequence[str]) -> None:
         self._each(lambda part, *rest: part.check(*rest), self.views(values), self._names(columns))
@@ -178,12 +143,6 @@ class Product(Composite, RowEmission):
     def floats_per_row(self, n_components: int, n_patterns: int) -> int:
         return sum(part.floats_per_row(n_components, n_patterns) for part in self.parts)
 
-    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
-        return self._mapped(lambda part, own: part.update(own), self._cut(statistics))
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
-        return jnp.concatenate([part.coefficients(point) for part in self.parts], axis=-1)
-
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
         kernels = self._each(
             lambda part, *rest: part.kernel(*rest), self._cut(coefficients), self._designs(patterns)
@@ -191,7 +150,7 @@ class Product(Composite, RowEmission):
 
         def kernel(rows: Float[Array, "w n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
             found = [
-                each(rows[span], pattern) for each, span in zip(kernels, _slices(self.spans), strict=True)
+                each(rows[span], pattern) for each, span in zip(kernels, slices_of(self.spans), strict=True)
             ]
             return sum(logs for logs, _ in found), lambda shares: jnp.hstack(
                 [collect(shares) for _, collect in found]
@@ -199,16 +158,8 @@ class Product(Composite, RowEmission):
 
         return kernel
 
-    def given_shared(self) -> Self:
-        return replace(self, parts=tuple(self._scoped(lambda part: part.given_shared())))
-
     def sites(self, layout: Layout) -> dist.Distribution:
         return _Joined(self, self._scoped(lambda part: part.sites(layout)), layout.gaps)
-
-    def moment_matched(self, sites: Sites) -> Self:
-        return self._mapped(
-            lambda part, number: part.moment_matched(_below(sites, number)), range(len(self.parts))
-        )
 
     def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
         return self._mapped(lambda part, own: part.rescaled(center[own], unit[own]), self.columns)
@@ -220,7 +171,7 @@ class Product(Composite, RowEmission):
 
     def predictive(self, point: bool) -> Density:
         densities = [part.predictive(point) for part in self.parts]
-        spans = _slices(self.spans)
+        spans = slices_of(self.spans)
         return lambda design: sum(each(design[:, span]) for each, span in zip(densities, spans, strict=True))
 
     @property
@@ -260,11 +211,3 @@ class Product(Composite, RowEmission):
             lambda part, *rest: part.summary(*rest), *self._drawn(sites, scaling), self._names(columns)
         )
         return {name: draws for named in found for name, draws in named.items()}
-
-    def traits(self, sites: Sites) -> Float[Array, "... F"]:
-        found = [part.traits(_below(sites, number)) for number, part in enumerate(self.parts)]
-        # Covariates have no sites, and so no axis over the draws.
-        return np.concatenate([each for each in found if each.shape[-1]], axis=-1)
-
-    def strengthened(self, *factors: float) -> Self:
-        return self.scaled(factors[0]) if factors[0] > 1 else self

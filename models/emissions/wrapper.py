@@ -1,32 +1,21 @@
 """A family around another."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
 from ..factors.base import Sites
-from ..factors.composite import Composite
+from ..factors.composite import Nested
 from ..layout import Layout
 from ..tree import Array
 from .base import Density, Kernel, RowEmission
 from .columns import Sample, Scaling
 
 
-class Wrapper(Composite, RowEmission):
+class Wrapper(Nested, RowEmission):
     """It leaves to its `core` what it does not change. Its statistics and design begin with the core's."""
-
-    nested: ClassVar[tuple[str, ...]] = ("core",)
-    core: Any
-
-    def _with(self, core: Any, **fields: Any) -> Self:
-        return replace(self, core=core, **fields)  # type: ignore[type-var]
-
-    @property
-    def statistics_shape(self) -> tuple[int, ...]:
-        return self.core.statistics_shape
 
     @property
     def order(self) -> int:
@@ -58,12 +47,6 @@ class Wrapper(Composite, RowEmission):
 
     def floats_per_row(self, n_components: int, n_patterns: int) -> int:
         return self.core.floats_per_row(n_components, n_patterns) + n_components
-
-    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
-        return self._with(self.core.update(statistics))
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
-        return self.core.coefficients(point)
 
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
         return self.core.kernel(coefficients, patterns)

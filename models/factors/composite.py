@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+import jax.numpy as jnp
 from jaxtyping import Float
 
-from ..tree import Array
+from ..tree import Array, pytree
 from .base import Factor, Sites
 
 
@@ -95,3 +96,74 @@ class Composite(Factor):
 
     def without_noise(self) -> Self:
         return self._mapped(lambda factor: factor.without_noise())
+
+
+class Nested(Composite):
+    """A factor around its `core`, whose statistics come first."""
+
+    nested: ClassVar[tuple[str, ...]] = ("core",)
+    core: Any
+
+    def _with(self, core: Any, **fields: Any) -> Self:
+        return replace(self, core=core, **fields)  # type: ignore[type-var]
+
+    @property
+    def statistics_shape(self) -> tuple[int, ...]:
+        return self.core.statistics_shape
+
+    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
+        return self._with(self.core.update(statistics))
+
+    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
+        return self.core.coefficients(point)
+
+    def _cut(self, statistics: Float[Array, "... F"]) -> tuple[Array, Array]:
+        return statistics[..., : self.core.n_statistics], statistics[..., self.core.n_statistics :]
+
+
+@pytree
+class OfLogarithms(Composite):
+    """The statistics are those of `logs`, and then a Jacobian."""
+
+    logs: Any
+    nested = ("logs",)
+
+    @property
+    def statistics_shape(self) -> tuple[int, ...]:
+        return (self.logs.n_statistics + 1,)
+
+    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
+        return type(self)(self.logs.update(statistics[..., :-1]))
+
+    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
+        own = self.logs.coefficients(point)
+        return jnp.concatenate([own, jnp.ones_like(own[..., :1])], axis=-1)
+
+
+class Fixed(Composite):
+    """The factor of what has no statistics, and so never changes."""
+
+    @property
+    def statistics_shape(self) -> tuple[int, ...]:
+        return (0,)
+
+    def update(self, statistics: Float[Array, " 0"]) -> Self:
+        return self
+
+    def coefficients(self, point: bool) -> Float[Array, " 0"]:
+        return jnp.zeros(0)
+
+
+class FixedInEach(Fixed):
+    """The same, with an empty `count` that carries the axes of the components."""
+
+    count: Float[Array, "*batch 0"]
+
+    def update(self, statistics: Float[Array, "*batch 0"]) -> Self:
+        return self._with_factors([], count=statistics)
+
+    def coefficients(self, point: bool) -> Float[Array, "*batch 0"]:
+        return self.count
+
+    def traits(self, sites: Sites) -> Float[Array, "*batch 0"]:
+        return self.count

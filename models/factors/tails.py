@@ -93,13 +93,13 @@ class ScaleMixture(Composite):
     def statistics_shape(self) -> tuple[int, ...]:
         return (self.core.n_statistics + self._n_counts + 2,)
 
-    def _cut(self, statistics: Float[Array, "... F"]) -> list[Array]:
+    def _split(self, statistics: Float[Array, "... F"]) -> list[Array]:
         return jnp.split(
             statistics, [self.core.n_statistics, self.core.n_statistics + self._n_counts], axis=-1
         )
 
     def update(self, statistics: Float[Array, "*batch F"]) -> Self:
-        weighted, counts, tails = self._cut(statistics)
+        weighted, counts, tails = self._split(statistics)
         core = self.core.update(weighted)
         dof = self.core.precision.dof + counts.reshape(core.precision.dof.shape)
         core = replace(core, precision=replace(core.precision, dof=dof))

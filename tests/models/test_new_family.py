@@ -7,7 +7,7 @@ from scipy import special
 
 import vbem
 from vbem.models.emissions import FAMILIES
-from vbem.models.emissions.base import RowEmission
+from vbem.models.emissions.base import Emission, RowEmission
 from vbem.models.emissions.columns import Scaling
 from vbem.models.factors.frequencies import Frequencies
 from vbem.models.factors.independent import IndependentNormals
@@ -53,6 +53,19 @@ class Exponential(Rates, RowEmission):
 def in_the_place_of_the_gamma(monkeypatch):
     monkeypatch.setitem(FAMILIES, "gamma", Exponential.default)
     monkeypatch.setitem(KINDS, "exponential", Exponential)
+
+
+def test_a_family_must_supply_few_members_and_leaves_the_rest_to_its_factor():
+    def family_classes(base):
+        return {base}.union(*map(family_classes, base.__subclasses__()))
+
+    assert len([name for name in vars(Exponential) if not name.startswith("_")]) <= 10
+    of_factor = {"update", "coefficients", "kl_divergence", "guide", "moment_matched", "scaled", "traits"}
+    classes = family_classes(Emission)
+    assert len(classes) > 30
+    assert {
+        each.__name__: of_factor & set(vars(each)) for each in classes if of_factor & set(vars(each))
+    } == {}
 
 
 def test_one_component_has_the_exact_evidence():

@@ -42,7 +42,7 @@ class Student(ScaleMixture, Wrapper):
         return self.core.floats_per_row(n_components, n_patterns) + 3 * n_components
 
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P d"] | None) -> Kernel:
-        form, by_count, tails = self._cut(coefficients)
+        form, by_count, tails = self._split(coefficients)
         gaps = gap_terms(form, patterns) if self._is_full and patterns is not None else None
         plain = None if gaps else self.core.kernel(form, patterns)
 

@@ -1,63 +1,21 @@
-"""What the generalised linear families share.
-
-Their q is Gaussian. Its moments are the `coefficients` of the E-step, and the statistics are a Gaussian
-message: the quadratic that has the value and the gradient of the expected log likelihood at those moments.
-"""
+"""What the generalised linear families share."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
 from ...factors.base import Sites
-from ...factors.composite import Composite
+from ...factors.regressions import Regressions
 from ...layout import Layout
 from ...tree import Array, pytree
-from ...weights.coefficients import Coefficients, Message, flat
 from ..base import RowEmission
 from ..columns import Sample, Scaling
 from ..covariates import Covariates
-
-
-def _vector(cells: Float[Array, "*batch d a b"]) -> Float[Array, "*batch F"]:
-    return flat(flat(cells))
-
-
-def packed_moments(q: Coefficients, point: bool) -> Float[Array, "*batch F"]:
-    """E w and −E[w wᵀ] / 2, whose product with a packed message is its expected value."""
-    means = flat(q.means)
-    second = q.covariance(point) + means[..., :, None] * means[..., None, :]
-    return jnp.concatenate([_vector(q.means), -_vector(second) / 2], axis=-1)
-
-
-def packed_message(message: Message) -> Float[Array, "*batch F"]:
-    return jnp.concatenate([_vector(message.linear), _vector(message.curvature)], axis=-1)
-
-
-def packed_size(like: Coefficients) -> int:
-    d, size, q = like.means.shape[-3:]
-    return d * size * q * (1 + size * q)
-
-
-def unpacked(packed: Float[Array, "*batch F"], like: Coefficients) -> Message:
-    first, second = jnp.split(packed, [np.prod(like.means.shape[-3:])], axis=-1)
-    batch = packed.shape[:-1]
-    return Message(
-        first.reshape(batch + like.means.shape[-3:]), second.reshape(batch + like.precision.shape[-3:])
-    )
-
-
-def moments_in(packed: Float[Array, "*batch F"], like: Coefficients) -> tuple[Array, Array]:
-    """The means and the covariance, from `packed_moments`."""
-    parts = unpacked(packed, like)
-    means = flat(parts.linear)
-    return parts.linear, -2 * parts.curvature - means[..., :, None] * means[..., None, :]
 
 
 class _Conditional(dist.Distribution):
@@ -91,16 +49,9 @@ class _Conditional(dist.Distribution):
 
 
 @pytree
-class Generalized(Composite, RowEmission):
-    """Each of d columns has L linear predictors in z = [1, covariates]. A row ends with the covariates.
+class Generalized(Regressions, RowEmission):
+    """Each of d columns has L linear predictors in z = [1, covariates]. A row ends with the covariates."""
 
-    The statistics begin with the rows' `count`, and the message's constant. That constant's coefficient is
-    zero in a component that has seen no rows, which tells the kernel that its moments are no place to expand
-    about.
-    """
-
-    coefs: Coefficients
-    count: Float[Array, "*batch"]
     given: Covariates
     is_conditional = True
     is_conjugate = False
@@ -124,14 +75,6 @@ class Generalized(Composite, RowEmission):
     @abstractmethod
     def _moments(self, predictors: Float[Array, "... d L"], sites: Sites | None) -> tuple[Array, Array]:
         """*Host.* A cell's mean and variance, under each draw of the sites or else at their means."""
-
-    @property
-    def at_sites(self) -> dict[str, str]:
-        return {"coefs": "coefs"}
-
-    @property
-    def n_responses(self) -> int:
-        return self.coefs.means.shape[-3]
 
     def responses_and_regressors(self, rows: Float[Array, "... d+c"]) -> tuple[Array, Float[Array, "... q"]]:
         xp, d = rows.__array_namespace__(), self.n_responses
@@ -169,27 +112,12 @@ class Generalized(Composite, RowEmission):
     def floats_per_row(self, n_components: int, n_patterns: int) -> int:
         return 4 * n_components * int(np.prod(self.coefs.means.shape[-3:]))
 
-    @property
-    def statistics_shape(self) -> tuple[int, ...]:
-        return (2 + packed_size(self.coefs),)
-
-    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
-        message = unpacked(statistics[..., 2 : 2 + packed_size(self.coefs)], self.coefs)
-        return replace(self, coefs=self.coefs.absorb(message), count=self.count + statistics[..., 0])
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
-        head = jnp.stack([0 * self.count, self.count > 0], axis=-1)
-        return jnp.concatenate([head, packed_moments(self.coefs, point)], axis=-1)
-
     @staticmethod
     def _statistics(
         shares: Float[Array, "C n"], value: Array, message: Array, at: Array
     ) -> Float[Array, "C F"]:
         """Of a packed message that has this `value` at the packed moments `at`."""
         return jnp.column_stack([shares.sum(1), value - (message * at).sum(1), message])
-
-    def _sample(self) -> tuple[Array, ...]:
-        return (numpyro.sample("coefs", self.coefs.distribution().to_event(1)),)
 
     def sites(self, layout: Layout) -> dist.Distribution:
         return _Conditional(self, self._sample())
@@ -231,6 +159,3 @@ class Generalized(Composite, RowEmission):
     ) -> dict[str, Any]:
         slopes = {f"slope[{response}, {name}]": regression[..., 1 + i] for i, name in enumerate(covariates)}
         return {f"intercept[{response}]": regression[..., 0]} | slopes
-
-    def strengthened(self, *factors: float) -> Self:
-        return replace(self, coefs=self.coefs.scaled(factors[0]))

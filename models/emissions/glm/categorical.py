@@ -1,7 +1,6 @@
 """Categories whose probabilities are a multinomial logit of covariates."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Self
 
 import jax
@@ -11,21 +10,20 @@ from jaxtyping import Bool, Float, Int
 from scipy import special
 
 from ...factors.base import Sites
+from ...factors.regressions import Logits, moments_in, packed_message
 from ...tree import TINY, Array, pytree, stored
 from ...weights.coefficients import (
     PRIOR_PRECISION,
     Coefficients,
     Message,
     expected_log_softmax,
-    flat,
-    softmax_precision,
 )
 from ..base import Collect, Density, Kernel, RowEmission
 from ..categorical import Categorical
 from ..columns import Options, Sample, Scaling
 from ..covariates import Covariates
 from ..product import Product
-from .base import Generalized, moments_in, packed_message
+from .base import Generalized
 
 MOST_COEFFICIENTS = 256
 """Of a column in a state. Their covariance is held whole."""
@@ -33,7 +31,7 @@ MOST_COEFFICIENTS = 256
 
 @stored("categorical regression")
 @pytree
-class CategoricalRegression(Generalized):
+class CategoricalRegression(Logits, Generalized):
     """Columns with as many `levels` each. Effects are reported as log odds against the first level."""
 
     levels: Float[Array, "d L"]
@@ -62,11 +60,6 @@ class CategoricalRegression(Generalized):
 
     def _check(self, y: Float[Array, "n d"], columns: Sequence[str]) -> None:
         Categorical.of(self.levels).check(y, columns)
-
-    @property
-    def n_parameters(self) -> int:
-        d, size, q = self.coefs.means.shape[-3:]
-        return d * (size - 1) * q
 
     def _indicators(self, rows: Float[Array, "w n"]) -> tuple[Bool[Array, "d L n"], Float[Array, "q n"]]:
         seen, y, z = self._parts(rows)
@@ -120,10 +113,6 @@ class CategoricalRegression(Generalized):
         each = special.softmax(self._predictors(z), axis=-1).reshape(*shares.shape, *self.levels.shape)
         return self.levels[np.arange(len(self.levels)), np.einsum("nc,ncdl->ndl", shares, each).argmax(-1)]
 
-    @staticmethod
-    def _log_odds(sites: Sites) -> Float[Array, "... d L q"]:
-        return sites["coefs"] - sites["coefs"][..., :1, :]
-
     def parameters(self, sites: Sites, scaling: Scaling) -> dict[str, tuple[tuple[str, ...], Array]]:
         return {
             "regression": (
@@ -145,15 +134,3 @@ class CategoricalRegression(Generalized):
                     regression["regression"][1][..., i, j, :], response, columns[len(self.levels) :]
                 )
         return named
-
-    def scaled(self, share: float) -> Self:
-        """Only a prior is ever weakened."""
-        if share >= 1:
-            return self.strengthened(share)
-        precision = softmax_precision(
-            PRIOR_PRECISION * share, np.ones(self.levels.shape, bool), self.coefs.means.shape[-1]
-        )
-        return replace(self, coefs=replace(self.coefs, precision=precision))
-
-    def traits(self, sites: Sites) -> Float[Array, "... F"]:
-        return flat(flat(self._log_odds(sites)))

@@ -6,14 +6,11 @@ keeping the two apart, since their Fisher information has no cross term.
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 from numpy.polynomial.hermite_e import hermegauss
 from scipy import special
@@ -22,13 +19,14 @@ from ...distributions.gamma import log_gamma
 from ...distributions.normal import LOG_2PI
 from ...distributions.quadrature import modules
 from ...factors.base import Sites
+from ...factors.regressions import WithDispersion, moments_in, packed_message, packed_size
 from ...tree import NEVER, Array, pytree, stored
 from ...weights.coefficients import Coefficients, Message, flat
 from ..base import Collect, Density, Kernel, by_column
 from ..columns import Options, Sample, Scaling
 from ..poisson import check_counts
 from ..zeros import check_positive
-from .base import Generalized, moments_in, packed_message, packed_moments, packed_size
+from .base import Generalized
 
 NODES, WEIGHTS = hermegauss(7)
 WEIGHTS = WEIGHTS / WEIGHTS.sum()
@@ -38,9 +36,6 @@ LEAST_VARIANCE = 1e-10
 """A point is integrated over as if it had this, so that the gradient in the variance exists."""
 
 DISPERSION_PRECISION = 0.25
-
-MOST_LOG_DISPERSION = 16.0
-"""Beyond it a negative binomial is a Poisson, and its log density loses its digits."""
 
 
 def _exp(x: Array) -> Array:
@@ -60,8 +55,8 @@ def _at_rest(variance: Array) -> Array:
 
 
 @pytree
-class LogLinear(Generalized):
-    """One linear predictor η for each column. `dispersion` is q(u), with the shape of one coefficient."""
+class LogLinear(WithDispersion, Generalized):
+    """One linear predictor η for each column."""
 
     dispersion: Coefficients | None = None
     offset: ClassVar[float] = 0.0
@@ -94,19 +89,6 @@ class LogLinear(Generalized):
     def log_prob(self, y: Float[Array, "... d"], predictors: Float[Array, "... d 1"], *rest: Array) -> Array:
         return self._log_prob(y, predictors[..., 0], rest[0] if rest else 0.0)
 
-    @property
-    def at_sites(self) -> dict[str, str]:
-        return {"coefs": "coefs"} | ({"dispersion": "log_dispersion"} if self.dispersion else {})
-
-    @property
-    def n_parameters(self) -> int:
-        return self.n_responses * (self.coefs.means.shape[-1] + bool(self.dispersion))
-
-    @property
-    def statistics_shape(self) -> tuple[int, ...]:
-        """A dispersion adds its message, and the rows that sent it with the sum of the u that they saw."""
-        return (2 + packed_size(self.coefs) + (3 * self.n_responses + 1 if self.dispersion else 0),)
-
     def floats_per_row(self, n_components: int, n_patterns: int) -> int:
         return 4 * n_components * self.n_responses * (len(NODES) if self.dispersion else 1)
 
@@ -114,28 +96,6 @@ class LogLinear(Generalized):
         seen, y, _ = self._parts(design.T)
         logs = np.log(y + self.offset) - self._offsets(design.T)
         return seen.T * (logs.T - self.coefs.means[..., 0, 0].reshape(-1, len(y)).mean(0))
-
-    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
-        """Newton's step in u can be far too long, so a long one is cut to about its logarithm."""
-        posterior = Generalized.update(self, statistics)
-        if self.dispersion is None:
-            return posterior
-        d, own = self.n_responses, statistics[..., 2 + packed_size(self.coefs) :]
-        linear, curvature, rows, total = (
-            each[..., None, None] for each in jnp.split(own, [d, 2 * d, 2 * d + 1], -1)
-        )
-        last = jnp.where(rows > 0, total / jnp.where(rows > 0, rows, 1.0), self.dispersion.means)
-        slope = linear - curvature * last - self.dispersion.precision * (last - self.dispersion.means)
-        precision = self.dispersion.precision + jnp.maximum(curvature, 0)
-        means = jnp.minimum(last + jnp.arcsinh(slope / precision), MOST_LOG_DISPERSION)
-        return replace(posterior, dispersion=Coefficients(means, precision))
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
-        own = Generalized.coefficients(self, point)
-        if self.dispersion is None:
-            return own
-        unused = jnp.zeros((*own.shape[:-1], 1 + self.n_responses))
-        return jnp.concatenate([own, packed_moments(self.dispersion, point), unused], axis=-1)
 
     def _cells(
         self, y: Array, mean: Array, variance: Array, u: Array, u_variance: Array
@@ -196,13 +156,6 @@ class LogLinear(Generalized):
 
         return kernel
 
-    def _sample(self) -> tuple[Array, ...]:
-        coefs = Generalized._sample(self)
-        if self.dispersion is None:
-            return coefs
-        u = dist.Normal(self.dispersion.means[..., 0, 0], self.dispersion.precision[..., 0, 0] ** -0.5)
-        return *coefs, numpyro.sample("log_dispersion", u.to_event(1))
-
     def predictive(self, point: bool) -> Density:
         """The mixture over the nodes of η, at the mean u."""
         covariance = np.linalg.inv(self.coefs.precision) * (not point)
@@ -243,10 +196,6 @@ class LogLinear(Generalized):
         return named | (
             by_column(self.dispersion_name, self._reported(sites), own) if self.dispersion_name else {}
         )
-
-    def traits(self, sites: Sites) -> Float[Array, "... F"]:
-        coefs = flat(flat(sites["coefs"]))
-        return np.append(coefs, sites["log_dispersion"], axis=-1) if self.dispersion else coefs
 
 
 @stored("poisson regression")

@@ -1,11 +1,9 @@
 """What the terms share."""
 
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Float, Int
 
@@ -51,47 +49,9 @@ class Term(Wrapper):
             raise AttributeError(name)
         return getattr(self.core, name)
 
-    def _cut(self, statistics: Float[Array, "... F"]) -> tuple[Array, Array]:
-        return statistics[..., : self.core.n_statistics], statistics[..., self.core.n_statistics :]
-
     @property
     def is_tame(self) -> bool:
         return self.core.is_tame
 
     def shown(self) -> RowEmission:
         return self._with(self.core.shown())
-
-
-class WithShares(Term):
-    """A term with m probabilities for each component. Its own statistics count each event and its absence."""
-
-    shares: Weights
-    site: ClassVar[str]
-
-    @property
-    def at_sites(self) -> dict[str, str]:
-        return {"shares": self.site}
-
-    @property
-    def _n_shares(self) -> int:
-        return self.shares.concentration.shape[-2]
-
-    @property
-    def statistics_shape(self) -> tuple[int, ...]:
-        return (self.core.n_statistics + 2 * self._n_shares,)
-
-    @property
-    def n_parameters(self) -> int:
-        return self.core.n_parameters + self._n_shares
-
-    def update(self, statistics: Float[Array, "*batch F"]) -> Self:
-        of_core, counts = self._cut(statistics)
-        shares = self.shares.update(counts.reshape(*counts.shape[:-1], -1, 2))
-        return self._with(self.core.update(of_core), shares=shares)
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
-        logs = self.shares.expected_log(point)
-        return jnp.concatenate([self.core.coefficients(point), logs.reshape(*logs.shape[:-2], -1)], axis=-1)
-
-    def _drawn_shares(self) -> Float[Array, "*batch m 2"]:
-        return numpyro.deterministic(self.site, self.shares.sample(self.site, event_dim=2))

@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
 
-from ...factors.composite import Composite
+from ...factors.composite import Fixed
 from ...layout import Layout
 from ...tree import Array, pytree, stored
 from ..base import Collect, Density, Kernel
@@ -49,7 +49,7 @@ class Plateau(dist.Distribution):
 
 @stored("box")
 @pytree
-class Box(Composite):
+class Box(Fixed):
     """It stands where `Contaminated` has a wide Gaussian. Its ends are read from the rows, and then fixed."""
 
     center: Float[Array, " d"]
@@ -59,10 +59,6 @@ class Box(Composite):
     def around(cls, scaled: Float[Array, "n d"]) -> Self:
         values = np.nan_to_num(scaled)
         return cls((values.max(0) + values.min(0)) / 2, np.maximum(np.ptp(values, axis=0), 1.0))
-
-    @property
-    def statistics_shape(self) -> tuple[int, ...]:
-        return (0,)
 
     @property
     def n_parameters(self) -> int:
@@ -85,9 +81,3 @@ class Box(Composite):
 
     def rescaled(self, center: Float[Array, " d"], unit: Float[Array, " d"]) -> Self:
         return type(self)(center + unit * self.center, unit * self.width)
-
-    def coefficients(self, point: bool) -> Float[Array, " 0"]:
-        return jnp.zeros(0)
-
-    def update(self, statistics: Float[Array, " 0"]) -> Self:
-        return self

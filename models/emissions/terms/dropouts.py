@@ -11,12 +11,13 @@ from jaxtyping import Bool, Float, Int
 from ...distributions.missing import log_prob_of_seen, unwrapped
 from ...distributions.quadrature import modules
 from ...factors.base import Sites
+from ...factors.shares import WithShares
 from ...layout import Layout
 from ...tree import Array, pytree, static, stored
 from ...weights.beta import Weights
 from ..base import Collect, Density, Kernel, RowEmission, by_column
 from ..columns import Sample, Scaling
-from .base import Altered, WithShares, beta
+from .base import Altered, Term, beta
 
 _ABSENT = -1.0
 
@@ -53,7 +54,7 @@ class _WithDropouts(Altered):
 
 @stored("dropouts")
 @pytree
-class ZeroInflated(WithShares):
+class ZeroInflated(WithShares, Term):
     """Each state drops a share of the counts at `places`. `zeros` holds the design of each zero alone."""
 
     core: RowEmission

@@ -18,6 +18,7 @@ from scipy import stats
 
 from ...distributions.missing import log_prob_of_seen
 from ...factors.base import Sites
+from ...factors.shares import WithShares
 from ...layout import Layout
 from ...tree import TINY, Array, T, pytree, static, stored
 from ...weights.beta import Weights
@@ -28,7 +29,7 @@ from ..gridded import Gridded
 from ..kinds import FEW_LEVELS
 from ..lognormal import LogNormal
 from ..product import Product
-from .base import Altered, WithShares, beta
+from .base import Altered, Term, beta
 
 EXCESS = 5
 """A pile holds this many times the rows of the values beside it, which rounding gives only by chance."""
@@ -133,7 +134,7 @@ class _WithPiles(Altered):
 
 @stored("piles")
 @pytree
-class Piled(WithShares):
+class Piled(WithShares, Term):
     """A state whose rows all lie on piles in a column is described by those, since it has no other values."""
 
     core: RowEmission
@@ -152,6 +153,10 @@ class Piled(WithShares):
     def piles(self) -> list[Pile]:
         return [Pile(place, self.values[i], self.widths[i]) for i, place in enumerate(self.places)]
 
+    @property
+    def _log_measure(self) -> Float[Array, "P 2"]:
+        return -jnp.outer(jnp.log(self.widths), jnp.array([1, 0]))
+
     def design(self, rows: Float[Array, "n d"], steps: Int[Array, " n"]) -> Float[Array, "n w"]:
         events = _events(rows, self.piles).reshape(len(rows), -1)
         return np.hstack([self.core.design(without_piles(rows, self.piles), steps), events])
@@ -163,9 +168,6 @@ class Piled(WithShares):
         if isinstance(self.core, Gridded | LogNormal | Product):
             return np.column_stack([points, is_on])
         return points + is_on * self.values @ np.equal.outer(self.places, np.arange(points.shape[1]))
-
-    def coefficients(self, point: bool) -> Float[Array, "*batch F"]:
-        return super().coefficients(point).at[..., self.core.n_statistics :: 2].add(-jnp.log(self.widths))
 
     def kernel(self, coefficients: Float[Array, "C F"], patterns: Bool[Array, "P w"] | None) -> Kernel:
         (of_core, logs), end = self._cut(coefficients), -2 * len(self.places)
