@@ -87,7 +87,8 @@ def train_detector(material: Material, scenes: int, steps: int, rng: np.random.G
     def batches() -> Iterator[tuple[Array, Array]]:
         while True:
             batch = rng.integers(scenes, size=BATCH)
-            tilt = np.tile([np.log(colour(2, rng)) / 4 for _ in batch], detection.STEP)[:, None]
+            colours = np.array([colour(2, rng)[: detection.HEARD_BANDS] for _ in batch])
+            tilt = np.tile(np.log(colours) / 4, detection.STEP)[:, None]
             yield inputs[batch] + tilt, labels[batch]
 
     return network.train(network.start(inputs.shape[-1], WIDTH, (), rng), loss, batches(), steps, 4e-3)

@@ -6,7 +6,6 @@ of shows/, by Kevin MacLeod (CC BY 3.0) and the US Army Strings (public domain).
 """
 
 import argparse
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -42,38 +41,41 @@ def gather(data: Path, with_jingles: bool, rng: np.random.Generator) -> Material
     return Material(voices, music + real, clatter, noise)
 
 
-def voices_and_detector(data: Path) -> Iterator[tuple[str, dict]]:
+def voices(data: Path) -> dict:
     rng = np.random.default_rng(0)
-    material = gather(data, True, rng)
-    voices = learn_speakers(material, rng)
-    yield "detector", train_detector(material, scenes=6000, steps=4500, rng=rng)
+    learnt = learn_speakers(gather(data, True, rng), rng)
     readings = list(map(read_audio, sorted(data.glob("readings/*.opus"))))
-    yield "voices", voices | {"drift": learn_drift(readings, voices, np.random.default_rng(1))}
+    return learnt | {"drift": learn_drift(readings, learnt, np.random.default_rng(1))}
 
 
-def denoiser(data: Path) -> Iterator[tuple[str, dict]]:
+def detector(data: Path) -> dict:
+    material, rng = gather(data, True, np.random.default_rng(0)), np.random.default_rng(1)
+    solos = [band_energies(1000 * sounds.solo(12, rng)) for _ in range(200)]
+    return train_detector(material._replace(music=material.music + solos), 12_000, 9000, rng)
+
+
+def denoiser(data: Path) -> dict:
     rng = np.random.default_rng(0)
-    yield "denoiser", train_denoiser(gather(data, False, rng), scenes=5000, steps=3000, rng=rng)
+    return train_denoiser(gather(data, False, rng), scenes=5000, steps=3000, rng=rng)
 
 
-def prints(data: Path) -> Iterator[tuple[str, dict]]:
+def prints(data: Path) -> dict:
     """They are learnt through the denoiser that is shipped, so that is written first."""
     rng = np.random.default_rng(0)
-    yield "prints", learn_prints(gather(data, False, rng), rng)
+    return learn_prints(gather(data, False, rng), rng)
 
 
 def main() -> None:
-    stages = {"voices": voices_and_detector, "denoiser": denoiser, "prints": prints}
+    stages = {"voices": voices, "detector": detector, "denoiser": denoiser, "prints": prints}
     parser = argparse.ArgumentParser(description="Make the files that the default diarization recipe ships.")
     parser.add_argument("data", type=Path, help="the root of the development data")
-    parser.add_argument("--only", choices=stages, help="keep the other files; voices includes the detector")
+    parser.add_argument("--only", choices=stages, help="keep the other files")
     options = parser.parse_args()
     if not (options.data / "readings").is_dir():
         parser.error(f"{options.data} has no readings/ folder")
     for stage in [options.only] if options.only else stages:
-        for part, arrays in stages[stage](options.data):
-            halved = {name: array.astype(np.float16) for name, array in arrays.items()}
-            np.savez_compressed(shipped.FOLDER / f"{part}.npz", **halved)
+        halved = {name: array.astype(np.float16) for name, array in stages[stage](options.data).items()}
+        np.savez_compressed(shipped.FOLDER / f"{stage}.npz", **halved)
 
 
 if __name__ == "__main__":

@@ -79,6 +79,11 @@ def music(seconds: float, rng: np.random.Generator) -> Wave:
     return _normalised(fftconvolve(wave, room)[: len(wave)])
 
 
+def solo(seconds: float, rng: np.random.Generator) -> Wave:
+    """One instrument with no room, at unit power. Below 4 kHz it is the music that is most like a voice."""
+    return _melody(seconds, rng.uniform(0.12, 0.5), rng)
+
+
 def clatter(seconds: float, rng: np.random.Generator) -> Wave:
     """Knocks, rustles, breaths and beeps, sparse or dense, at unit power."""
     wave = np.zeros(int(seconds * RATE))

@@ -26,14 +26,6 @@ def index_of_times(index: Any) -> pd.Index | None:
     return index if is_timed else None
 
 
-def times_of(X: Any) -> pd.Index | None:
-    """The index of a table or of several, if it holds times."""
-    indices = [getattr(table, "index", None) for table in (X if isinstance(X, list | tuple) else [X])]
-    if not indices or not all(isinstance(index, pd.Index) for index in indices):
-        return None
-    return index_of_times(indices[0].append(indices[1:]))  # type: ignore[union-attr]
-
-
 def seconds(times: pd.Index) -> Float[Array, " n"]:
     """Dates as seconds since 1970, durations as seconds, and numbers as they are."""
     if isinstance(times, pd.DatetimeIndex):

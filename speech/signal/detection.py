@@ -11,12 +11,15 @@ from scipy.special import expit
 from ...models.tree import Array
 from ..shipped import shipped
 from .audio import Samples
-from .bands import BANDS, Energies, band_energies
+from .bands import Energies, band_energies
 from .convolution import convolved, with_context
 from .frames import PERIOD
 
 STEP = 4
 """Frames for each decision. It sees 1.2 s on each side, in which a voice moves and most notes do not."""
+
+HEARD_BANDS = 46
+"""Those up to 3.6 kHz. It hears no others, so it finds the same speech at a sampling rate of 8 kHz."""
 
 LEVEL_FRAMES = 2000
 """Loudness is relative to the peak of the 20 s around, so gain does not matter and crosstalk is faint."""
@@ -38,12 +41,14 @@ _CHUNK = 4096
 
 def peak_level(energies: Energies) -> Float32[np.ndarray, " frames"]:
     """The energy of the loudest half second nearby, and at least that of 16-bit rounding."""
-    return maximum_filter1d(uniform_filter1d(energies.sum(1), 50), LEVEL_FRAMES) + np.float32(1e4)
+    return maximum_filter1d(
+        uniform_filter1d(energies[:, :HEARD_BANDS].sum(1), 50), LEVEL_FRAMES
+    ) + np.float32(1e4)
 
 
 def inputs(relative: Energies) -> Float32[np.ndarray, "steps width"]:
     """What the network reads, from energies relative to the peak level: logs, with a floor 70 dB down."""
-    return (np.log(relative + np.float32(1e-7)) / 4 + 2.5).reshape(-1, STEP * BANDS)
+    return (np.log(relative[:, :HEARD_BANDS] + np.float32(1e-7)) / 4 + 2.5).reshape(-1, STEP * HEARD_BANDS)
 
 
 def speech_probability(energies: Energies) -> Float32[np.ndarray, " frames"]:

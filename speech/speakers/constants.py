@@ -19,8 +19,8 @@ class Constants(NamedTuple):
     name, to choose the next join, and `weights` turn those of that join into log odds.
 
     The rest make what is reported as often right as it says. `sharpness` scales those odds, `brief` is the
-    seconds of speech in which one more person gains a nat, and `confidence` weighs the terms of a
-    turn's log odds.
+    seconds of speech that hide one more person at odds of one to two, and `confidence` weighs the terms of
+    a turn's log odds.
     """
 
     trust: float

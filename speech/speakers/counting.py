@@ -43,9 +43,6 @@ WORDS = 0.15
 LIVELY = 30
 """Changes from one group to the other that make a conversation. More come of its length alone."""
 
-SHORT = 30.0
-"""Seconds of speech. Below them, a shorter recording is no likelier to hide someone."""
-
 
 class Joins(NamedTuple):
     """Row m − 1 of `groups` gives each voice to one of m speakers, and that of `terms` parts m from m + 1."""
@@ -105,14 +102,15 @@ def join(
 
 def log_probabilities(
     log_odds: Float[np.ndarray, " counts"], seconds: float, constants: Constants
-) -> Float[np.ndarray, " counts"]:
+) -> Float[np.ndarray, " counts+1"]:
     """Of each count from 1 up, from the log odds of the joins in so many seconds of speech.
 
-    Someone with a few words is joined to another or missed, and the shorter the recording, the likelier it is
-    that a person's share of it is a few words. So there, more people are likelier than the joins say.
+    Someone with a few words gets no voice of their own, so the joins tell nothing of them. The shorter the
+    recording, the likelier it is to hide such a person: the odds are 1 / (1 + (seconds / `brief`)²).
     """
-    excess = np.minimum(np.arange(len(log_odds)) - log_odds.argmax(), 1)
-    return log_softmax(constants.sharpness * log_odds + excess * constants.brief / max(seconds, SHORT))
+    found = log_softmax(constants.sharpness * log_odds)
+    hidden = -np.log1p((seconds / constants.brief) ** 2)
+    return log_softmax(np.logaddexp(np.r_[found, -np.inf], np.r_[-np.inf, hidden + found]))
 
 
 def _print_terms(prints: Sequence[Print], labels: Labels) -> dict[str, Pairs]:

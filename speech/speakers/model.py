@@ -22,8 +22,11 @@ from .counting import Local, join, log_probabilities
 from .prints import Print
 from .space import FREE_DIMENSIONS, FULL_LENGTH, Correction, Labels, Space, members
 
-VOICES_PER_ROOT = 1.2
-"""Voices to start from, for each root of a second: 7 for half a minute, 46 for half an hour."""
+VOICES = {"cepstra": (0.6, 0.6), "embeddings": (1.2, 0.5)}
+"""The start has a · seconds^b voices: 5 or 7 for half a minute, and 48 or 46 for half an hour.
+
+With more, a short recording's voices would be too brief for their prints.
+"""
 
 START_ROWS = 4096
 """Ward's start needs the square of this in memory. More rows are pooled with their neighbours."""
@@ -74,7 +77,8 @@ def cluster(heard: Heard, request: Request, constants: Constants) -> Clustering:
     joins = join(voices.space, voices.labels, voices.prints, voices.local, constants)
     odds = joins.log_odds(constants.weights)
     scores = log_probabilities(odds, heard.space.seconds.sum(), constants)
-    fewest, most = (min(count, len(odds)) for count in request.bounds(len(odds)))
+    fewest, most = request.bounds(len(scores))
+    fewest, most = min(fewest, len(odds)), min(most, len(scores))
     scores = log_softmax(scores[fewest - 1 : most])
     evidence = map(Evidence, range(fewest, most + 1), scores.tolist(), np.exp(scores).tolist())
 
@@ -104,7 +108,8 @@ def find_voices(heard: Heard, fewest: int = 1) -> Voices:
     dimensions = FREE_DIMENSIONS if is_cepstral else len(blocks.between)
     # Embeddings come scaled, and their neighbours overlap, so the steps between those would mislead.
     space = Correction.of(blocks, None, dimensions)(blocks) if is_cepstral else blocks
-    size = round(VOICES_PER_ROOT * min(seconds, FULL_LENGTH) ** 0.5)
+    factor, power = VOICES[heard.kind]
+    size = round(factor * min(seconds, FULL_LENGTH) ** power)
     start = _start(space, max(size, 2 * fewest), smooth=is_cepstral)
 
     def refined(space: Space, labels: Labels, passes: int) -> Labels:

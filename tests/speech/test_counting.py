@@ -74,10 +74,10 @@ def test_local_voices_are_evidence_both_ways(kind):
 
 
 def test_a_short_recording_is_likelier_to_hide_someone():
-    constants = read_constants("cepstra", None)._replace(sharpness=0.5, brief=60 * np.log(2))
+    constants = read_constants("cepstra", None)._replace(sharpness=0.5, brief=60)
     long, short = (np.exp(log_probabilities(2 * np.log([2, 6, 1, 1]), each, constants)) for each in (1e9, 60))
-    assert long == pytest.approx([0.2, 0.6, 0.1, 0.1])
-    assert short == pytest.approx(np.array([1, 6, 2, 2]) / 11)
+    assert long == pytest.approx([0.2, 0.6, 0.1, 0.1, 0])
+    assert short == pytest.approx((np.array([2, 6, 1, 1, 0]) + np.array([0, 2, 6, 1, 1]) / 2) / 15)
 
 
 def test_a_recording_corrects_the_noise_that_the_prior_expects():

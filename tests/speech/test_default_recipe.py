@@ -15,7 +15,7 @@ from vbem.speech.recipes.default import diarize
 from vbem.speech.signal.audio import RATE, read_audio
 from vbem.speech.signal.bands import band_energies
 from vbem.speech.signal.denoising import denoised
-from vbem.speech.signal.detection import speech_regions
+from vbem.speech.signal.detection import detect, speech_probability, speech_regions
 from vbem.speech.signal.spectra import mel_filters, power_spectra
 from vbem.speech.turns import Request
 
@@ -203,8 +203,8 @@ LOST = pytest.mark.xfail(reason="its voices differ too little below 4 kHz", stri
     ("name", "count"),
     [
         ("talks/harper_0002f70f.opus", 2),
-        pytest.param("talks/ami_ES2004c_2100.opus", 4, marks=LOST),
-        pytest.param("conversations/ami_mixture60.flac", 3, marks=LOST),
+        ("talks/ami_ES2004c_2100.opus", 4),
+        ("conversations/ami_mixture60.flac", 3),
         pytest.param("conversations/ami_dev00.flac", 2, marks=LOST),
     ],
 )
@@ -212,6 +212,13 @@ def test_the_telephone_rate_keeps_the_count(shared, name, count):
     samples = read_audio(shared / name) / 2**15
     wide, narrow = vbem.diarize(samples, rate=RATE), vbem.diarize(resample_poly(samples, 1, 2), rate=8000)
     assert len(narrow.speakers) == len(wide.speakers) == count
+
+
+def test_the_telephone_rate_keeps_the_speech_of_a_far_microphone(shared):
+    samples = read_audio(shared / "talks" / "ami_ES2004c_2100.opus")
+    narrow = resample_poly(resample_poly(samples.astype(float), 1, 2), 2, 1).round().astype(np.int16)
+    wide, narrow = (detect(speech_probability(band_energies(each))) for each in (samples, narrow))
+    assert wide.mean() > 0.8 and (wide != narrow).mean() < 0.005
 
 
 def test_gain_changes_nothing(shared):
