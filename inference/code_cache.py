@@ -8,6 +8,7 @@ import hashlib
 import os
 import pickle
 import platform
+import re
 import secrets
 import zlib
 from contextlib import suppress
@@ -26,6 +27,9 @@ MOST_BYTES = 2**27
 """Room for some hundreds of kinds of table, unless `jax_compilation_cache_max_size` gives another limit."""
 
 SUFFIX = ".vbem"
+
+IDLE = "compilation_cache|async_dispatch"
+"""The names of JAX's settings that change no code."""
 
 TRIMS = 64
 """A process lists the folder at its first entry, and again whenever it has added this part of the limit."""
@@ -53,7 +57,7 @@ def _platform() -> str:
 
 
 def name_of(description: str) -> str:
-    settings = {name: value for name, value in jax.config.values.items() if "compilation_cache" not in name}
+    settings = {name: value for name, value in jax.config.values.items() if not re.search(IDLE, name)}
     return hashlib.sha256(f"{_platform()} {sorted(settings.items())} {description}".encode()).hexdigest()
 
 

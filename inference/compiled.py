@@ -1,6 +1,7 @@
 """The one doorway into JAX, so that importing or using vbem changes no global JAX setting."""
 
 import functools
+import os
 import pickle
 import secrets
 import threading
@@ -62,6 +63,16 @@ def exact() -> Iterator[None]:
         jax.numpy_dtype_promotion("standard"),
     ):
         yield
+
+
+def run_inline(threads: int | None = None) -> None:
+    """For a process of vbem's own, before its first call: kernels run on the calling thread.
+
+    To hand a small one to another thread takes as long as to run it. XLA may use so many `threads` more.
+    """
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    if threads:
+        os.environ["PJRT_NPROC"] = str(threads)
 
 
 def _is_large(work: Work, leaves: list[Any]) -> bool:

@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: report("warning", str(message))
         try:
-            status = app(arguments, prog_name="vbem", standalone_mode=False) or 0
+            status = app(arguments, prog_name="vbem", standalone_mode=False, obj=arguments is None) or 0
         except typer.TyperException as error:
             report("error", error.format_message())
             return error.exit_code

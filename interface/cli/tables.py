@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from . import messages, options
 
@@ -80,7 +80,16 @@ def _check_sizes(size: int | None, most: int | None, noun: str) -> None:
         raise ValueError(f"--{noun} fixes the size and --max-{noun} bounds a search for it. Give only one.")
 
 
+def _prepare(context: Context) -> None:
+    """The context's object says whether the process is the command's own, and may change JAX's settings."""
+    from ...inference.compiled import run_inline
+
+    if context.obj:
+        run_inline()
+
+
 def cluster(
+    context: Context,
     path: options.TablePath,
     output: Output = None,
     components: Annotated[int | None, _count("--components", "Fit this many; spare ones stay empty.")] = None,
@@ -133,6 +142,7 @@ def cluster(
     from . import labelling
     from .each import fit_and_deliver
 
+    _prepare(context)
     _check_sizes(components, max_components, "components")
     any_shape = any_shape or bool(clusters or metric)
     if any_shape and (method != "vbem" or (emission or "gaussian").lower() != "gaussian" or covariates):
@@ -166,6 +176,7 @@ def cluster(
 
 
 def segment(
+    context: Context,
     path: options.TablePath,
     output: Output = None,
     states: Annotated[int | None, _count("--states", "Fit an HMM of this size, not an infinite one.")] = None,
@@ -260,6 +271,7 @@ def segment(
     from . import labelling
     from .each import fit_and_deliver
 
+    _prepare(context)
     _check_sizes(states, max_states, "states")
     if continuous_time and not time:
         raise ValueError("--continuous-time needs the column of the times. Name it with --time.")

@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import joblib
@@ -14,6 +15,7 @@ import pandas as pd
 from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 from sklearn.base import clone
 
+from ...inference.compiled import run_inline
 from ...inference.data.rows import SMALL_ROWS, bucket
 from ...inference.machine import cores, memory
 from ..reporting.progress import progress_bar
@@ -62,10 +64,10 @@ def _run(job: Job) -> _Done:
 
 def _in_processes(jobs: Sequence[Job], n_jobs: int) -> Iterator[_Done]:
     """If the system ends a process, as it does for lack of memory, the fits that are finished are kept."""
-    n_done = 0
+    n_done, prepare = 0, partial(run_inline, max(cores() // joblib.effective_n_jobs(n_jobs), 1))
     try:
         # Arrays are copied, since a fitted model may outlive a memory map of its table.
-        pool = joblib.Parallel(n_jobs, return_as="generator", max_nbytes=None)
+        pool = joblib.Parallel(n_jobs, return_as="generator", max_nbytes=None, initializer=prepare)
         for done in pool(map(joblib.delayed(_run), jobs)):
             n_done += 1
             yield done
