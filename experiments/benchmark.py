@@ -110,8 +110,9 @@ def processes(study: Study) -> None:
     tables = {"segment": waits.ROOT / "examples" / "series.csv"}
     tables |= {"cluster": study.data / "series" / "faithful.csv"} if study.data else {}
     steps = [
-        study.step(f"process-{job[0]}", partial(apart, waits.whole_process, *job, 3))
+        study.step(f"process-{job[0]}-{is_quiet}", partial(apart, waits.whole_process, *job, 3, is_quiet))
         for job in tables.items()
+        for is_quiet in (False, True)
     ]
     study.table("whole_processes", pd.concat(steps))
     steps = [study.step(f"cache-{job[0]}", partial(apart, waits.caches, *job, 3)) for job in tables.items()]

@@ -32,8 +32,11 @@ def small_series(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield rng.normal(size=(n, 2)) + 3 * rng.normal(size=(size, 2))[labels], labels
 
 
-def whole_process(command: str, table: Path, repeats: int) -> dict[str, Any]:
-    """Medians of runs that take turns: the peer, vbem with an empty cache, and vbem after another table."""
+def whole_process(command: str, table: Path, repeats: int, is_quiet: bool) -> dict[str, Any]:
+    """Medians of runs that take turns: the peer, vbem with an empty cache, and vbem after another table.
+
+    If it `is_quiet`, vbem writes only the labels, as the peer does.
+    """
     for folder in ("api", "models", "inference", "interface", "speech"):
         # As pip does when it installs.
         compileall.compile_dir(ROOT / folder, quiet=1)
@@ -45,14 +48,15 @@ def whole_process(command: str, table: Path, repeats: int) -> dict[str, Any]:
     runs = []
     for rows, _ in small_series(repeats):
         with tempfile.TemporaryDirectory() as folder:
-            out, earlier, ours = Path(folder, "out.csv"), Path(folder, "earlier.csv"), ("-m", "vbem", command)
+            out, earlier = Path(folder, "out.csv"), Path(folder, "earlier.csv")
+            ours = ["-m", "vbem", command, "--quiet"] if is_quiet else ["-m", "vbem", command]
             pd.DataFrame(rows, columns=["a", "b"]).to_csv(earlier, index=False)
             peer = seconds(peer_script.__file__, command, table, out)
             first = seconds(*ours, table, "-o", out, cache=f"{folder}/empty")
             seconds(*ours, earlier, "-o", out, cache=f"{folder}/used")
             runs.append((peer, first, seconds(*ours, table, "-o", out, cache=f"{folder}/used")))
     peer, first, later = map(median, zip(*runs, strict=True))
-    times = {"command": command, "peer_s": peer, "first_s": first, "later_s": later}
+    times = {"command": command, "quiet": is_quiet, "peer_s": peer, "first_s": first, "later_s": later}
     return times | {"first_ratio": first / peer, "later_ratio": later / peer}
 
 

@@ -1,7 +1,9 @@
-"""ln, ln Γ and ψ of positive numbers, by series, and ln det of positive definite matrices.
+"""exp, ln, ln Γ and ψ by series, for arguments of one sign, and ln det of positive definite matrices.
 
 JAX's also serve negative numbers, at a price: they were most of the time to compile an M-step, and to run it.
 """
+
+import math
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,11 @@ SHIFT = 8
 _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6]
 """B₂, B₄, …"""
 
+_LEAST_LOG = -708.0
+
+_LOG_2 = 0.6931471803691238, 1.9082149292705877e-10
+"""In two parts, of which the first has so few bits that its multiples are exact."""
+
 
 def positive_log(x: Float[Array, "..."]) -> Float[Array, "..."]:
     """Of numbers within 10^±300, with no gradient. XLA takes a float64 logarithm one number at a time."""
@@ -27,6 +34,17 @@ def positive_log(x: Float[Array, "..."]) -> Float[Array, "..."]:
     mantissa = (bits - (exponent << 52)).view(jnp.float64)
     ratio = (mantissa - 1) / (mantissa + 1)
     return exponent * np.log(2) + ratio * series(ratio**2, [2 / n for n in range(1, 22, 2)])
+
+
+def negative_exp(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """Of numbers up to zero, as 2^k exp r. In float64 XLA's own divides, and takes half as long again."""
+    if x.dtype != jnp.float64:
+        return jnp.exp(x)
+    bounded = jnp.maximum(x, _LEAST_LOG)
+    k = jnp.round(bounded * (1 / np.log(2)))
+    power = ((jax.lax.stop_gradient(k) + (2.0**52 + 1023)).view(jnp.int64) << 52).view(jnp.float64)
+    rest = series(bounded - k * _LOG_2[0] - k * _LOG_2[1], [1 / math.factorial(n) for n in range(13)])
+    return jnp.where(x < _LEAST_LOG, 0.0, rest * power)
 
 
 def _shifted(x: Float[Array, "..."]) -> tuple[Array, Array, list[Array]]:

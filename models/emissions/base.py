@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Bool, Float, Int
@@ -194,6 +195,13 @@ def linear_kernel(
 
     def kernel(rows: Float[Array, "w n"], pattern: Int[Array, " n"] | None) -> tuple[Array, Collect]:
         expanded = features(rows)
-        return coefficients @ expanded, lambda responsibility: responsibility @ expanded.T
+
+        def collect(responsibility: Float[Array, "C n"]) -> Float[Array, "C F"]:
+            if len(responsibility) < len(expanded):
+                return responsibility @ expanded.T
+            # A product is quicker if its result is wide. Without the barrier, XLA would turn it back.
+            return jax.lax.optimization_barrier(expanded @ responsibility.T).T
+
+        return coefficients @ expanded, collect
 
     return kernel

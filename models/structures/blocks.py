@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from ..distributions.special import negative_exp
 from ..tree import NEVER, Array, stored
 from .base import Marginals, Scores, Structure
 
@@ -14,7 +15,7 @@ from .base import Marginals, Scores, Structure
 def softmax(logits: Float[Array, "..."], axis: int) -> tuple[Array, Array]:
     """Probabilities along an axis, and their log normaliser."""
     peak = logits.max(axis, keepdims=True)
-    odds = jnp.exp(logits - peak)
+    odds = negative_exp(logits - peak)
     total = odds.sum(axis, keepdims=True)
     return odds * (1 / total), (jnp.log(total) + peak).squeeze(axis)
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.lax import dynamic_index_in_dim, dynamic_slice_in_dim, dynamic_update_index_in_dim, fori_loop
 from jaxtyping import Bool, Float
 
+from ..distributions.special import negative_exp
 from ..tree import Array
 from .base import Marginals, Stream
 from .loops import UNROLLED, over_rows, row, with_row
@@ -49,7 +50,7 @@ def forward_backward(chain: Stream, real: Bool[Array, " T"], n_lanes: int) -> Ma
         (message, log_total, betas), (first, is_real) = carry, flags(origin)
         log_density = chain.read(origin, n)[0].astype(float)
         peak, opens = log_density.max(0), first.reshape(depth, n_lanes)
-        evidence = jnp.exp(jnp.where(is_real, log_density - peak, 0.0)).reshape(by_lane)
+        evidence = negative_exp(jnp.where(is_real, log_density - peak, 0.0)).reshape(by_lane)
 
         def step(done: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             (message, table, scales), t = carry, depth - 1 - done

@@ -12,7 +12,7 @@ from scipy import special
 import vbem
 from vbem.inference import code_cache, compiled, machine
 from vbem.models import source
-from vbem.models.distributions.special import digamma, gammaln, positive_log
+from vbem.models.distributions.special import digamma, gammaln, negative_exp, positive_log
 
 TRACES = []
 
@@ -145,6 +145,9 @@ def test_the_special_functions_and_their_slopes_match_scipy():
     with compiled.exact():
         slopes = [jax.vmap(jax.grad(f))(x[100:]) for f in (gammaln, digamma)]
         np.testing.assert_allclose(positive_log(jax.numpy.asarray(x**3)), np.log(x**3), 1e-15, 1e-16)
+        logs = jax.numpy.asarray(np.r_[0, -x[x < 700], -707.9, -800, -np.inf, np.nan])
+        np.testing.assert_allclose(jax.jit(negative_exp)(logs), np.exp(logs), 1e-15, equal_nan=True)
+        np.testing.assert_allclose(jax.vmap(jax.grad(negative_exp))(logs[:-4]), np.exp(logs[:-4]), 1e-13)
         np.testing.assert_allclose(gammaln(x), special.gammaln(x), 1e-14, 2e-14)
         np.testing.assert_allclose(digamma(x), special.digamma(x), 1e-14, 1e-14)
     np.testing.assert_allclose(
