@@ -29,6 +29,9 @@ from .rule import HOLDS, TWIN_DIVERGENCE
 SPLIT_ROWS = 2048
 """A split is proposed from at most these rows of a state, for each of its components."""
 
+MERGED_FLOATS = 2**20
+"""The most statistics of merges that are held at once."""
+
 TAIL = 0.025
 """The share at each end of a column that is drawn in before a cut. Other proposals split off far rows."""
 
@@ -184,6 +187,15 @@ class Neighbourhood:
         log_likelihood, _, lent = (term * own.rows[state] / terms[1][0] for term in terms)
         return log_likelihood - (self.fit.potentials.coefficients * lent).reshape(len(lent), -1).sum(1), lent
 
+    def _merged(self, states: Int[Array, " m"]) -> Iterator[tuple[Array, Array, Float[Array, " K"]]]:
+        """For each of these states, what it lends, and the evidence of every state that takes that."""
+        own = self.fit.statistics.emission
+        size = max(MERGED_FLOATS // own.size, 1)
+        for start in range(0, len(states), size):
+            divisions, lent = zip(*map(self._lent, states[start : start + size]), strict=True)
+            evidences = self._evidence(np.concatenate([own + each for each in lent]))
+            yield from zip(divisions, lent, evidences.reshape(len(lent), -1), strict=True)
+
     def _share_level(self, state: int) -> Bool[Array, " K"] | bool:
         if self.level_unit is None:
             return False
@@ -193,14 +205,11 @@ class Neighbourhood:
     @cached_property
     def _pairs(self) -> list[_Pair]:
         own, states = self.fit.statistics, np.flatnonzero(self.used)
-        label_gains, rows = _merging_labels(own), own.rows
+        alone, label_gains, rows = self._evidence(own.emission), _merging_labels(own), own.rows
         best: dict[frozenset[int], _Pair] = {}
         corresponds = self.fit.model.emission.statistics_correspond
         drops = states[states >= max(self.pinned, states[0] + corresponds)]
-        lent = [self._lent(drop) for drop in drops]
-        candidates = np.concatenate([own.emission, *(own.emission + emission for _, emission in lent)])
-        alone, *merged = self._evidence(candidates).reshape(-1, len(rows))
-        for drop, (division, emission), together in zip(drops, lent, merged, strict=True):
+        for drop, (division, emission, together) in zip(drops, self._merged(drops), strict=True):
             gains = together - alone - alone[drop] + division - division[drop]
             are_twins = -gains * (rows + rows[drop]) < TWIN_DIVERGENCE * rows * rows[drop]
             are_twins |= self._share_level(drop)
