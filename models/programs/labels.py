@@ -21,7 +21,6 @@ from ..structures.blocks import Blocks
 from ..structures.chain import Chain
 from ..tree import NEVER, Array
 from .tracing import peeled
-from .zeros import log_of_zeros
 
 Terms: TypeAlias = dict[str, Float[Array, "cells width"]]
 """By site: a label's log probability of each of its values, or else one log density for each cell."""
@@ -60,7 +59,7 @@ def table_of(site: dict, is_masked: bool = True) -> Float[Array, "cells K"]:
     """The log probability of each value of each label. A masked label takes all alike."""
     (base, mask, shape), size = peeled(site), n_states_of(site)
     if isinstance(base, dist.CategoricalProbs):
-        logs = log_of_zeros(base.probs)
+        logs = jnp.log(base.probs)
     else:
         logs = jnp.moveaxis(base.log_prob(np.arange(size).reshape(-1, *[1] * len(base.batch_shape))), 0, -1)
     logs = jnp.where(jnp.asarray(mask)[..., None], logs, -np.log(size)) if is_masked else logs

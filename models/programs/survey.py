@@ -79,7 +79,10 @@ def _outline(program: Program, imputed: tuple[str, ...], trace: Trace) -> Joint:
             fixed[name] = np.ones(shape, int if support.is_discrete else float)
         elif support.is_discrete:
             if site["scale"] is not None:
-                raise ValueError(f"The label {name!r} is scaled, so it cannot be summed out.")
+                raise ValueError(
+                    f"The label {name!r} is scaled, so it cannot be summed out. To weight rows, "
+                    "scale an observed MixtureSameFamily instead."
+                )
             labels[name] = LabelSite(shape, n_states_of(site), n_labels)
             n_labels += math.prod(shape)
         else:

@@ -1,38 +1,60 @@
-"""Gradients through the logarithm of a structural zero, as in `log(transitions * allowed)`.
+"""Gradients through the logarithm of a structural zero, as in `log(moves * allowed)` or `Poisson(z * rate)`.
 
 The slope there is 0 / 0, which would spread to every site.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
+from jax.extend.core.primitives import custom_jvp_call_p
 from jaxtyping import Float
 
 from ..tree import Array
 
 
 @jax.jit
-def log_of_zeros(x: Float[Array, "..."]) -> Float[Array, "..."]:
-    """The logarithm, with no slope at zero."""
-    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1.0, x)))
+def _held_at_zero(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The same values, with no slope at zero or at the least float, to which NumPyro clips a probability."""
+    return jnp.where(jnp.abs(x) <= jnp.finfo(x.dtype).tiny, jax.lax.stop_gradient(x), x)
 
 
-def _spared(equation: Any) -> Any:
-    if equation.primitive is not jax.lax.log_p:
-        return equation
-    (call,) = jax.make_jaxpr(log_of_zeros)(equation.invars[0].aval).eqns
-    return call.replace(invars=equation.invars, outvars=equation.outvars)
+def _takes_logarithm(equation: JaxprEqn) -> bool:
+    """Of its last argument."""
+    if equation.primitive is custom_jvp_call_p:
+        return equation.params["call_jaxpr"].jaxpr.debug_info.func_name == "xlogy"
+    return equation.primitive is jax.lax.log_p
+
+
+def _spared_equations(body: Jaxpr) -> Iterator[JaxprEqn]:
+    for equation in body.eqns:
+        if _takes_logarithm(equation):
+            *others, argument = equation.invars
+            held = Var(argument.aval)
+            (call,) = jax.make_jaxpr(_held_at_zero)(argument.aval).eqns
+            yield call.replace(invars=[argument], outvars=[held])
+            yield equation.replace(invars=[*others, held])
+        elif equation.primitive is jax.lax.scan_p:
+            step = equation.params["jaxpr"]
+            yield equation.replace(
+                params=equation.params | {"jaxpr": ClosedJaxpr(_spared(step.jaxpr), step.consts)}
+            )
+        else:
+            yield equation
+
+
+def _spared(body: Jaxpr) -> Jaxpr:
+    return body.replace(eqns=list(_spared_equations(body)))
 
 
 def sparing_zeros(function: Callable) -> Callable:
-    """The function, with `log_of_zeros` for each logarithm that it takes outside its loops."""
+    """The function, with no slope through a zero whose logarithm it takes, also in a `scan`."""
 
     def spared(*args: Any) -> Any:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-        body = traced.jaxpr.replace(eqns=[_spared(equation) for equation in traced.eqns])
-        results = jax.core.eval_jaxpr(body, traced.consts, *jax.tree.leaves(args))
+        results = jax.core.eval_jaxpr(_spared(traced.jaxpr), traced.consts, *jax.tree.leaves(args))
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return spared

@@ -174,6 +174,56 @@ def mixture(size, x):
         sample("x", dist.Normal(means[z], scales[z]), obs=x)
 
 
+def assert_matches_grid(fit, axes, log_joint):
+    """`log_joint` holds a value for each point of the two sites' `axes`."""
+    cell = np.prod([axis[1] - axis[0] for axis in axes.values()])
+    assert fit.outcome == "converged" and set(fit.closed_form) == set(axes)
+    assert fit.evidence().value == pytest.approx(logsumexp(log_joint) + np.log(cell), abs=0.2)
+    for (name, axis), mass in zip(axes.items(), (softmax(log_joint).sum(k) for k in (1, 0)), strict=True):
+        deviation = np.sqrt(mass @ (axis - mass @ axis) ** 2)
+        assert fit.draws[name].mean() == pytest.approx(mass @ axis, abs=0.2 * deviation)
+        assert fit.draws[name].std() == pytest.approx(deviation, rel=0.15)
+
+
+def test_a_label_may_switch_a_rate_off():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(2.0, 100) * (rng.random(100) < 0.6)
+
+    def zero_inflated(y):
+        share, rate = sample("share", dist.Beta(1.0, 1.0)), sample("rate", dist.Gamma(2.0, 0.5))
+        with plate("row", len(y)):
+            sample("y", dist.Poisson(sample("z", dist.Bernoulli(share)) * rate), obs=y)
+
+    axes = {"share": np.linspace(0.0025, 0.9975, 200), "rate": np.linspace(0.5, 5, 200)}
+    share, rate = axes["share"][:, None, None], axes["rate"][:, None]
+    rows = np.log(share * stats.poisson.pmf(counts, rate) + (1 - share) * (counts == 0))
+    log_joint = rows.sum(-1) + stats.gamma.logpdf(axes["rate"], 2, scale=2)
+    assert_matches_grid(vbem.fit_program(zero_inflated, counts), axes, log_joint)
+
+
+def test_the_dead_stay_dead_and_unseen_in_a_scan():
+    rng = np.random.default_rng(0)
+    seen = np.cumprod(rng.random((5, 80)) < 0.8, 0) * (rng.random((5, 80)) < 0.5)
+
+    def recapture(y):
+        survival, capture = sample("survival", dist.Uniform(0, 1)), sample("capture", dist.Uniform(0, 1))
+
+        def step(alive, row):
+            with plate("animal", y.shape[1]):
+                alive = sample("alive", dist.Bernoulli(survival * alive))
+                sample("y", dist.Bernoulli(capture * alive), obs=row)
+            return alive, None
+
+        scan(step, jnp.ones(y.shape[1], int), y)
+
+    axes = dict.fromkeys(("survival", "capture"), np.linspace(0.0025, 0.9975, 200))
+    survival, capture, alive, dead = axes["survival"][:, None, None], axes["capture"][:, None], 1.0, 0.0
+    for row in seen:
+        dead = (dead + alive * (1 - survival)) * (1 - row)
+        alive = alive * survival * np.where(row, capture, 1 - capture)
+    assert_matches_grid(vbem.fit_program(recapture, seen), axes, np.log(alive + dead).sum(-1))
+
+
 def test_svi_counts_components_in_natural_units():
     fit = vbem.select_size(mixture, [1, 2], 70 + 3 * LEVELS, method="svi")
     assert fit.size == 2 and hamming(STATES, fit.predict()) == 0
