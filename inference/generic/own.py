@@ -95,6 +95,17 @@ def _by_sites(
     )
 
 
+def _with_angles_centred(near: Posterior, max_iter: int, rng: np.random.Generator) -> Posterior:
+    """The fit continued, with each angle's circle cut on the side away from its posterior."""
+    joint = near.target.joint
+    circles = {name: s.circle.facing(near.values[name]) for name, s in joint.sites.items() if s.circle}
+    if not circles:
+        return near
+    sites = {name: site._replace(circle=circles.get(name)) for name, site in joint.sites.items()}
+    start = {name: circles[name].centre if name in circles else x[0] for name, x in near.values.items()}
+    return _by_sites(replace(near.target, joint=replace(joint, sites=sites)), start, False, 1, max_iter, rng)
+
+
 def _by_conjugate_guide(
     near: Posterior, match: Match, first: Factors, settings: SVI, max_iter: int, rng: np.random.Generator
 ) -> Posterior:
@@ -164,6 +175,7 @@ def fit(
                 'This one breaks conjugacy as they have it, so leave the guide at "auto".'
             ) from None
     near = near or _by_sites(target, start, method == "vbem", n_init, first_iter, rng)
+    near = _with_angles_centred(near, first_iter, rng)
     if isinstance(method, NUTS):
         return _by_nuts(near, method, rng)
     if not isinstance(method, SVI):

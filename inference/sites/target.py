@@ -72,10 +72,11 @@ def _summed(points: Point, *, joint: Joint) -> tuple[Array, Array]:
 def _converted(points: Point, *, joint: Joint) -> tuple[Array, Values]:
     def at(point: Point) -> tuple[Array, Values]:
         trace = joint.trace_at_state(point)
-        free = [biject_to(trace[name]["fn"].support).inv(trace[name]["value"]) for name in joint.sites]
-        return jnp.concatenate([x.ravel() for x in free]), {
-            name: trace[name]["value"] for name in joint.sites
-        }
+        free, values = [], {name: trace[name]["value"] for name in joint.sites}
+        for name, site in joint.sites.items():
+            value = site.circle.turned(values[name], -1) if site.circle else values[name]
+            free.append(biject_to(trace[name]["fn"].support).inv(value).ravel())
+        return jnp.concatenate(free), values
 
     return jax.vmap(at, (EACH,))(points)
 

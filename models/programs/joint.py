@@ -18,6 +18,7 @@ from ..structures.base import Marginals, Scores, Structure
 from ..structures.blocks import Blocks
 from ..structures.chain import Chain
 from ..tree import NEVER, Array
+from .angles import Circle
 from .labels import NOBODY, Labels, LabelSite, sum_by_owner, table_of
 from .tracing import Program, Trace, is_latent, log_terms_at, peeled
 from .zeros import sparing_zeros
@@ -33,6 +34,7 @@ class Site(NamedTuple):
     cells: slice
     free_cells: slice
     support: str
+    circle: Circle | None
 
 
 class Point(NamedTuple):
@@ -52,11 +54,16 @@ class Potentials(NamedTuple):
     log_likelihood: Float[Array, ""]
 
 
-def support_of(site: dict) -> str:
-    """Which of the supports that have a conjugate factor is the site's."""
-    support: Any = site["fn"].support
+def cell_support(site: dict) -> Any:
+    support = site["fn"].support
     while isinstance(support, constraints.independent):
         support = support.base_constraint
+    return support
+
+
+def support_of(site: dict) -> str:
+    """Which of the supports that have a conjugate factor is the site's."""
+    support = cell_support(site)
     ends = [getattr(support, end, np.inf) for end in ("lower_bound", "upper_bound")]
     if not any(isinstance(end, jax.core.Tracer) for end in ends) and np.all(ends[0] == 0):
         return "positive" if np.all(ends[1] == np.inf) else "probability" if np.all(ends[1] == 1) else "other"
@@ -74,11 +81,23 @@ def holds_labels(site: dict) -> bool:
     return mask is np.True_ and isinstance(base, dist.MixtureSameFamily | dist.MixtureGeneral)
 
 
+def _component_logs(mixture: Any, value: Array) -> Float[Array, "... K"]:
+    """A component whose support lacks a value scores one that it has, since the slope there would be NaN."""
+    if isinstance(mixture, dist.MixtureSameFamily) or mixture._support is None:  # All have one support.
+        return mixture.component_log_probs(value)
+    logs = []
+    for each in mixture.component_distributions:
+        holds = jnp.asarray(each.support(value))
+        own = jnp.where(holds[..., *[None] * each.event_dim], value, each.support.feasible_like(value))
+        logs.append(jnp.where(holds, each.log_prob(own), -jnp.inf))
+    return jax.nn.log_softmax(mixture.mixing_distribution.logits) + jnp.stack(jnp.broadcast_arrays(*logs), -1)
+
+
 def _own_scores(site: dict) -> tuple[Structure, Scores]:
     base, _, shape = peeled(site)
     if isinstance(base, Hidden):
         return base.structure, base.scores(base.log_density(site["value"]))
-    logs = jnp.broadcast_to(base.component_log_probs(site["value"]), (*shape, base.mixture_size))
+    logs = jnp.broadcast_to(_component_logs(base, site["value"]), (*shape, base.mixture_size))
     logs, every = jnp.maximum(logs.reshape(-1, base.mixture_size), NEVER), np.ones(math.prod(shape), bool)
     return Blocks(), Scores(jnp.zeros(base.mixture_size), None, logs, every, every)
 
@@ -192,6 +211,7 @@ class Joint:
                 return others.get(message["name"]) if is_latent(message) else None
             site, transform = self.sites[name], dist.biject_to(message["fn"].support)
             free = transform(point.free[site.free_cells].reshape(site.free_shape))
+            free = site.circle.turned(free) if site.circle else free
             return jnp.where(point.given[index[name]], point.values[site.cells].reshape(site.shape), free)
 
         program = handlers.substitute(handlers.seed(self.program, key), substitute_fn=value_of)

@@ -14,7 +14,8 @@ from jaxtyping import Bool, Float, Int
 
 from ..distributions.hidden import Hidden
 from ..tree import NEVER, Array
-from .joint import Joint, Site, Values, are_alike_chains, holds_labels, support_of
+from .angles import Circle
+from .joint import Joint, Site, Values, are_alike_chains, cell_support, holds_labels, support_of
 from .labels import (
     NOBODY,
     LabelSite,
@@ -89,7 +90,9 @@ def _outline(program: Program, imputed: tuple[str, ...], trace: Trace) -> Joint:
             free_shape = dist.biject_to(support).inverse_shape(shape)
             cells = slice(n_values, n_values := n_values + math.prod(shape))
             free_cells = slice(n_free, n_free := n_free + math.prod(free_shape))
-            sites[name] = Site(shape, free_shape, cells, free_cells, support_of(site))
+            sites[name] = Site(
+                shape, free_shape, cells, free_cells, support_of(site), Circle.of(cell_support(site))
+            )
     hidden = tuple(name for name, site in trace.items() if holds_labels(site))
     derived = tuple(name for name, site in trace.items() if site["type"] == "deterministic")
     return Joint(program, sites, labels, is_improper(trace), fixed, derived, hidden)

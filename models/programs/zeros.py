@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
-from jax.extend.core.primitives import custom_jvp_call_p
+from jax.extend.core.primitives import custom_jvp_call_p, jit_p, scan_p
 from jaxtyping import Float
 
 from ..tree import Array
@@ -28,6 +28,12 @@ def _takes_logarithm(equation: JaxprEqn) -> bool:
     return equation.primitive is jax.lax.log_p
 
 
+def _holds_logarithm(equation: JaxprEqn) -> bool:
+    """Whether it is a `scan` or a jitted function that takes one."""
+    inner = equation.params["jaxpr"].eqns if equation.primitive in (scan_p, jit_p) else []
+    return any(_takes_logarithm(each) or _holds_logarithm(each) for each in inner)
+
+
 def _spared_equations(body: Jaxpr) -> Iterator[JaxprEqn]:
     for equation in body.eqns:
         if _takes_logarithm(equation):
@@ -36,11 +42,10 @@ def _spared_equations(body: Jaxpr) -> Iterator[JaxprEqn]:
             (call,) = jax.make_jaxpr(_held_at_zero)(argument.aval).eqns
             yield call.replace(invars=[argument], outvars=[held])
             yield equation.replace(invars=[*others, held])
-        elif equation.primitive is jax.lax.scan_p:
-            step = equation.params["jaxpr"]
-            yield equation.replace(
-                params=equation.params | {"jaxpr": ClosedJaxpr(_spared(step.jaxpr), step.consts)}
-            )
+        elif _holds_logarithm(equation):
+            inner = equation.params["jaxpr"]
+            spared = ClosedJaxpr(_spared(inner.jaxpr), inner.consts)
+            yield equation.replace(params=equation.params | {"jaxpr": spared})
         else:
             yield equation
 
@@ -50,7 +55,7 @@ def _spared(body: Jaxpr) -> Jaxpr:
 
 
 def sparing_zeros(function: Callable) -> Callable:
-    """The function, with no slope through a zero whose logarithm it takes, also in a `scan`."""
+    """The function, with no slope through a zero whose logarithm it takes, also in a `scan` or a `jit`."""
 
     def spared(*args: Any) -> Any:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
