@@ -4,6 +4,7 @@ import ast
 import importlib.metadata
 import json
 import re
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -59,6 +60,15 @@ def test_a_series_is_segmented_drawn_saved_and_exported(tmp_path, monkeypatch):
     assert hamming(TRUTH, pd.read_json("out.json")["state"]) == 0
     assert "<svg" in Path("p.svg").read_text("utf-8")
     assert vbem.load("m.npz").to_arviz(frame).posterior.sizes["draw"] > 1
+
+
+def test_a_factor_works_when_arviz_is_imported_before_numpyros_distributions():
+    script = """
+import arviz, numpyro.distributions, vbem.programs
+print(list(numpyro.handlers.trace(lambda: numpyro.factor("term", 0.0)).get_trace()))
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert run.stdout.strip() == "['term']", run.stderr
 
 
 def test_svi_finds_the_clusters():

@@ -289,7 +289,10 @@ def test_arviz_gets_chains_with_one_labelling_and_plates_as_dimensions():
     data = vbem.fit_program(lambda x: program(x[:, 0]), x, method=vbem.NUTS(n_chains=2)).to_arviz()
     means = data.posterior["means"]
     assert means.dims == ("chain", "draw", "component") and data.posterior["z"].dims[2:] == ("row",)
-    assert np.ptp(means.mean(["chain", "draw"]).values) > 1.5 and az.rhat(means)["means"].max() < 1.02
+    assert (
+        np.ptp(means.mean(["chain", "draw"]).values) > 1.5
+        and az.rhat(means.to_dataset())["means"].max() < 1.02
+    )
     assert float(data.prior_predictive["x"].std()) == pytest.approx(5**0.5, rel=0.1)
     # Sampled labels follow their probabilities given each draw's parameters.
     logs = np.log(data.posterior["weights"].values)[:, :, None] + stats.norm.logpdf(
